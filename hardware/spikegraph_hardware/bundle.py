@@ -1,0 +1,57 @@
+"""The bundle: an integer network with its input spikes, and what the host needs to read its output."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spikegraph_hardware.errors import BundleError
+from spikegraph_hardware.network import Network
+
+
+@dataclass(frozen=True)
+class Readout:
+    """The linear classifier, which runs on the host: logits = (counts @ weight + bias) * scale."""
+
+    weight: NDArray  # [width, classes]
+    bias: NDArray  # [classes]
+    scale: float
+
+    def logits(self, counts: NDArray) -> NDArray:
+        return (counts.astype(np.int64) @ self.weight + self.bias) * self.scale
+
+
+@dataclass(frozen=True)
+class Loss:
+    """What rounding to eight bits cost one layer."""
+
+    weights: int
+    weights_clipped: int
+    weights_zeroed: int
+    edges: int
+    edges_zeroed: int
+
+
+@dataclass(frozen=True)
+class Bundle:
+    network: Network
+    readout: Readout
+    losses: tuple[Loss, ...]
+    node_ids: list[str]
+    class_names: list[str]
+    labels: NDArray  # [nodes]; -1 where unknown
+    test_nodes: NDArray
+    float_classes: NDArray  # [nodes]: what the float model predicted
+    edge_index: NDArray  # [2, edges], for the calibrator
+    calibrator: dict[str, Any]  # JSON that only spikegraph interprets
+
+    def positions(self, node_ids: Sequence[str | int]) -> NDArray:
+        """The rows of these nodes, each once, in the order given."""
+        rows = {node_id: row for row, node_id in enumerate(self.node_ids)}
+        wanted = dict.fromkeys(str(node_id) for node_id in node_ids)
+        for node_id in wanted:
+            if node_id not in rows:
+                raise BundleError(f"There is no node {node_id!r}. The first ids are {self.node_ids[:3]}.")
+        return np.array([rows[node_id] for node_id in wanted], np.int64)

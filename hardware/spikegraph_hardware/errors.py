@@ -1,0 +1,9 @@
+"""What the hardware side raises."""
+
+
+class BundleError(ValueError):
+    """A bundle that cannot be read, or that breaks a rule of the chip or the simulator."""
+
+
+class LavaError(RuntimeError):
+    """Lava could not be installed, or its run failed."""

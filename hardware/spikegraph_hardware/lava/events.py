@@ -1,0 +1,37 @@
+"""One layer, driven by events: the work of the `graph` target's layer Process."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
+
+from spikegraph_hardware import lif
+from spikegraph_hardware.network import Layer
+
+_BLOCK = 2**14  # neurons stepped together, so that their voltages stay in cache
+
+
+class EventLayer:
+    """Only nodes that spiked send messages, and only neurons that could reach threshold are stepped."""
+
+    def __init__(self, layer: Layer) -> None:
+        self.layer = layer
+        self.weight = layer.weight.astype(np.int64)
+        self.edges_by_source = layer.adjacency.astype(np.int64).tocsc()
+        self.silent_drive = lif.strongest_silent_drive(layer.neurons)
+
+    def step(self, addresses: NDArray, levels: NDArray) -> tuple[NDArray, lif.Outcome]:
+        """From input events to the flat positions of the neurons that were stepped, and their outcome."""
+        layer = self.layer
+        nodes, width = layer.shape
+        sources, channels = np.divmod(addresses, len(self.weight))
+        senders, rows = np.unique(sources, return_inverse=True)
+        messages = csr_matrix((levels, (rows, channels)), (len(senders), len(self.weight))) @ self.weight
+        edges = self.edges_by_source[:, senders].tocsr()
+        # A bias that can fire a neuron by itself wakes every node, with or without a message.
+        awake = np.arange(nodes) if (layer.bias > self.silent_drive).any() else np.flatnonzero(np.diff(edges.indptr))
+        total = (edges[awake] @ messages) >> layer.sum_shift
+        drive = ((total * layer.gain[awake, None]) >> layer.gain_shift) + layer.bias
+        row, neuron = np.nonzero(drive > self.silent_drive)
+        blocks = np.array_split(drive[row, neuron], len(row) // _BLOCK + 1)
+        outcomes = [lif.settle(block, layer.neurons) for block in blocks]
+        return awake[row] * width + neuron, lif.Outcome(*(np.concatenate(part) for part in zip(*outcomes, strict=True)))

@@ -1,0 +1,25 @@
+"""The `graph` target: the whole graph, one custom Process for each layer."""
+
+from pathlib import Path
+
+from lava.magma.core.run_conditions import RunSteps
+
+from spikegraph_hardware.lava import recording
+from spikegraph_hardware.lava.processes.stages import Recorder, SightLayer, SpikeSource
+from spikegraph_hardware.lava.runtime import running
+from spikegraph_hardware.network import Network
+
+
+def run(network: Network, folder: Path) -> None:
+    source = SpikeSource(network.inputs)
+    previous = source
+    for depth, layer in enumerate(network.layers):
+        stage, recorder = SightLayer(layer), Recorder(recording.layer_file(folder, depth))
+        previous.s_out.connect(stage.s_in)
+        stage.s_out.connect(recorder.s_in)
+        stage.counts_out.connect(recorder.counts_in)
+        previous = stage
+    with running(source):
+        for step in range(network.inputs.steps):
+            source.run(RunSteps(1))
+            recording.report_progress((step + 1) / network.inputs.steps)

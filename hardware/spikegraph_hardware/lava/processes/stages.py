@@ -1,0 +1,86 @@
+"""The `graph` target's Processes. One tick is one step of the network, with all of its iterations."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lava.magma.core.decorator import implements, requires, tag
+from lava.magma.core.model.py.model import PyLoihiProcessModel
+from lava.magma.core.model.py.ports import PyInPort, PyOutPort
+from lava.magma.core.model.py.type import LavaPyType
+from lava.magma.core.process.ports.ports import InPort, OutPort
+from lava.magma.core.process.process import AbstractProcess
+from lava.magma.core.resources import CPU
+from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
+
+from spikegraph_hardware.lava import packets, recording
+from spikegraph_hardware.lava.events import EventLayer
+from spikegraph_hardware.network import Inputs, Layer
+
+
+class SpikeSource(AbstractProcess):
+    """Plays the encoder's spikes."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__(inputs=inputs)
+        self.s_out = OutPort(shape=packets.PACKET_SHAPE)
+
+
+@implements(proc=SpikeSource, protocol=LoihiProtocol)
+@requires(CPU)
+@tag("fixed_pt")
+class SpikeSourceModel(PyLoihiProcessModel):
+    s_out: PyOutPort = LavaPyType(PyOutPort.VEC_DENSE, np.int64)
+
+    def run_spk(self) -> None:
+        spikes = self.proc_params["inputs"].at(self.time_step - 1).tocoo()
+        packets.send(self.s_out, spikes.row.astype(np.int64) * spikes.shape[1] + spikes.col, spikes.data)
+
+
+class SightLayer(AbstractProcess):
+    """A layer's synapses and both its populations. `counts_out` carries the populations' spike counts."""
+
+    def __init__(self, layer: Layer) -> None:
+        super().__init__(layer=layer)
+        self.s_in = InPort(shape=packets.PACKET_SHAPE)
+        self.s_out = OutPort(shape=packets.PACKET_SHAPE)
+        self.counts_out = OutPort(shape=(2,))
+
+
+@implements(proc=SightLayer, protocol=LoihiProtocol)
+@requires(CPU)
+@tag("fixed_pt")
+class SightLayerModel(PyLoihiProcessModel):
+    s_in: PyInPort = LavaPyType(PyInPort.VEC_DENSE, np.int64)
+    s_out: PyOutPort = LavaPyType(PyOutPort.VEC_DENSE, np.int64)
+    counts_out: PyOutPort = LavaPyType(PyOutPort.VEC_DENSE, np.int64)
+
+    def __init__(self, proc_params: Any) -> None:
+        super().__init__(proc_params)
+        self.layer = EventLayer(proc_params["layer"])
+
+    def run_spk(self) -> None:
+        addresses, outcome = self.layer.step(*packets.receive(self.s_in))
+        emitted = outcome.levels > 0
+        packets.send(self.s_out, addresses[emitted], outcome.levels[emitted])
+        self.counts_out.send(np.array([outcome.prediction_spikes.sum(), outcome.error_spikes.sum()], np.int64))
+
+
+class Recorder(AbstractProcess):
+    """Writes what a layer sends to a file. Lava's own `Var.get` moves under 10,000 values a second."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path=path)
+        self.s_in = InPort(shape=packets.PACKET_SHAPE)
+        self.counts_in = InPort(shape=(2,))
+
+
+@implements(proc=Recorder, protocol=LoihiProtocol)
+@requires(CPU)
+@tag("fixed_pt")
+class RecorderModel(PyLoihiProcessModel):
+    s_in: PyInPort = LavaPyType(PyInPort.VEC_DENSE, np.int64)
+    counts_in: PyInPort = LavaPyType(PyInPort.VEC_DENSE, np.int64)
+
+    def run_spk(self) -> None:
+        recording.append(self.proc_params["path"], *packets.receive(self.s_in), *self.counts_in.recv())

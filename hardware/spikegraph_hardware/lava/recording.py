@@ -1,0 +1,44 @@
+"""The files in which a worker leaves each layer's spikes, one record a step."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spikegraph_hardware.network import Network, Spikes
+
+PROGRESS = "spikegraph-progress"  # starts a line of the worker's output; the share done follows
+
+
+def report_progress(share: float) -> None:
+    print(PROGRESS, share, flush=True)
+
+
+def layer_file(folder: Path, depth: int) -> Path:
+    return folder / f"layer{depth}.spikes"
+
+
+def append(path: Path, addresses: NDArray, levels: NDArray, prediction_spikes: int, error_spikes: int) -> None:
+    """Add one step: the flat positions of the neurons that emitted, and what they emitted."""
+    with path.open("ab") as file:
+        for array in (addresses, levels, np.array([prediction_spikes, error_spikes], np.int64)):
+            np.save(file, array, allow_pickle=False)
+
+
+def _read_layer(path: Path, shape: tuple[int, int], steps: int) -> Iterator[Spikes]:
+    with path.open("rb") as file:
+        for _ in range(steps):
+            addresses, emitted, counts = (np.load(file, allow_pickle=False) for _ in range(3))
+            levels = np.zeros(shape, emitted.dtype)
+            levels.flat[addresses] = emitted
+            yield Spikes(levels, *counts.tolist())
+
+
+def read(folder: Path, network: Network) -> Iterator[list[Spikes]]:
+    """For each step, each layer's spikes."""
+    layers = [
+        _read_layer(layer_file(folder, depth), layer.shape, network.inputs.steps)
+        for depth, layer in enumerate(network.layers)
+    ]
+    return (list(step) for step in zip(*layers, strict=True))

@@ -1,0 +1,52 @@
+"""The error and prediction populations in the fixed-point arithmetic of Lava's LIF."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spikegraph_hardware.network import UNIT, Neurons
+
+DECAY_UNIT = 4096
+VOLTAGE_SHIFT = 6  # inputs and thresholds are multiplied by 64
+VOLTAGE_LIMIT = 2**23 - 1
+# The loop from prediction to error and back crosses two synapses, each with a delay of one tick.
+TICKS_PER_ITERATION = 2
+
+
+class Outcome(NamedTuple):
+    """For each neuron: the level it emitted, and both populations' spike counts."""
+
+    levels: NDArray
+    prediction_spikes: NDArray
+    error_spikes: NDArray
+
+
+def _iterate(voltage: NDArray, current: NDArray, neurons: Neurons) -> tuple[NDArray, NDArray]:
+    size = np.abs(voltage)
+    for _ in range(TICKS_PER_ITERATION):
+        size = (size * (DECAY_UNIT - neurons.decay)) >> 12  # Lava's decay rounds towards zero
+    voltage = np.clip(np.sign(voltage) * size + (current << VOLTAGE_SHIFT), -VOLTAGE_LIMIT, VOLTAGE_LIMIT)
+    spikes = voltage > neurons.threshold << VOLTAGE_SHIFT
+    return voltage * ~spikes, spikes
+
+
+def settle(drive: NDArray, neurons: Neurons) -> Outcome:
+    """Run both populations from rest. The first iteration's error is zero, since Z starts as P."""
+    drive = drive.astype(np.int64)
+    error_voltage = np.zeros_like(drive)
+    prediction_voltage, predicted = _iterate(np.zeros_like(drive), drive, neurons)
+    prediction_spikes, error_spikes = predicted.astype(np.uint8), np.zeros(drive.shape, np.uint8)
+    for _ in range(neurons.iterations - 1):
+        error_voltage, erred = _iterate(error_voltage, drive - UNIT * predicted, neurons)
+        prediction_voltage, predicted = _iterate(prediction_voltage, drive + neurons.gamma * erred, neurons)
+        prediction_spikes += predicted
+        error_spikes += erred
+    levels = prediction_spikes if neurons.emit == "count" else predicted.astype(np.uint8)
+    return Outcome(levels, prediction_spikes, error_spikes)
+
+
+def strongest_silent_drive(neurons: Neurons) -> int:
+    """No drive up to this one lifts either population over its threshold."""
+    kept = (1 - neurons.decay / DECAY_UNIT) ** TICKS_PER_ITERATION
+    return int(neurons.threshold / sum(kept**age for age in range(neurons.iterations)))

@@ -1,0 +1,110 @@
+"""The integer network. These classes describe; `reference.py` and `lava/` execute."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
+
+UNIT = 256  # the integer that stands for a drive of 1.0
+
+
+@dataclass(frozen=True)
+class Neurons:
+    """What a layer's error and prediction populations share."""
+
+    iterations: int
+    emit: str  # "last" or "count"
+    decay: int  # the 4096ths of its voltage that a neuron loses in a tick; an iteration is two ticks
+    threshold: int
+    gamma: int  # the weight from an error neuron to its prediction neuron
+
+    @property
+    def top_level(self) -> int:
+        return self.iterations if self.emit == "count" else 1
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One layer. For input spikes S, [sources, channels], at one step:
+
+        message = S @ weight
+        total   = (adjacency @ message) >> sum_shift
+        drive   = ((total * gain) >> gain_shift) + bias
+
+    Each node has a gain of its own, so that a hub's many weak edges still use all eight bits.
+    """
+
+    weight: NDArray  # [channels, width]
+    adjacency: csr_matrix  # [targets, sources]
+    gain: NDArray  # [targets]
+    bias: NDArray  # [width]
+    sum_shift: int
+    gain_shift: int
+    neurons: Neurons
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.gain), len(self.bias)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The encoder's spikes. A channel is a (node, feature) pair that can fire."""
+
+    channels: csr_matrix  # [nodes, features]; only the pattern counts
+    fired: NDArray  # [steps, channels / 8]: np.packbits of each step
+
+    @property
+    def steps(self) -> int:
+        return len(self.fired)
+
+    def bits(self, step: int) -> NDArray:
+        return np.unpackbits(self.fired[step], count=self.channels.nnz)
+
+    def at(self, step: int) -> csr_matrix:
+        pattern = self.channels
+        spikes = csr_matrix((self.bits(step), pattern.indices, pattern.indptr), pattern.shape, np.int64, copy=True)
+        spikes.eliminate_zeros()
+        return spikes
+
+    def of_nodes(self, nodes: NDArray) -> "Inputs":
+        """The inputs of these nodes, less the channels that never fire."""
+        pattern = self.channels
+        ever_fires = np.unpackbits(np.bitwise_or.reduce(self.fired), count=pattern.nnz)
+        numbers = np.arange(1, pattern.nnz + 1) * ever_fires
+        kept = csr_matrix((numbers, pattern.indices, pattern.indptr), pattern.shape)[nodes]
+        kept.eliminate_zeros()
+        return Inputs(kept, np.stack([np.packbits(self.bits(step)[kept.data - 1]) for step in range(self.steps)]))
+
+
+@dataclass(frozen=True)
+class Network:
+    inputs: Inputs
+    layers: tuple[Layer, ...]
+
+    def around(self, nodes: Sequence[int] | NDArray) -> tuple["Network", list[NDArray]]:
+        """The part that these nodes' outputs depend on, and for each layer the nodes that it keeps.
+
+        Edges keep their strengths from the whole graph, so the spikes are the whole graph's too.
+        """
+        targets = np.asarray(nodes)
+        layers: list[Layer] = []
+        kept: list[NDArray] = []
+        for layer in reversed(self.layers):
+            rows = layer.adjacency[targets]
+            sources = np.unique(rows.indices)
+            layers.insert(0, replace(layer, adjacency=rows[:, sources], gain=layer.gain[targets]))
+            kept.insert(0, targets)
+            targets = sources
+        return Network(self.inputs.of_nodes(targets), tuple(layers)), kept
+
+
+@dataclass(frozen=True)
+class Spikes:
+    """What one layer did in one step."""
+
+    levels: NDArray  # [nodes, width]: what it emitted
+    prediction_spikes: int  # over all iterations
+    error_spikes: int

@@ -1,0 +1,119 @@
+"""Bundles and networks as files: an npz archive of integer arrays and one JSON manifest. No pickles."""
+
+import hashlib
+import io
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
+
+from spikegraph_hardware.bundle import Bundle, Loss, Readout
+from spikegraph_hardware.errors import BundleError
+from spikegraph_hardware.network import Inputs, Layer, Network, Neurons
+
+FORMAT_VERSION = 1
+_NODE_ARRAYS = ("labels", "test_nodes", "float_classes", "edge_index")
+
+
+def _checksum(arrays: Mapping[str, NDArray]) -> NDArray:
+    digest = hashlib.sha256()
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype.str} {array.shape}".encode())
+        digest.update(array.tobytes())
+    return np.frombuffer(digest.digest(), np.uint8)
+
+
+def _pack(manifest: dict[str, Any], arrays: dict[str, NDArray]) -> bytes:
+    text = json.dumps({"format_version": FORMAT_VERSION, **manifest})
+    members: dict[str, Any] = {**arrays, "manifest": np.frombuffer(text.encode(), np.uint8)}
+    buffer = io.BytesIO()
+    np.savez_compressed(buffer, **members, sha256=_checksum(members))
+    return buffer.getvalue()
+
+
+def _unpack(path: Path) -> tuple[dict[str, Any], dict[str, NDArray]]:
+    if not path.is_file():
+        raise BundleError(f"There is no bundle at {path}.")
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+            arrays = {name: np.asarray(archive[name]) for name in archive.files}
+        manifest = json.loads(arrays["manifest"].tobytes())
+        newer = manifest["format_version"] > FORMAT_VERSION
+    except Exception as error:  # zipfile, zlib, NumPy and json each raise their own kinds
+        raise BundleError(f"{path} is not a bundle, or is damaged or cut short. Export it again.") from error
+    if newer:
+        raise BundleError(
+            f"{path} has bundle format {manifest['format_version']!r}, which is newer than this spikegraph "
+            f"reads ({FORMAT_VERSION}). Upgrade spikegraph."
+        )
+    if not np.array_equal(arrays.pop("sha256", []), _checksum(arrays)):
+        raise BundleError(f"{path} is damaged or was edited: its checksum does not match. Export it again.")
+    return manifest, arrays
+
+
+def _network_parts(network: Network) -> tuple[dict[str, Any], dict[str, NDArray]]:
+    channels = network.inputs.channels
+    arrays = {"input.offsets": channels.indptr, "input.features": channels.indices, "input.fired": network.inputs.fired}
+    layers = []
+    for depth, layer in enumerate(network.layers):
+        parts = {"weight": layer.weight, "gain": layer.gain, "bias": layer.bias}
+        parts |= {"offsets": layer.adjacency.indptr, "sources": layer.adjacency.indices, "edges": layer.adjacency.data}
+        arrays |= {f"layer{depth}.{name}": array for name, array in parts.items()}
+        layers.append({"sum_shift": layer.sum_shift, "gain_shift": layer.gain_shift, "neurons": asdict(layer.neurons)})
+    return {"input_shape": [int(size) for size in channels.shape], "layers": layers}, arrays
+
+
+def _network_from(manifest: dict[str, Any], arrays: dict[str, NDArray]) -> Network:
+    features = arrays["input.features"]
+    pattern = np.ones(len(features), np.uint8), features, arrays["input.offsets"]
+    channels = csr_matrix(pattern, tuple(manifest["input_shape"]))
+    layers, source_count = [], channels.shape[0]
+    for depth, notes in enumerate(manifest["layers"]):
+        weight, gain, bias, edges, sources, offsets = (
+            arrays[f"layer{depth}.{name}"] for name in ("weight", "gain", "bias", "edges", "sources", "offsets")
+        )
+        adjacency = csr_matrix((edges, sources, offsets), (len(gain), source_count))
+        neurons = Neurons(**notes["neurons"])
+        layers.append(Layer(weight, adjacency, gain, bias, notes["sum_shift"], notes["gain_shift"], neurons))
+        source_count = len(gain)
+    return Network(Inputs(channels, arrays["input.fired"]), tuple(layers))
+
+
+def network_bytes(network: Network) -> bytes:
+    return _pack(*_network_parts(network))
+
+
+def read_network(path: Path) -> Network:
+    return _network_from(*_unpack(path))
+
+
+def bundle_bytes(bundle: Bundle) -> bytes:
+    manifest, arrays = _network_parts(bundle.network)
+    manifest |= {
+        "readout_scale": bundle.readout.scale,
+        "losses": [asdict(loss) for loss in bundle.losses],
+        "node_ids": bundle.node_ids,
+        "class_names": bundle.class_names,
+        "calibrator": bundle.calibrator,
+    }
+    arrays |= {"readout.weight": bundle.readout.weight, "readout.bias": bundle.readout.bias}
+    return _pack(manifest, arrays | {name: getattr(bundle, name) for name in _NODE_ARRAYS})
+
+
+def read_bundle(path: str | Path) -> Bundle:
+    """Open a file written by `spikegraph export`."""
+    manifest, arrays = _unpack(Path(path))
+    return Bundle(
+        network=_network_from(manifest, arrays),
+        readout=Readout(arrays["readout.weight"], arrays["readout.bias"], manifest["readout_scale"]),
+        losses=tuple(Loss(**loss) for loss in manifest["losses"]),
+        node_ids=manifest["node_ids"],
+        class_names=manifest["class_names"],
+        calibrator=manifest["calibrator"],
+        **{name: arrays[name] for name in _NODE_ARRAYS},
+    )

@@ -1,0 +1,3 @@
+from spikegraph.cli import main
+
+main()

@@ -1,0 +1,33 @@
+"""Calibrators: from any model's logits to probabilities that mean what they say."""
+
+from importlib import import_module
+from inspect import signature
+from typing import TYPE_CHECKING, Any
+
+from spikegraph.errors import require_choice
+
+if TYPE_CHECKING:
+    from spikegraph.calibration.base import Calibrator
+
+__all__ = ["create", "names"]
+
+DEFAULT = "temperature"
+# Imported on use, so that `--help` can list the names without torch.
+_CLASSES = {
+    "temperature": "temperature.Temperature",
+    "simi-mailbox": "simi_mailbox.SimiMailbox",
+}
+
+
+def names() -> list[str]:
+    return list(_CLASSES)
+
+
+def create(name: str, **options: Any) -> "Calibrator":
+    """An unfitted calibrator. docs/calibration.md lists each one's options."""
+    require_choice("calibrator", name, _CLASSES)
+    module, attribute = _CLASSES[name].split(".")
+    kind = getattr(import_module(f"{__name__}.{module}"), attribute)
+    for option in options:
+        require_choice(f"option of {name}", option, signature(kind).parameters)
+    return kind(**options)

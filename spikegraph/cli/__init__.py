@@ -1,0 +1,35 @@
+"""The `spikegraph` command. Commands import torch only once they run, so `--help` answers at once."""
+
+import sys
+import warnings
+
+from spikegraph.cli import bench, hardware, models
+from spikegraph.cli.app import app
+from spikegraph.errors import InputError
+from spikegraph.terminal import notice
+from spikegraph_hardware.errors import BundleError, LavaError
+
+__all__ = ["main"]
+
+for _command in (models.demo, models.train, models.calibrate, models.evaluate, hardware.export, hardware.deploy):
+    app.command()(_command)
+app.add_typer(bench.app, name="bench")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Bad input exits 2, and a failure of Lava or of the machine exits 1. Each prints one message."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", category=FutureWarning, module="torch")
+        warnings.showwarning = lambda message, *_, **__: notice(f"Warning: {message}")
+        try:
+            app(arguments, prog_name="spikegraph")
+        except (InputError, BundleError, PermissionError, NotADirectoryError, IsADirectoryError) as error:
+            _fail(error, 2)
+        except (LavaError, OSError) as error:
+            _fail(error, 1)
+
+
+def _fail(error: Exception, code: int) -> None:
+    known_file = isinstance(error, OSError) and error.filename
+    notice(f"Error: {error.filename}: {error.strerror}." if isinstance(error, OSError) and known_file else f"Error: {error}")
+    sys.exit(code)

@@ -1,0 +1,1 @@
+"""Graphs in: named datasets, checks and splits."""

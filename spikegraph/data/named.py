@@ -1,0 +1,87 @@
+"""Datasets known by name. All but `digits` come through PyG's own downloads."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from spikegraph.errors import InputError
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+
+@dataclass(frozen=True)
+class Source:
+    pyg_class: str
+    name: str | None = None  # the class's `name` argument
+
+
+SOURCES = {
+    "cora": Source("Planetoid", "Cora"),
+    "citeseer": Source("Planetoid", "CiteSeer"),
+    "pubmed": Source("Planetoid", "PubMed"),
+    "photo": Source("Amazon", "Photo"),
+    "computers": Source("Amazon", "Computers"),
+    "cs": Source("Coauthor", "CS"),
+    "physics": Source("Coauthor", "Physics"),
+    "corafull": Source("CoraFull"),
+    "texas": Source("WebKB", "texas"),
+    "wisconsin": Source("WebKB", "wisconsin"),
+    "cornell": Source("WebKB", "cornell"),
+    "chameleon": Source("WikipediaNetwork", "chameleon"),
+    "squirrel": Source("WikipediaNetwork", "squirrel"),
+    "actor": Source("Actor"),
+}
+NAMES = ("digits", *SOURCES)
+
+
+def data_root() -> Path:
+    return Path(os.environ.get("SPIKEGRAPH_DATA") or user_cache_path("spikegraph") / "data").expanduser()
+
+
+def digits() -> "Data":
+    """scikit-learn's 1,797 handwritten digits, each joined to its eight nearest neighbours."""
+    import torch
+    from sklearn.datasets import load_digits
+    from torch_geometric.data import Data
+    from torch_geometric.utils import to_undirected
+
+    pixels, labels = load_digits(return_X_y=True)
+    x = torch.tensor(pixels, dtype=torch.float32)
+    # Squared distances between these small whole numbers are exact, so ties fall alike on every machine.
+    norms = x.square().sum(1)
+    distances = (norms[:, None] + norms - 2 * x @ x.t()).fill_diagonal_(torch.inf)
+    nearest = distances.argsort(dim=1, stable=True)[:, :8]
+    edge_index = torch.stack([nearest.flatten(), torch.arange(len(x)).repeat_interleave(8)])
+    return Data(x=x, edge_index=to_undirected(edge_index), y=torch.tensor(labels, dtype=torch.long))
+
+
+def from_pyg(name: str) -> "Data":
+    from torch_geometric import datasets
+
+    source = SOURCES[name]
+    folder = data_root() / source.pyg_class
+    arguments = [str(folder), source.name] if source.name else [str(folder)]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        # Without the lock PyG lets one process read the cache that another is still writing.
+        with FileLock(folder / f".{name}.lock"):
+            unfinished = folder / f".{name}.unfinished"
+            interrupted = unfinished.exists()
+            unfinished.touch()
+            if interrupted:
+                for processed in (folder / (source.name or "")).glob("**/processed"):
+                    shutil.rmtree(processed)
+            data = getattr(datasets, source.pyg_class)(*arguments)[0]
+            unfinished.unlink()
+            return data
+    except Exception as error:  # urllib, aiohttp, fsspec and each file format raise their own kinds
+        raise InputError(
+            f"Could not download or read {name} in {folder} ({type(error).__name__}: {error}). Check the network, "
+            "delete a damaged copy there, or set SPIKEGRAPH_DATA to a writable folder that holds the dataset."
+        ) from error

@@ -1,0 +1,17 @@
+"""Choose a torch device by name."""
+
+import torch
+
+from spikegraph.errors import InputError
+
+
+def find_device(name: str | torch.device) -> torch.device:
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise InputError(f"Unknown device {name!r}. Try cpu, cuda or cuda:1.") from None
+    try:
+        torch.zeros(1, device=device).item()
+    except Exception as error:  # each back end has its own way to be absent
+        raise InputError(f"The device {name} is not available to torch {torch.__version__} here. Use cpu.") from error
+    return device

@@ -1,0 +1,29 @@
+"""The ways to evaluate a layer. They give the same spikes."""
+
+import torch
+
+from spikegraph.engines.base import Engine
+from spikegraph.engines.loop import LoopEngine
+from spikegraph.engines.tensor import TensorEngine
+from spikegraph.errors import InputError, require_choice
+from spikegraph.settings import ENGINES
+
+__all__: list[str] = []
+
+
+def resolve(name: str, device: torch.device) -> str:
+    require_choice("engine", name, ENGINES)
+    if name == "auto":
+        return "fused" if device.type == "cpu" else "tensor"
+    if name == "fused" and device.type != "cpu":
+        raise InputError(f"The fused engine runs on the CPU, and the model is on {device}. Use engine='auto'.")
+    return name
+
+
+def select(name: str, device: torch.device) -> Engine:
+    name = resolve(name, device)
+    if name == "fused":
+        from spikegraph.engines.fused import FusedEngine  # Numba is slow to import
+
+        return FusedEngine()
+    return LoopEngine() if name == "snntorch" else TensorEngine()

@@ -1,0 +1,44 @@
+"""Counter-based random draws: a spike depends on (seed, node, feature, step) and on nothing else.
+
+Every engine, device, chunk and subgraph therefore sees the same spikes. Saved runs depend on these
+constants. The multipliers are below 2**31, so that torch's signed 64-bit products cannot overflow.
+"""
+
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+MASK = 2**32 - 1
+FIRST_MULTIPLIER = 0x21F0AAAD
+SECOND_MULTIPLIER = 0x735A2D97
+STRIDE = 0x61C88647  # 2**32 times (2 - golden ratio): consecutive counters land far apart
+RATE_BITS = 24  # a float32 rate has no more
+
+Words = TypeVar("Words", int, Tensor)
+
+
+def mix(words: Words) -> Words:
+    """A bijection on 32-bit words in which each input bit reaches every output bit."""
+    words = words & MASK
+    words = ((words ^ (words >> 16)) * FIRST_MULTIPLIER) & MASK
+    words = ((words ^ (words >> 15)) * SECOND_MULTIPLIER) & MASK
+    return words ^ (words >> 15)
+
+
+def derive_seed(seed: int, counter: int) -> int:
+    return mix(mix(mix(seed) ^ (seed >> 32)) + counter * STRIDE)
+
+
+def node_keys(seed: int, nodes: Tensor) -> Tensor:
+    return mix(nodes * STRIDE + derive_seed(seed, 0))
+
+
+def entry_keys(keys_of_nodes: Tensor, features: Tensor) -> Tensor:
+    return mix(features * STRIDE + keys_of_nodes)
+
+
+def fires(keys: Tensor, rates: Tensor, step: int | Tensor) -> Tensor:
+    """Bernoulli(rates) at one step, or at a column of steps."""
+    uniform = mix(keys + step * STRIDE) >> (32 - RATE_BITS)
+    return uniform < (rates * 2**RATE_BITS).to(torch.int64)

@@ -1,0 +1,132 @@
+"""A tile of 64 floats that Numba keeps in vector registers, and the few operations the kernels need on it.
+
+Left to itself, LLVM stores a row's sum to memory after every spike and every edge. These operations are
+written as portable LLVM vectors, which become eight AVX2 registers, four of AVX-512 or sixteen of NEON.
+Offsets count elements from the start of a contiguous array and are not checked.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+LANES = 64
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_INTEGERS = ir.VectorType(ir.IntType(32), LANES)
+_BYTES = ir.VectorType(ir.IntType(8), LANES)
+_BITS = ir.IntType(LANES)
+
+
+class _Tile(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="SpikegraphTile")
+
+
+@register_model(_Tile)
+class _TileModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _FLOATS)
+
+
+TILE = _Tile()
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, vector: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
+
+
+def _splat(builder: Any, scalar: Any) -> Any:
+    vector = ir.Constant(ir.VectorType(scalar.type, LANES), None)
+    first = builder.insert_element(vector, scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, vector, ir.Constant(_INTEGERS, None))
+
+
+def _call(builder: Any, name: str, *tiles: Any) -> Any:
+    signature = ir.FunctionType(_FLOATS, [_FLOATS] * len(tiles))
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"{name}.v64f32"), tiles)
+
+
+@intrinsic
+def zeros(_: Any) -> Any:
+    return TILE(), lambda context, builder, signature, arguments: ir.Constant(_FLOATS, None)
+
+
+@intrinsic
+def load(_: Any, array: Any, offset: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, array, *arguments, _FLOATS), align=4, typ=_FLOATS)
+
+    return TILE(array, types.int64), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, tile: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _address(context, builder, array, *arguments[:2], _FLOATS), align=4)
+
+    return types.void(array, types.int64, TILE), emit
+
+
+@intrinsic
+def add_scaled(_: Any, total: Any, tile: Any, factor: Any) -> Any:
+    """total + tile * factor, fused where the processor can."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _call(builder, "llvm.fmuladd", arguments[1], _splat(builder, arguments[2]), arguments[0])
+
+    return TILE(TILE, TILE, types.float32), emit
+
+
+@intrinsic
+def scale_then_add(_: Any, tile: Any, factor: Any, addend: Any) -> Any:
+    """tile * factor + addend, rounded twice as torch does it."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fadd(builder.fmul(arguments[0], _splat(builder, arguments[1])), arguments[2])
+
+    return TILE(TILE, types.float32, TILE), emit
+
+
+@intrinsic
+def store_rounded(_: Any, array: Any, tile: Any, low: Any, high: Any) -> Any:
+    """Clip to [low, high], round half to even and store as int32. NaN becomes `low`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        values = arguments[1]
+        for comparison, bound in ((">", arguments[2]), ("<", arguments[3])):
+            bounds = _splat(builder, bound)
+            values = builder.select(builder.fcmp_ordered(comparison, values, bounds), values, bounds)
+        rounded = builder.fptosi(_call(builder, "llvm.rint", values), _INTEGERS)
+        builder.store(rounded, _address(context, builder, array, arguments[0], _BITS(0), _INTEGERS), align=4)
+
+    return types.void(array, TILE, types.float32, types.float32), emit
+
+
+@intrinsic
+def lanes_at_least(_: Any, tile: Any, bound: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(builder.fcmp_ordered(">=", arguments[0], _splat(builder, arguments[1])), _BITS)
+
+    return types.uint64(TILE, types.float32), emit
+
+
+@intrinsic
+def nonzero_bytes(_: Any, array: Any, offset: Any) -> Any:
+    """One bit for each of the 64 bytes at `offset`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values = builder.load(_address(context, builder, array, *arguments, _BYTES), align=1, typ=_BYTES)
+        return builder.bitcast(builder.icmp_unsigned("!=", values, ir.Constant(_BYTES, None)), _BITS)
+
+    return types.uint64(array, types.int64), emit
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.IntType(1)(1))
+
+    return types.uint64(types.uint64), emit

@@ -1,0 +1,1 @@
+"""From a trained model to an integer bundle, and from the bundle to Lava."""

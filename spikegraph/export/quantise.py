@@ -1,0 +1,117 @@
+"""Round a trained model to the chip's integers."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
+from torch import Tensor
+
+from spikegraph.engines.sparse import SparseMatrix
+from spikegraph.errors import InputError
+from spikegraph.nn.conv import SightConv
+from spikegraph.nn.graph import EncodedGraph
+from spikegraph.nn.populations import Populations
+from spikegraph.nn.sight import Sight
+from spikegraph_hardware import lif
+from spikegraph_hardware.bundle import Loss, Readout
+from spikegraph_hardware.network import UNIT, Inputs, Layer, Network, Neurons
+
+_TOP_WEIGHT = 127  # eight bits with a sign
+_TOP_EDGE = 255  # eight bits without
+_TOP_READOUT = 2**15 - 1  # the readout runs on the host
+_LARGEST_SUM_SHIFT = 8
+_CLIP_SHARES = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5)
+
+
+def _array(tensor: Tensor) -> NDArray:
+    return tensor.detach().cpu().numpy()
+
+
+def _csr(matrix: SparseMatrix) -> csr_matrix:
+    pattern = matrix.pattern
+    parts = _array(matrix.values).astype(np.float64), _array(pattern.columns), _array(pattern.offsets)
+    return csr_matrix(parts, (pattern.height, pattern.width), copy=True)
+
+
+def _weight_step(weight: NDArray) -> float:
+    """The step of least squared error. Clipping a few outliers can buy finer steps for all the rest."""
+    largest = np.abs(weight).max() or 1.0
+
+    def error(step: float) -> float:
+        return np.square((weight / step).round().clip(-_TOP_WEIGHT, _TOP_WEIGHT) * step - weight).sum()
+
+    return min((share * largest / _TOP_WEIGHT for share in _CLIP_SHARES), key=error)
+
+
+def _neurons(populations: Populations) -> Neurons:
+    error, prediction = populations.error, populations.prediction
+    if error.beta != prediction.beta or error.threshold != prediction.threshold:
+        raise InputError("To be exported, a layer's two populations must have the same beta and threshold.")
+    kept_each_tick = prediction.beta.item() ** (1 / lif.TICKS_PER_ITERATION)
+    return Neurons(
+        iterations=populations.iterations,
+        emit=populations.emit,
+        decay=round(lif.DECAY_UNIT * (1 - kept_each_tick)),
+        threshold=round(UNIT * prediction.threshold.item()),
+        gamma=round(UNIT * populations.gamma),
+    )
+
+
+def _layer(conv: SightConv, adjacency: SparseMatrix, input_scale: float) -> tuple[Layer, Loss]:
+    weight = _array(conv.weight).astype(np.float64) * input_scale
+    weight_step = _weight_step(weight)
+    rounded = (weight / weight_step).round()
+
+    edges = _csr(adjacency)
+    edges.sum_duplicates()
+    edges.eliminate_zeros()
+    strongest = edges.max(axis=1).toarray().ravel()
+    # An integer edge times its node's gain stands for edge * edge_scale. The shifts must undo that scale and
+    # the weights' exactly, so take the largest edge_scale with which they come to a power of two.
+    shift = math.floor(math.log2(_TOP_EDGE**2 / (strongest.max() or 1.0) / (weight_step * UNIT)))
+    shift = min(shift, _LARGEST_SUM_SHIFT + 31)
+    edge_scale = 2.0**shift * weight_step * UNIT
+    gain = np.ceil(strongest * edge_scale / _TOP_EDGE).clip(1, _TOP_EDGE)
+    edge_count = edges.nnz
+    edges.data = (edges.data * edge_scale / np.repeat(gain, np.diff(edges.indptr))).round().clip(0, _TOP_EDGE)
+    edges.eliminate_zeros()
+
+    # What the sum's shift rounds away is multiplied by a gain of up to 2**8, so leave the product at least that.
+    sum_shift = min(max(shift - 8, 0), _LARGEST_SUM_SHIFT)
+    layer = Layer(
+        weight=rounded.clip(-_TOP_WEIGHT, _TOP_WEIGHT).astype(np.int8),
+        adjacency=edges.astype(np.uint8),
+        gain=gain.astype(np.uint8),
+        bias=(_array(conv.bias) * UNIT).round().astype(np.int64),
+        sum_shift=sum_shift,
+        gain_shift=shift - sum_shift,
+        neurons=_neurons(conv.populations),
+    )
+    loss = Loss(
+        weights=weight.size,
+        weights_clipped=int((np.abs(rounded) > _TOP_WEIGHT).sum()),
+        weights_zeroed=int(((rounded == 0) & (weight != 0)).sum()),
+        edges=edge_count,
+        edges_zeroed=edge_count - edges.nnz,
+    )
+    return layer, loss
+
+
+def quantise(model: Sight, graph: EncodedGraph, seed: int) -> tuple[Network, tuple[Loss, ...]]:
+    """The integer network, fed the very input spikes that the float model sees at this seed."""
+    for name, parameter in model.named_parameters():
+        if not parameter.isfinite().all():
+            raise InputError(f"The model's {name} is not finite, so it cannot be exported.")
+    simulation = model._simulate(graph, seed)
+    fired = np.concatenate([np.packbits(_array(spikes.fired), axis=1) for spikes in simulation.input_chunks()])
+    layers, losses = zip(*map(_layer, model.layers, graph.adjacencies, simulation.scales), strict=True)
+    return Network(Inputs(_csr(graph.rates), fired), layers), losses
+
+
+def quantise_readout(model: Sight) -> Readout:
+    count_of_full_rate = model.settings.steps * model.layers[-1].populations.top_level
+    weight = _array(model.readout.weight).astype(np.float64).T / count_of_full_rate
+    bias = _array(model.readout.bias).astype(np.float64)
+    scale = float(np.abs(weight).max() or 1.0) / _TOP_READOUT
+    return Readout((weight / scale).round().astype(np.int16), (bias / scale).round().astype(np.int64), scale)

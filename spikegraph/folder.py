@@ -1,0 +1,101 @@
+"""A folder of files that changes all at once.
+
+Each file's name carries its checksum, and `run.json` lists them. New files land beside the old ones, and
+one rename of `run.json` then switches from the old set to the new, so a kill at any moment leaves one whole.
+"""
+
+import hashlib
+import json
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from spikegraph import atomic
+from spikegraph.errors import InputError
+
+MANIFEST = "run.json"
+_LOCK = ".lock"
+_REPLACEABLE = re.compile(rf"[a-z]+-[0-9a-f]{{12}}\.(safetensors|json)|\..+\.[0-9a-f]{{8}}\{atomic.PARTIAL_SUFFIX}")
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _manifest_checksum(manifest: dict[str, Any]) -> str:
+    return _checksum(json.dumps(manifest, sort_keys=True).encode())
+
+
+def check_writable(folder: Path, force: bool) -> None:
+    """Refuse, before any work is done, a place where a run would destroy something."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir():
+        raise InputError(f"{nearest} is a file, and a run needs a folder. Choose another place.")
+    if nearest != folder:
+        return
+    names = {path.name for path in folder.iterdir()} - {_LOCK}
+    if MANIFEST in names and not force:
+        raise InputError(f"{folder} already holds a run. Choose another folder, or replace it with --force.")
+    if MANIFEST not in names and not all(_REPLACEABLE.fullmatch(name) for name in names):
+        raise InputError(f"{folder} holds other files and is not a run. Choose a new or empty folder.")
+
+
+def write(folder: Path, manifest: dict[str, Any], files: dict[str, bytes], force: bool) -> None:
+    check_writable(folder, force)
+    if not folder.exists():
+        draft = atomic.partial_path(folder)
+        try:
+            _fill(draft, manifest, files)
+            draft.rename(folder)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        return
+    with FileLock(folder / _LOCK):
+        current = _fill(folder, manifest, files)
+        for path in folder.iterdir():
+            if _REPLACEABLE.fullmatch(path.name) and path.name not in current:
+                path.unlink()
+
+
+def _stored_name(name: str, checksum: str) -> str:
+    return name.replace(".", f"-{checksum[:12]}.", 1)
+
+
+def _fill(folder: Path, manifest: dict[str, Any], files: dict[str, bytes]) -> set[str]:
+    checksums = {name: _checksum(content) for name, content in files.items()}
+    for name, content in files.items():
+        atomic.write_bytes(folder / _stored_name(name, checksums[name]), content)
+    manifest = manifest | {"files": checksums}
+    text = json.dumps(manifest | {"checksum": _manifest_checksum(manifest)}, indent=2)
+    atomic.write_bytes(folder / MANIFEST, f"{text}\n".encode())
+    return {_stored_name(*item) for item in checksums.items()}
+
+
+def read(folder: Path, newest_version: int) -> tuple[dict[str, Any], dict[str, bytes]]:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise InputError(f"There is no run at {folder}: {MANIFEST} is missing. `spikegraph train` makes one.")
+    try:
+        manifest = json.loads(path.read_bytes())
+        newer = manifest["format_version"] > newest_version
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise InputError(f"{path} is damaged or cut short. Restore it from a copy, or train again.") from error
+    if newer:
+        raise InputError(
+            f"{folder} has run format {manifest['format_version']}, which is newer than this spikegraph "
+            f"reads ({newest_version}). Upgrade spikegraph."
+        )
+    if manifest.pop("checksum", None) != _manifest_checksum(manifest):
+        raise InputError(f"{path} is damaged or was edited: its checksum does not match.")
+    files = {}
+    for name, checksum in manifest["files"].items():
+        stored = folder / _stored_name(name, checksum)
+        if not stored.is_file():
+            raise InputError(f"The run at {folder} is damaged: {stored.name} is missing.")
+        files[name] = stored.read_bytes()
+        if _checksum(files[name]) != checksum:
+            raise InputError(f"{stored} is damaged, cut short or was edited: its checksum does not match.")
+    return manifest, files

@@ -1,0 +1,111 @@
+"""SIGHT: spiking graph predictive coding."""
+
+import warnings
+from itertools import pairwise
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from spikegraph import engines
+from spikegraph.engines.sparse import SparseMatrix
+from spikegraph.errors import InputError, SilentLayerWarning
+from spikegraph.nn.conv import SightConv
+from spikegraph.nn.encoder import Encoder
+from spikegraph.nn.graph import EncodedGraph, normalised_adjacency
+from spikegraph.nn.simulation import Activity, Dropout, Simulation
+from spikegraph.settings import from_preset, require_count
+
+
+class Sight(nn.Module):
+    """An encoder, a stack of `SightConv` layers, and a linear classifier on the last layer's spike rate.
+
+    Args:
+        in_channels: Features of each node.
+        out_channels: Classes.
+        preset: A named set of settings.
+        **settings: Values that override the preset's, such as `hidden=(64, 32)` or `steps=8`.
+    """
+
+    def __init__(self, in_channels: int, out_channels: int, preset: str = "default", **settings: Any) -> None:
+        super().__init__()
+        require_count("in_channels", in_channels)
+        require_count("out_channels", out_channels)
+        self.in_channels, self.out_channels = int(in_channels), int(out_channels)
+        self.settings = from_preset(preset, **settings)
+        neurons = {name: getattr(self.settings, name) for name in ("iterations", "emit", "beta", "threshold", "gamma")}
+        self.encoder = Encoder(self.in_channels, self.settings.peak_rate)
+        widths = (self.in_channels, *self.settings.hidden)
+        self.convs = nn.ModuleList(SightConv(before, after, **neurons) for before, after in pairwise(widths))
+        self.readout = nn.Linear(widths[-1], self.out_channels)
+
+    @property
+    def layers(self) -> list[SightConv]:
+        return cast(list[SightConv], list(self.convs))
+
+    @torch.no_grad()
+    def reset_parameters(self, generator: torch.Generator | None = None) -> None:
+        for layer in self.layers:
+            layer.reset_parameters(generator)
+        self.readout.weight.copy_(nn.init.xavier_uniform_(torch.empty(self.readout.weight.shape), generator=generator))
+        self.readout.bias.zero_()
+
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Tensor,
+        edge_weight: Tensor | None = None,
+        *,
+        seed: int | None = None,
+        engine: str = "auto",
+    ) -> Tensor:
+        """Logits, [nodes, out_channels]. Their gradient is that of the rate model.
+
+        Args:
+            x: [nodes, in_channels], dense or sparse.
+            edge_index: [2, edges]; messages flow from the first row to the second.
+            edge_weight: [edges], not negative.
+            seed: Fixes the input spikes, and in training mode the dropout. Left out, it is 0 in eval
+                mode and a new draw from torch's generator in training mode.
+            engine: "auto", "snntorch", "tensor" or "fused".
+        """
+        if seed is None:
+            seed = int(torch.randint(2**31, ())) if self.training else 0
+        graph = self._encode(x, edge_index, edge_weight)
+        activity = self._simulate(graph, seed, engine, dropout=self.training).activity()
+        _warn_if_silent(activity)
+        if not torch.is_grad_enabled():
+            return self.readout(activity.rates[-1])
+        # x and the spikes drawn from it differ by noise, which carries no gradient.
+        noiseless = graph.rates.values
+        inputs: SparseMatrix | Tensor = activity.inputs.with_values(activity.inputs.values + (noiseless - noiseless.detach()))
+        for layer, adjacency, rates, gain in zip(self.layers, graph.adjacencies, activity.rates, activity.gains, strict=True):
+            drive = layer._drive(inputs, adjacency)
+            inputs = rates + (drive - drive.detach()) * (layer.window(drive.detach()) * gain)
+        return self.readout(inputs)
+
+    def _encode(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> EncodedGraph:
+        device = self.readout.weight.device
+        if isinstance(x, Tensor) and x.device != device:
+            raise InputError(f"The graph is on {x.device} and the model on {device}. Move one with .to().")
+        rates = self.encoder(x)
+        adjacency = normalised_adjacency(edge_index, edge_weight, x.shape[0])
+        return EncodedGraph(rates, torch.arange(x.shape[0], device=device), (adjacency,) * len(self.convs))
+
+    def _simulate(self, graph: EncodedGraph, seed: int, engine: str = "auto", *, dropout: bool = False) -> Simulation:
+        shares = Dropout(self.settings.input_dropout, self.settings.hidden_dropout) if dropout else Dropout()
+        chosen = engines.select(engine, graph.nodes.device)
+        return Simulation(self.layers, graph, self.settings.steps, int(seed), chosen, shares)
+
+
+def _warn_if_silent(activity: Activity) -> None:
+    names = ["the input layer (the encoder)", *(f"layer {depth + 1}" for depth in range(len(activity.rates)))]
+    spikes = [activity.inputs.values, *activity.rates]
+    silent = [name for name, rates in zip(names, spikes, strict=True) if not rates.sum() > 0]
+    if silent:
+        warnings.warn(
+            f"Silent: no spike in {', '.join(silent)}, so the predictions ignore the features. Check that the "
+            "features are not all zero, and are on the scale that the model was fitted to.",
+            SilentLayerWarning,
+            stacklevel=2,
+        )

@@ -1,0 +1,82 @@
+"""A model's settings and the named presets. Free of torch, so that `--help` can list them."""
+
+import math
+from dataclasses import dataclass, fields, replace
+from numbers import Integral
+from typing import Any
+
+from spikegraph.errors import InputError, require_choice
+
+EMISSIONS = ("last", "count")
+ENGINES = ("auto", "snntorch", "tensor", "fused")
+MAX_ITERATIONS = 255  # a graded spike is one byte
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Everything that defines a SIGHT network and how it learns. docs/model.md explains each field."""
+
+    hidden: tuple[int, ...] = (128, 64)
+    steps: int = 12
+    iterations: int = 15
+    emit: str = "count"
+    peak_rate: float = 0.5
+    beta: float = 0.9
+    threshold: float = 1.0
+    gamma: float = 0.5
+    input_dropout: float = 0.5
+    hidden_dropout: float = 0.0
+    learning_rate: float = 0.01
+    weight_decay: float = 0.003
+    rate_penalty: float = 0.0
+    epochs: int = 200
+    patience: int = 50
+
+    def __post_init__(self) -> None:
+        hidden = (self.hidden,) if isinstance(self.hidden, Integral) else tuple(self.hidden)
+        if not hidden:
+            raise InputError("hidden needs at least one layer width.")
+        for width in hidden:
+            require_count("each hidden width", width)
+        object.__setattr__(self, "hidden", tuple(int(width) for width in hidden))
+        for name in ("steps", "epochs", "patience"):
+            require_count(name, getattr(self, name))
+        check_neurons(self.iterations, self.emit, self.beta, self.threshold, self.gamma)
+        _require("peak_rate", self.peak_rate, 0 < self.peak_rate <= 1, "above 0 and at most 1")
+        _require("learning_rate", self.learning_rate, 0 < self.learning_rate < math.inf, "above 0")
+        for name in ("input_dropout", "hidden_dropout"):
+            _require(name, getattr(self, name), 0 <= getattr(self, name) < 1, "at least 0 and below 1")
+        for name in ("weight_decay", "rate_penalty"):
+            _require(name, getattr(self, name), 0 <= getattr(self, name) < math.inf, "at least 0")
+
+
+def _require(name: str, value: object, holds: bool, rule: str) -> None:
+    if not holds:
+        raise InputError(f"{name} must be {rule}, not {value!r}.")
+
+
+def require_count(name: str, value: int) -> None:
+    _require(name, value, isinstance(value, Integral) and value >= 1, "a whole number of at least 1")
+
+
+def check_neurons(iterations: int, emit: str, beta: float, threshold: float, gamma: float) -> None:
+    require_count("iterations", iterations)
+    _require("iterations", iterations, iterations <= MAX_ITERATIONS, f"at most {MAX_ITERATIONS}")
+    require_choice("emit", emit, EMISSIONS)
+    _require("beta", beta, 0 <= beta <= 1, "from 0 to 1")
+    # Drives are clipped at 8, and the clip must not change which neurons fire.
+    _require("threshold", threshold, 0 < threshold <= 4, "above 0 and at most 4")
+    _require("gamma", gamma, 0 <= gamma <= 4, "from 0 to 4")
+
+
+PRESETS = {
+    "default": Settings(),
+    "paper": Settings(hidden=(128, 128, 64), steps=25, iterations=20, emit="last"),
+}
+
+
+def from_preset(name: str, **overrides: Any) -> Settings:
+    require_choice("preset", name, PRESETS)
+    for key in overrides:
+        require_choice("setting", key, [field.name for field in fields(Settings)])
+    return replace(PRESETS[name], **overrides)
