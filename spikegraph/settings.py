@@ -1,12 +1,14 @@
 """A model's settings and the named presets. Free of torch, so that `--help` can list them."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 from spikegraph.errors import InputError, require_choice
 
+BACKBONES = ("gcn",)
 EMISSIONS = ("last", "count")
 ENGINES = ("auto", "snntorch", "tensor", "fused")
 MAX_ITERATIONS = 255  # a graded spike is one byte
@@ -17,34 +19,43 @@ class Settings:
     """Everything that defines a SIGHT network and how it learns. docs/model.md explains each field."""
 
     hidden: tuple[int, ...] = (128, 64)
-    steps: int = 12
+    backbone: str = "gcn"
+    steps: int = 16
     iterations: int = 15
     emit: str = "count"
     peak_rate: float = 0.5
     beta: float = 0.9
     threshold: float = 1.0
     gamma: float = 0.5
-    input_dropout: float = 0.5
-    hidden_dropout: float = 0.0
-    learning_rate: float = 0.01
+    input_dropout: float = 0.6
+    hidden_dropout: float = 0.6
+    label_smoothing: float = 0.0
+    learning_rate: float = 0.003
     weight_decay: float = 0.003
     rate_penalty: float = 0.0
-    epochs: int = 200
-    patience: int = 50
+    epochs: int = 300
+    patience: int = 60
 
     def __post_init__(self) -> None:
-        hidden = (self.hidden,) if isinstance(self.hidden, Integral) else tuple(self.hidden)
+        hidden = tuple(self.hidden) if isinstance(self.hidden, Iterable) else (self.hidden,)
         if not hidden:
             raise InputError("hidden needs at least one layer width.")
         for width in hidden:
             require_count("each hidden width", width)
         object.__setattr__(self, "hidden", tuple(int(width) for width in hidden))
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if field.type in (int, float):
+                _require(field.name, value, isinstance(value, Real), "a number")
+                # NumPy's scalars cannot be saved as JSON.
+                object.__setattr__(self, field.name, int(value) if isinstance(value, Integral) else float(value))
         for name in ("steps", "epochs", "patience"):
             require_count(name, getattr(self, name))
+        require_choice("backbone", self.backbone, BACKBONES)
         check_neurons(self.iterations, self.emit, self.beta, self.threshold, self.gamma)
         _require("peak_rate", self.peak_rate, 0 < self.peak_rate <= 1, "above 0 and at most 1")
         _require("learning_rate", self.learning_rate, 0 < self.learning_rate < math.inf, "above 0")
-        for name in ("input_dropout", "hidden_dropout"):
+        for name in ("input_dropout", "hidden_dropout", "label_smoothing"):
             _require(name, getattr(self, name), 0 <= getattr(self, name) < 1, "at least 0 and below 1")
         for name in ("weight_decay", "rate_penalty"):
             _require(name, getattr(self, name), 0 <= getattr(self, name) < math.inf, "at least 0")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -41,6 +42,8 @@ class SparseMatrix:
     values: Tensor
 
     def __matmul__(self, dense: Tensor) -> Tensor:
+        if torch.is_grad_enabled() and dense.requires_grad and not self.values.requires_grad:
+            return _Product.apply(self, dense)
         # embedding_bag is a sparse-dense product that every torch device has, with a fixed order of summation.
         return embedding_bag(
             self.pattern.columns,
@@ -70,3 +73,16 @@ class SparseMatrix:
         """The matrix with its used columns renumbered from 0 in order, and their old numbers."""
         kept, columns = self.pattern.columns.unique(return_inverse=True)
         return SparseMatrix(Pattern(self.pattern.offsets, columns, len(kept)), self.values), kept
+
+
+class _Product(torch.autograd.Function):
+    """embedding_bag's own backward pass sorts the entries at every call. This one uses the kept transposition."""
+
+    @staticmethod
+    def forward(context: Any, matrix: SparseMatrix, dense: Tensor) -> Tensor:
+        context.matrix = matrix
+        return matrix @ dense
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[None, Tensor]:
+        return None, context.matrix.t() @ gradients[0]

@@ -77,8 +77,8 @@ class SightConv(nn.Module):
         sharpened = drive * (WINDOW_SHARPNESS / self._threshold)
         return torch.sigmoid(sharpened) * torch.sigmoid(WINDOW_SHARPNESS - sharpened)
 
-    def _with_gradient(self, rates: Tensor, drive: Tensor) -> Tensor:
-        return rates + (drive - drive.detach()) * self.window(drive.detach())
+    def _with_gradient(self, rates: Tensor, drive: Tensor, gain: Tensor | float = 1.0) -> Tensor:
+        return rates + (drive - drive.detach()) * (self.window(drive.detach()) * gain)
 
     def _bind(self, adjacency: SparseMatrix, scale: float) -> Layer:
         if self.weight.dtype != torch.float32:

@@ -80,8 +80,7 @@ class Sight(nn.Module):
         noiseless = graph.rates.values
         inputs: SparseMatrix | Tensor = activity.inputs.with_values(activity.inputs.values + (noiseless - noiseless.detach()))
         for layer, adjacency, rates, gain in zip(self.layers, graph.adjacencies, activity.rates, activity.gains, strict=True):
-            drive = layer._drive(inputs, adjacency)
-            inputs = rates + (drive - drive.detach()) * (layer.window(drive.detach()) * gain)
+            inputs = layer._with_gradient(rates, layer._drive(inputs, adjacency), gain)
         return self.readout(inputs)
 
     def _encode(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> EncodedGraph:
@@ -91,6 +90,10 @@ class Sight(nn.Module):
         rates = self.encoder(x)
         adjacency = normalised_adjacency(edge_index, edge_weight, x.shape[0])
         return EncodedGraph(rates, torch.arange(x.shape[0], device=device), (adjacency,) * len(self.convs))
+
+    @torch.no_grad()
+    def _logits(self, graph: EncodedGraph, seed: int, engine: str = "auto") -> Tensor:
+        return self.readout(self._simulate(graph, seed, engine).activity().rates[-1])
 
     def _simulate(self, graph: EncodedGraph, seed: int, engine: str = "auto", *, dropout: bool = False) -> Simulation:
         shares = Dropout(self.settings.input_dropout, self.settings.hidden_dropout) if dropout else Dropout()

@@ -73,13 +73,17 @@ class Simulation:
         chance = torch.full(keys.shape, 1 - share, dtype=torch.float32, device=keys.device)
         return self.engine.draw(keys, chance, _DROPOUT_STEP)[0]
 
-    @torch.no_grad()
-    def chunks(self) -> Iterator[Chunk]:
-        widest = max(len(self.keys), *(nodes * width for nodes, width in self.shapes), 1)
+    def input_chunks(self) -> Iterator[InputSpikes]:
+        widest = max(1, len(self.keys), *(nodes * width for nodes, width in self.shapes))
         size = max(1, CHUNK_SPIKES // widest)
         for start in range(0, self.steps, size):
             fired = self.engine.draw(self.keys, self.rates, range(start, min(start + size, self.steps)))
-            chunk = Chunk(InputSpikes(self.graph.rates.pattern, fired), [])
+            yield InputSpikes(self.graph.rates.pattern, fired)
+
+    @torch.no_grad()
+    def chunks(self) -> Iterator[Chunk]:
+        for inputs in self.input_chunks():
+            chunk = Chunk(inputs, [])
             for depth, layer in enumerate(self.layers):
                 levels = self.engine.run(layer, chunk.levels[-1] if depth else chunk.inputs)
                 chunk.levels.append(levels.mul_(self.kept[depth]) if self.kept else levels)

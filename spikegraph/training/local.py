@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
 
 from spikegraph.engines.sparse import SparseMatrix
 from spikegraph.nn.graph import EncodedGraph
@@ -23,7 +22,10 @@ def local_update(model: Sight, graph: EncodedGraph, activity: Activity, labels: 
     This equals the gradient of the rate model. Residuals here have the opposite sign, as optimisers expect.
     """
     top = activity.rates[-1]
-    residual = (model.readout(top).softmax(1) - one_hot(labels, model.out_channels)) / len(labels)
+    smoothing = model.settings.label_smoothing
+    classes = torch.arange(model.out_channels, device=labels.device)
+    target = (labels[:, None] == classes) * (1 - smoothing) + smoothing / model.out_channels
+    residual = (model.readout(top).softmax(1) - target) / len(labels)
     model.readout.weight.grad = residual.t() @ top
     model.readout.bias.grad = residual.sum(0)
     feedback = residual @ model.readout.weight

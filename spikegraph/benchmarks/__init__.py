@@ -1,0 +1,1 @@
+"""The published tables. Each benchmark returns rows, and leaves printing to the command."""

@@ -1,0 +1,60 @@
+"""Results saved as they come, so that a benchmark which was stopped goes on where it was."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from statistics import mean, stdev
+from typing import Any
+
+import safetensors.torch
+from platformdirs import user_cache_path
+from torch import Tensor
+
+import spikegraph
+from spikegraph import atomic
+from spikegraph.terminal import notice
+
+Row = dict[str, Any]
+
+
+def _default_folder() -> Path:
+    """Named after the source code, so that no result outlives the code that gave it."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(spikegraph.__file__).parent.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return user_cache_path("spikegraph") / "bench" / digest.hexdigest()[:12]
+
+
+class Ledger:
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = folder or _default_folder()
+
+    def _kept(self, job: Sequence[object], suffix: str, compute: Callable[[], bytes]) -> bytes:
+        path = self.folder / f"{'_'.join(map(str, job))}.{suffix}"
+        if not path.exists():
+            notice(" ".join(map(str, job)))
+            atomic.write_bytes(path, compute())
+        return path.read_bytes()
+
+    def result(self, job: Sequence[object], compute: Callable[[], Any]) -> Any:
+        return json.loads(self._kept(job, "json", lambda: json.dumps(compute()).encode()))
+
+    def tensors(self, job: Sequence[object], compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+        return safetensors.torch.load(self._kept(job, "safetensors", lambda: safetensors.torch.save(compute())))
+
+
+def summarise(records: Iterable[Row], by: Sequence[str]) -> list[Row]:
+    """One row for each value of `by`: every other field's mean over the runs, and as NAME_sd its spread."""
+    groups: dict[tuple[object, ...], list[Row]] = {}
+    for record in records:
+        groups.setdefault(tuple(record[name] for name in by), []).append(record)
+    rows = []
+    for key, runs in groups.items():
+        row: Row = dict(zip(by, key, strict=True)) | {"runs": len(runs)}
+        for name in [name for name in runs[0] if name not in by]:
+            values = [run[name] for run in runs if run[name] is not None]
+            row[name] = mean(values) if values else None
+            row[f"{name}_sd"] = stdev(values) if len(values) > 1 else None
+        rows.append(row)
+    return rows

@@ -1,0 +1,28 @@
+"""What the fit loop needs from a learning rule."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+from torch import Tensor, nn
+
+# Up to this many training nodes weight decay is as set. Beyond, it falls as a prior's share of the evidence does.
+FULL_DECAY_NODES = 150
+
+
+class Learner(ABC):
+    """One model on one graph. It is made with the training labels alone, and starts the model afresh."""
+
+    groups: list[dict[str, Any]]  # the optimiser's parameter groups
+
+    @abstractmethod
+    def updates(self, seed: int) -> Iterator[None]:
+        """One epoch. Writes every parameter's `grad`, then yields for the optimiser's step, once a batch."""
+
+    @abstractmethod
+    def validation_logits(self, model: Any) -> Tensor:
+        """The logits of the validation nodes under `model`, a copy of the learner's with other weights."""
+
+
+def parameter_group(parameters: list[nn.Parameter], rate: float, decay: float, labels: int) -> dict[str, Any]:
+    return {"params": parameters, "lr": rate, "weight_decay": decay * min(1, FULL_DECAY_NODES / labels)}
