@@ -8,7 +8,7 @@ from typing import Any
 
 from spikegraph.errors import InputError, require_choice
 
-BACKBONES = ("gcn",)
+BACKBONES = ("gcn", "gat", "sage")
 EMISSIONS = ("last", "count")
 ENGINES = ("auto", "snntorch", "tensor", "fused")
 MAX_ITERATIONS = 255  # a graded spike is one byte
@@ -20,18 +20,19 @@ class Settings:
 
     hidden: tuple[int, ...] = (128, 64)
     backbone: str = "gcn"
-    steps: int = 16
+    heads: int = 4
+    steps: int = 12
     iterations: int = 15
     emit: str = "count"
-    peak_rate: float = 0.5
+    peak_rate: float = 0.8
     beta: float = 0.9
     threshold: float = 1.0
     gamma: float = 0.5
-    input_dropout: float = 0.6
+    input_dropout: float = 0.7
     hidden_dropout: float = 0.6
     label_smoothing: float = 0.0
-    learning_rate: float = 0.003
-    weight_decay: float = 0.003
+    learning_rate: float = 0.004
+    weight_decay: float = 0.004
     rate_penalty: float = 0.0
     epochs: int = 300
     patience: int = 60
@@ -49,7 +50,7 @@ class Settings:
                 _require(field.name, value, isinstance(value, Real), "a number")
                 # NumPy's scalars cannot be saved as JSON.
                 object.__setattr__(self, field.name, int(value) if isinstance(value, Integral) else float(value))
-        for name in ("steps", "epochs", "patience"):
+        for name in ("heads", "steps", "epochs", "patience"):
             require_count(name, getattr(self, name))
         require_choice("backbone", self.backbone, BACKBONES)
         check_neurons(self.iterations, self.emit, self.beta, self.threshold, self.gamma)
@@ -82,7 +83,8 @@ def check_neurons(iterations: int, emit: str, beta: float, threshold: float, gam
 
 PRESETS = {
     "default": Settings(),
-    "paper": Settings(hidden=(128, 128, 64), steps=25, iterations=20, emit="last"),
+    "paper": Settings(hidden=(128, 128, 64), steps=25, iterations=20, emit="last", peak_rate=0.5, input_dropout=0.6, learning_rate=0.003, weight_decay=0.003),
+    "lean": Settings(hidden=(48, 24), steps=1, iterations=3, peak_rate=1.0, hidden_dropout=0.3, rate_penalty=10.0),
 }
 
 

@@ -16,11 +16,13 @@ from spikegraph.data.checks import labelled_nodes
 from spikegraph.data.names import class_names
 from spikegraph.devices import find_device
 from spikegraph.errors import InputError
+from spikegraph.export.assessment import chip_fit, quantisation
 from spikegraph.export.bundling import make_bundle
 from spikegraph.export.deployment import Deployment, deploy_bundle
 from spikegraph.nn.sight import Sight
 from spikegraph.runs import Run, load_run
 from spikegraph.training import fit
+from spikegraph_hardware import rules
 from spikegraph_hardware.bundle import Bundle
 from spikegraph_hardware.storage import bundle_bytes, read_bundle
 
@@ -124,16 +126,17 @@ def _bundle(run: Run) -> Bundle:
     return make_bundle(run.model, run.data, run.calibrator, run.seed)
 
 
-def export_bundle(run: Run, path: str | Path, *, force: bool = False) -> Bundle:
-    """Round the run to integers, check the chip's registers, and write one file."""
+def export_bundle(run: Run, path: str | Path, *, force: bool = False) -> dict[str, Any]:
+    """Round the run to integers, check the chip's registers, and write one file. Returns the fit and the losses."""
     path = Path(path)
     if path.is_dir():
         raise InputError(f"{path} is a folder, and a bundle is one file. Try {path / 'bundle.npz'}.")
     if path.exists() and not force:
         raise InputError(f"{path} already exists. Choose another name, or replace it with --force.")
     bundle = _bundle(run)
+    counts = rules.check(bundle.network)
     atomic.write_bytes(path, bundle_bytes(bundle))
-    return bundle
+    return {"bundle": str(path), "chip": chip_fit(bundle.network), "quantisation": quantisation(bundle, counts)}
 
 
 def deploy(

@@ -49,6 +49,8 @@ class Bundle:
 
     def positions(self, node_ids: Sequence[str | int]) -> NDArray:
         """The rows of these nodes, each once, in the order given."""
+        if isinstance(node_ids, str) or len(node_ids) == 0:
+            raise BundleError("nodes must be a list of at least one node id.")
         rows = {node_id: row for row, node_id in enumerate(self.node_ids)}
         wanted = dict.fromkeys(str(node_id) for node_id in node_ids)
         for node_id in wanted:

@@ -1,5 +1,6 @@
 """The error and prediction populations in the fixed-point arithmetic of Lava's LIF."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -31,15 +32,21 @@ def _iterate(voltage: NDArray, current: NDArray, neurons: Neurons) -> tuple[NDAr
     return voltage * ~spikes, spikes
 
 
-def settle(drive: NDArray, neurons: Neurons) -> Outcome:
-    """Run both populations from rest. The first iteration's error is zero, since Z starts as P."""
+def iterations(drive: NDArray, neurons: Neurons) -> Iterator[tuple[NDArray, NDArray]]:
+    """The error and prediction spikes of each iteration, from rest. The first error is zero, since Z starts as P."""
     drive = drive.astype(np.int64)
     error_voltage = np.zeros_like(drive)
     prediction_voltage, predicted = _iterate(np.zeros_like(drive), drive, neurons)
-    prediction_spikes, error_spikes = predicted.astype(np.uint8), np.zeros(drive.shape, np.uint8)
+    yield np.zeros_like(predicted), predicted
     for _ in range(neurons.iterations - 1):
         error_voltage, erred = _iterate(error_voltage, drive - UNIT * predicted, neurons)
         prediction_voltage, predicted = _iterate(prediction_voltage, drive + neurons.gamma * erred, neurons)
+        yield erred, predicted
+
+
+def settle(drive: NDArray, neurons: Neurons) -> Outcome:
+    prediction_spikes, error_spikes = np.zeros(drive.shape, np.uint8), np.zeros(drive.shape, np.uint8)
+    for erred, predicted in iterations(drive, neurons):
         prediction_spikes += predicted
         error_spikes += erred
     levels = prediction_spikes if neurons.emit == "count" else predicted.astype(np.uint8)

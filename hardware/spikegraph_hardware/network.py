@@ -29,24 +29,47 @@ class Neurons:
 class Layer:
     """One layer. For input spikes S, [sources, channels], at one step:
 
-        message = S @ weight
+        message = (S @ weight).reshape(-1, group)
         total   = (adjacency @ message) >> sum_shift
-        drive   = ((total * gain) >> gain_shift) + bias
+        drive   = ((total * gain) >> gain_shift).reshape(-1, width) + bias
 
-    Each node has a gain of its own, so that a hub's many weak edges still use all eight bits.
+    For a GCN, `group` is the width, and the adjacency joins nodes. GraphSAGE sends two groups from a node, and
+    GAT has one for each head at both ends. Each row has a gain of its own, so that a hub's many weak edges
+    still use all eight bits.
     """
 
-    weight: NDArray  # [channels, width]
-    adjacency: csr_matrix  # [targets, sources]
-    gain: NDArray  # [targets]
+    weight: NDArray  # [channels, source_groups * group]
+    adjacency: csr_matrix  # [targets * target_groups, sources * source_groups]
+    gain: NDArray  # [targets * target_groups]
     bias: NDArray  # [width]
+    group: int
     sum_shift: int
     gain_shift: int
     neurons: Neurons
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.gain), len(self.bias)
+        return len(self.gain) // self.target_groups, len(self.bias)
+
+    @property
+    def source_groups(self) -> int:
+        return self.weight.shape[1] // self.group
+
+    @property
+    def target_groups(self) -> int:
+        return len(self.bias) // self.group
+
+    @property
+    def sources(self) -> int:
+        return self.adjacency.shape[1] // self.source_groups
+
+    def drive(self, total: NDArray, rows: NDArray | slice) -> NDArray:
+        """From the totals of some whole nodes' rows to their drives."""
+        return ((total * self.gain[rows, None]) >> self.gain_shift).reshape(-1, len(self.bias)) + self.bias
+
+
+def group_rows(nodes: NDArray, groups: int) -> NDArray:
+    return (nodes[:, None] * groups + np.arange(groups)).ravel()
 
 
 @dataclass(frozen=True)
@@ -65,7 +88,7 @@ class Inputs:
 
     def at(self, step: int) -> csr_matrix:
         pattern = self.channels
-        spikes = csr_matrix((self.bits(step), pattern.indices, pattern.indptr), pattern.shape, np.int64, copy=True)
+        spikes = csr_matrix((self.bits(step), pattern.indices, pattern.indptr), pattern.shape, copy=True)
         spikes.eliminate_zeros()
         return spikes
 
@@ -87,15 +110,18 @@ class Network:
     def around(self, nodes: Sequence[int] | NDArray) -> tuple["Network", list[NDArray]]:
         """The part that these nodes' outputs depend on, and for each layer the nodes that it keeps.
 
-        Edges keep their strengths from the whole graph, so the spikes are the whole graph's too.
+        Call it on a whole graph. Edges keep their strengths, so the spikes are the whole graph's too.
         """
         targets = np.asarray(nodes)
         layers: list[Layer] = []
         kept: list[NDArray] = []
         for layer in reversed(self.layers):
-            rows = layer.adjacency[targets]
-            sources = np.unique(rows.indices)
-            layers.insert(0, replace(layer, adjacency=rows[:, sources], gain=layer.gain[targets]))
+            rows = group_rows(targets, layer.target_groups)
+            edges = layer.adjacency[rows]
+            # A node stays in the layers below itself even if its own edge was rounded away.
+            sources = np.union1d(edges.indices // layer.source_groups, targets)
+            edges = edges[:, group_rows(sources, layer.source_groups)]
+            layers.insert(0, replace(layer, adjacency=edges, gain=layer.gain[rows]))
             kept.insert(0, targets)
             targets = sources
         return Network(self.inputs.of_nodes(targets), tuple(layers)), kept

@@ -1,4 +1,7 @@
-"""The integer reference simulator: the spikes that Lava must reproduce."""
+"""The integer reference simulator: the spikes that Lava must reproduce.
+
+Products are taken in doubles, which hold these whole numbers exactly and alone have fast routines.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,16 +15,18 @@ from spikegraph_hardware import lif
 from spikegraph_hardware.network import Layer, Network, Neurons, Spikes
 
 _DRIVE_LIMIT = 2**15  # a LIF's input register; `rules.py` refuses a network that passes it
+_BLOCK = 2**11  # nodes worked on together, so that only a layer's messages take memory
 
 
 @dataclass(frozen=True)
 class LayerStep:
-    """Every value that one layer computes in one step, each [nodes, width]."""
+    """What one layer did in one step."""
 
-    message: NDArray
-    total: NDArray
-    drive: NDArray
     spikes: Spikes
+    graded_range: tuple[int, int]  # the least and greatest message or total
+    drive_range: tuple[int, int]
+    messages_sent: NDArray  # for each column of the adjacency, how many values were not zero
+    neurons_driven: int  # those whose drive was not zero
 
 
 @cache
@@ -29,14 +34,39 @@ def _outcomes(neurons: Neurons) -> lif.Outcome:
     return lif.settle(np.arange(-_DRIVE_LIMIT, _DRIVE_LIMIT), neurons)
 
 
+def products(inputs: csr_matrix | NDArray, weight: NDArray) -> NDArray:
+    result, doubles = np.empty((inputs.shape[0], weight.shape[1])), weight.astype(np.float64)
+    for start in range(0, len(result), _BLOCK):
+        result[start : start + _BLOCK] = inputs[start : start + _BLOCK].astype(np.float64) @ doubles
+    return result
+
+
+def _totals(layer: Layer, messages: NDArray, rows: slice) -> NDArray:
+    return (layer.adjacency[rows].astype(np.float64) @ messages).astype(np.int64) >> layer.sum_shift
+
+
 def _step(layer: Layer, inputs: csr_matrix | NDArray) -> LayerStep:
-    # Doubles hold these whole numbers exactly, and only they have a fast matrix product.
-    message = (inputs.astype(np.float64) @ layer.weight.astype(np.float64)).astype(np.int64)
-    total = (layer.adjacency @ message) >> layer.sum_shift
-    drive = ((total * layer.gain[:, None]) >> layer.gain_shift) + layer.bias
-    index = np.clip(drive, -_DRIVE_LIMIT, _DRIVE_LIMIT - 1) + _DRIVE_LIMIT
-    levels, predictions, errors = (table[index] for table in _outcomes(layer.neurons))
-    return LayerStep(message, total, drive, Spikes(levels, int(predictions.sum()), int(errors.sum())))
+    messages = products(inputs, layer.weight).reshape(-1, layer.group)
+    level_of, predictions_of, errors_of = _outcomes(layer.neurons)
+    levels, graded = np.empty(layer.shape, np.uint8), [messages.min(), messages.max()]
+    drives_seen = np.zeros(2 * _DRIVE_LIMIT, np.int64)
+    extreme_drives = []
+    for start in range(0, len(levels), _BLOCK):
+        rows = slice(start * layer.target_groups, (start + _BLOCK) * layer.target_groups)
+        total = _totals(layer, messages, rows)
+        drive = layer.drive(total, rows)
+        graded += [total.min(), total.max()]
+        extreme_drives += [drive.min(), drive.max()]
+        index = drive.clip(-_DRIVE_LIMIT, _DRIVE_LIMIT - 1) + _DRIVE_LIMIT
+        levels[start : start + _BLOCK] = level_of[index]
+        drives_seen += np.bincount(index.ravel(), minlength=len(drives_seen))
+    return LayerStep(
+        Spikes(levels, int(drives_seen @ predictions_of), int(drives_seen @ errors_of)),
+        graded_range=(int(min(graded)), int(max(graded))),
+        drive_range=(int(min(extreme_drives)), int(max(extreme_drives))),
+        messages_sent=np.count_nonzero(messages, axis=1),
+        neurons_driven=levels.size - int(drives_seen[_DRIVE_LIMIT]),
+    )
 
 
 def trace(network: Network) -> Iterator[list[LayerStep]]:
@@ -59,3 +89,17 @@ def output_counts(network: Network) -> NDArray:
     for layers in simulate(network):
         counts += layers[-1].levels
     return counts
+
+
+def spike_trains(network: Network, node: int) -> list[NDArray]:
+    """For each layer, one node's spikes as [steps, iterations, 2, width]: error, then prediction."""
+    part, kept = network.around([node])
+    trains: list[list[NDArray]] = [[] for _ in part.layers]
+    for step, spikes in enumerate(simulate(part)):
+        below = [part.inputs.at(step), *(each.levels for each in spikes)]
+        for layer, nodes, inputs, train in zip(part.layers, kept, below, trains, strict=False):
+            first = np.flatnonzero(nodes == node)[0] * layer.target_groups
+            rows = slice(first, first + layer.target_groups)
+            drive = layer.drive(_totals(layer, products(inputs, layer.weight).reshape(-1, layer.group), rows), rows)
+            train.append(np.array(list(lif.iterations(drive[0], layer.neurons))))
+    return [np.stack(train) for train in trains]

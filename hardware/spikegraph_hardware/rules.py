@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from spikegraph_hardware import reference
 from spikegraph_hardware.errors import BundleError
@@ -72,16 +72,21 @@ PARAMETER_RULES = (decay_fits, threshold_fits, bias_fits, weights_fit, edges_fit
 
 def activity_fits(layer: Layer, values: reference.LayerStep, place: str) -> None:
     advice = "A node receives too much at once; lower peak_rate or raise weight_decay."
-    GRADED_SPIKE.check(values.message, place, advice)
-    GRADED_SPIKE.check(values.total, place, advice)
-    LIF_INPUT.check([values.drive.min() - UNIT, values.drive.max() + layer.neurons.gamma], place, advice)
+    GRADED_SPIKE.check(values.graded_range, place, advice)
+    LIF_INPUT.check([values.drive_range[0] - UNIT, values.drive_range[1] + layer.neurons.gamma], place, advice)
 
 
-def check(network: Network) -> None:
-    """Refuse a network whose parameters, or whose values on its own input, overflow a register."""
+def check(network: Network) -> NDArray:
+    """Refuse a network whose parameters, or whose values on its own input, overflow a register.
+
+    The check has to simulate the network, so it returns what `reference.output_counts` would.
+    """
     for depth, layer in enumerate(network.layers, start=1):
         for rule in PARAMETER_RULES:
             rule(layer, f"Layer {depth}")
+    counts = np.zeros(network.layers[-1].shape, np.int64)
     for step in reference.trace(network):
         for depth, (layer, values) in enumerate(zip(network.layers, step, strict=True), start=1):
             activity_fits(layer, values, f"Layer {depth}")
+        counts += step[-1].spikes.levels
+    return counts

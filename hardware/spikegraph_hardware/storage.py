@@ -17,6 +17,7 @@ from spikegraph_hardware.errors import BundleError
 from spikegraph_hardware.network import Inputs, Layer, Network, Neurons
 
 FORMAT_VERSION = 1
+_LAYER_NUMBERS = ("group", "sum_shift", "gain_shift")
 _NODE_ARRAYS = ("labels", "test_nodes", "float_classes", "edge_index")
 
 
@@ -64,7 +65,7 @@ def _network_parts(network: Network) -> tuple[dict[str, Any], dict[str, NDArray]
         parts = {"weight": layer.weight, "gain": layer.gain, "bias": layer.bias}
         parts |= {"offsets": layer.adjacency.indptr, "sources": layer.adjacency.indices, "edges": layer.adjacency.data}
         arrays |= {f"layer{depth}.{name}": array for name, array in parts.items()}
-        layers.append({"sum_shift": layer.sum_shift, "gain_shift": layer.gain_shift, "neurons": asdict(layer.neurons)})
+        layers.append({name: getattr(layer, name) for name in _LAYER_NUMBERS} | {"neurons": asdict(layer.neurons)})
     return {"input_shape": [int(size) for size in channels.shape], "layers": layers}, arrays
 
 
@@ -77,10 +78,10 @@ def _network_from(manifest: dict[str, Any], arrays: dict[str, NDArray]) -> Netwo
         weight, gain, bias, edges, sources, offsets = (
             arrays[f"layer{depth}.{name}"] for name in ("weight", "gain", "bias", "edges", "sources", "offsets")
         )
-        adjacency = csr_matrix((edges, sources, offsets), (len(gain), source_count))
-        neurons = Neurons(**notes["neurons"])
-        layers.append(Layer(weight, adjacency, gain, bias, notes["sum_shift"], notes["gain_shift"], neurons))
-        source_count = len(gain)
+        adjacency = csr_matrix((edges, sources, offsets), (len(gain), source_count * weight.shape[1] // notes["group"]))
+        numbers = {name: notes[name] for name in _LAYER_NUMBERS}
+        layers.append(Layer(weight, adjacency, gain, bias, **numbers, neurons=Neurons(**notes["neurons"])))
+        source_count = layers[-1].shape[0]
     return Network(Inputs(channels, arrays["input.fired"]), tuple(layers))
 
 

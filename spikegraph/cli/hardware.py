@@ -8,7 +8,6 @@ import typer
 from spikegraph.cli import output
 from spikegraph.cli.app import Force, Json, RunFolder
 from spikegraph_hardware.errors import LavaError
-from spikegraph_hardware.lava import TARGETS
 
 
 def export(
@@ -17,18 +16,16 @@ def export(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Round a run to the chip's integers, check its registers, and write a bundle."""
+    """Round a run to the chip's integers, check its registers, write a bundle, and report what it needs and lost."""
     from spikegraph import workflow
-    from spikegraph.export.assessment import assess
     from spikegraph.runs import load_run
 
-    bundle = workflow.export_bundle(load_run(run), out, force=force)
-    output.show({"bundle": str(out)} | assess(bundle), as_json, output.describe_export)
+    output.show(workflow.export_bundle(load_run(run), out, force=force), as_json, output.describe_export)
 
 
 def deploy(
     source: Annotated[Path, typer.Argument(metavar="RUN_OR_BUNDLE", help="A run's folder or a bundle.")],
-    target: Annotated[str, typer.Option(help=f"One of: {', '.join(TARGETS)}.")] = "graph",
+    target: Annotated[str, typer.Option(help="graph: a custom Process for each layer. stock: Lava's own Processes alone.")] = "graph",
     node: Annotated[
         list[str] | None, typer.Option(metavar="ID", help="Run only this node's neighbourhood. Repeatable.")
     ] = None,

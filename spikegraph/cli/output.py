@@ -69,7 +69,28 @@ def describe_run(result: Result) -> None:
         line("Run", result["run"])
 
 
+def _describe_fit(result: Result) -> None:
+    chip, lost = result["chip"], result["quantisation"]
+    line("Circuit", f"{chip['neurons']:,} neurons, {chip['synapses']:,} synapses, fan-in up to {chip['fan_in']:,}")
+    failed = ", ".join(name for name, passed in chip["checks"].items() if not passed)
+    verdict = f"fails {failed}" if failed else "passes every check"
+    line("Loihi 2", f"at least {chip['cores']:,} cores on {chip['chips']:,} chip(s), an estimate; {verdict}")
+    line(
+        "Rounding",
+        f"of {lost['weights']:,} weights {lost['weights_clipped']:,} clipped and {lost['weights_zeroed']:,} zeroed; "
+        f"of {lost['edges']:,} edges {lost['edges_zeroed']:,} zeroed",
+    )
+    if lost["accuracy_before"] is not None:
+        line("", f"test accuracy {percent(lost['accuracy_before'])} before, {percent(lost['accuracy_after'])} after")
+
+
+def describe_export(result: Result) -> None:
+    _describe_fit(result)
+    line("Bundle", result["bundle"])
+
+
 def describe_deployment(result: Result) -> None:
+    _describe_fit(result)
     line("Lava", f"{result['lava_version']} simulator, {result['target']} target, {result['seconds']:.1f} s")
     line(
         "Spikes",

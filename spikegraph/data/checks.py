@@ -57,6 +57,12 @@ def check_finite_features(nodes: Tensor, features: Tensor, values: Tensor) -> No
         )
 
 
+def check_finite_cells(x: Tensor) -> None:
+    if not x.sum().isfinite():
+        nodes, features = (~x.isfinite()).nonzero().t()
+        check_finite_features(nodes, features, x[nodes, features])
+
+
 def labelled_nodes(data: Data, split: str, classes: int) -> tuple[Tensor, Tensor]:
     """The nodes of one split and their labels. No other label is read."""
     mask, labels = getattr(data, split, None), getattr(data, "y", None)

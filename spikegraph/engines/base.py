@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from spikegraph.engines import hashing
-from spikegraph.engines.sparse import Pattern, SparseMatrix
+from spikegraph.engines.matrices import Full, Pattern, SparseMatrix
 
 GRID = 256  # drives are rounded to multiples of 1 / GRID
 DRIVE_LIMIT = 8  # and clipped to [-DRIVE_LIMIT, DRIVE_LIMIT)
@@ -25,48 +25,92 @@ def grid_drive(index: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class InputSpikes:
+class SparseSpikes:
     """The encoder's spikes over some steps. Only features with a rate above zero have an entry."""
 
     pattern: Pattern
     fired: Tensor  # [steps, entries], uint8
 
-    def at(self, step: int) -> SparseMatrix:
+    def __len__(self) -> int:
+        return len(self.fired)
+
+    def __getitem__(self, step: int) -> SparseMatrix:
         return SparseMatrix(self.pattern, self.fired[step].float())
+
+
+Inputs = SparseSpikes | Tensor  # a tensor is [steps, sources, channels]
+
+
+def as_inputs(pattern: Pattern | Full, fired: Tensor) -> Inputs:
+    if isinstance(pattern, Pattern):
+        return SparseSpikes(pattern, fired)
+    return fired.view(len(fired), pattern.height, pattern.width)
 
 
 @dataclass(frozen=True)
 class Layer:
-    """One layer as an engine sees it. Its drive is `scale * (adjacency @ input @ weight) + bias`.
+    """One layer as an engine sees it. Its drive is
+
+        scale * (paths @ (input @ weight).reshape(-1, group)).reshape(-1, width) + bias
+
+    For a GCN `group` is the width and `paths` is the adjacency. Other backbones cut a node's message, or its
+    neurons, into several groups, each with paths of its own.
 
     A layer emits levels: 0 or 1, or a spike count. `scale` turns the input's levels into rates after
     the sums, which keeps those sums exact on dyadic numbers in any order.
     """
 
-    adjacency: SparseMatrix
+    paths: SparseMatrix
+    group: int
     weight: Tensor
     bias: Tensor
     scale: float
     settle: Callable[[Tensor], Tensor]  # steps the populations: drives to levels
     table: Tensor  # `settle` at every grid value, uint8
 
+    @property
+    def target_groups(self) -> int:
+        return len(self.bias) // self.group
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.paths.pattern.height // self.target_groups, len(self.bias)
+
+    def targets(self, start: int, stop: int) -> "Layer":
+        return replace(self, paths=self.paths.row_range(start * self.target_groups, stop * self.target_groups))
+
 
 class Engine(ABC):
     """A way to evaluate layers. The methods here are the plain torch forms, good on any device."""
 
-    def keys(self, pattern: Pattern, nodes: Tensor, seed: int) -> Tensor:
-        """One hash key for each input entry. `nodes` gives each row's number in the whole graph."""
-        return hashing.entry_keys(hashing.node_keys(seed, nodes)[pattern.rows()], pattern.columns)
+    def keys(self, pattern: Pattern | Full, nodes: Tensor, seed: int) -> Tensor:
+        """One hash key for each entry. `nodes` gives each row's number in the whole graph."""
+        node_keys = hashing.node_keys(seed, nodes)
+        if isinstance(pattern, Pattern):
+            return hashing.entry_keys(node_keys[pattern.rows()], pattern.columns)
+        return hashing.entry_keys(node_keys[:, None], torch.arange(pattern.width, device=nodes.device)).flatten()
 
-    def draw(self, keys: Tensor, rates: Tensor, steps: range) -> Tensor:
-        """Input spikes, [steps, entries]."""
+    def draw(self, keys: Tensor, rates: Tensor | float, steps: range) -> Tensor:
+        """Spikes, [steps, entries] as uint8."""
         counters = torch.arange(steps.start, steps.stop, device=keys.device)
-        return hashing.fires(keys, rates, counters[:, None]).to(torch.uint8)
+        chances = rates if isinstance(rates, Tensor) else torch.full((), rates, dtype=torch.float32, device=keys.device)
+        return hashing.fires(keys, chances, counters[:, None]).to(torch.uint8)
 
     def add_steps(self, total: Tensor, levels: Tensor) -> None:
         """Add the sum of `levels` over their steps to `total`."""
         total += levels.sum(0, dtype=total.dtype)
 
+    def transform(self, layer: Layer, inputs: Inputs) -> Tensor:
+        """The sources' messages, [sources * groups, steps, group], in a form that only `respond` need read."""
+        if isinstance(inputs, SparseSpikes):
+            messages = torch.stack([inputs[step] @ layer.weight for step in range(len(inputs))], dim=1)
+        else:
+            messages = inputs.transpose(0, 1).to(torch.float32, memory_format=torch.contiguous_format) @ layer.weight
+        return messages.unflatten(2, (-1, layer.group)).transpose(1, 2).flatten(0, 1)
+
     @abstractmethod
-    def run(self, layer: Layer, inputs: InputSpikes | Tensor) -> Tensor:
-        """Levels [steps, targets, width] as uint8, from input spikes or [steps, sources, channels] values."""
+    def respond(self, layer: Layer, messages: Tensor) -> Tensor:
+        """Levels, [steps, targets, width] as uint8."""
+
+    def run(self, layer: Layer, inputs: Inputs) -> Tensor:
+        return self.respond(layer, self.transform(layer, inputs))

@@ -15,6 +15,7 @@ from spikegraph.engines.simd import LANES
 
 kernel = njit(nogil=True, cache=True)
 inlined = njit(inline="always")
+_EDGES_AHEAD = 8  # enough to hide a trip to main memory
 
 
 @inlined
@@ -34,20 +35,39 @@ def entry_keys(offsets: NDArray, columns: NDArray, node_keys: NDArray, keys: NDA
 
 
 @kernel
-def draw(keys: NDArray, rates: NDArray, step: int, fired: NDArray) -> None:
-    counter = uint32(step * STRIDE)
-    for entry in range(len(keys)):
-        uniform = np.int32(_mix(uint32(keys[entry] + counter)) >> uint32(32 - RATE_BITS))
-        fired[entry] = uniform < np.int32(rates[entry] * float32(2**RATE_BITS))
+def cell_keys(node_keys: NDArray, keys: NDArray) -> None:
+    for node in range(len(node_keys)):
+        node_key, row = node_keys[node], keys[node]
+        for feature in range(len(row)):
+            row[feature] = _mix(uint32(feature * STRIDE + node_key))
+
+
+@inlined
+def _fires(key: uint32, rate: float32, step: int) -> bool:
+    uniform = np.int32(_mix(uint32(key + uint32(step * STRIDE))) >> uint32(32 - RATE_BITS))
+    return bool(uniform < np.int32(rate * float32(2**RATE_BITS)))
 
 
 @kernel
-def add_steps(total: NDArray, levels: NDArray) -> None:
+def draw(keys: NDArray, rates: NDArray, step: int, fired: NDArray) -> None:
+    for entry in range(len(keys)):
+        fired[entry] = _fires(keys[entry], rates[entry], step)
+
+
+@kernel
+def draw_at_one_rate(keys: NDArray, rate: float, step: int, fired: NDArray) -> None:
+    for entry in range(len(keys)):
+        fired[entry] = _fires(keys[entry], float32(rate), step)
+
+
+@kernel
+def add_steps(total: NDArray, levels: NDArray, start: int, stop: int) -> None:
     block = 4096  # a block of the total stays in the first-level cache through all steps
-    for start in range(0, len(total), block):
-        part = total[start : start + block]
+    for first in range(start, stop, block):
+        last = min(first + block, stop)
+        part = total[first:last]
         for step in range(len(levels)):
-            added = levels[step][start : start + block]
+            added = levels[step][first:last]
             for position in range(len(part)):
                 part[position] += float32(added[position])
 
@@ -68,9 +88,14 @@ def _spiking(levels: NDArray, start: int, stop: int) -> uint64:
     return bits
 
 
+# Below, `messages` is flat, and row r's tile of 64 starts at r * stride.
+
+
 @kernel
-def transform_input(offsets: NDArray, columns: NDArray, fired: NDArray, weight: NDArray, messages: NDArray) -> None:
-    """messages[node] = the sum of weight[feature] over the node's features that fired."""
+def transform_input(
+    offsets: NDArray, columns: NDArray, fired: NDArray, weight: NDArray, messages: NDArray, stride: int
+) -> None:
+    """A node's message is the sum of weight[feature] over its features that fired."""
     for node in range(len(offsets) - 1):
         total = simd.zeros()
         stop = offsets[node + 1]
@@ -80,12 +105,12 @@ def transform_input(offsets: NDArray, columns: NDArray, fired: NDArray, weight: 
                 feature = columns[uint64(start) + simd.lowest_bit(bits)]
                 total = simd.add_scaled(total, simd.load(weight, feature * LANES), float32(1))
                 bits &= bits - uint64(1)
-        simd.store(messages, node * LANES, total)
+        simd.store(messages, node * stride, total)
 
 
 @kernel
-def transform_levels(levels: NDArray, weight: NDArray, messages: NDArray) -> None:
-    """messages = levels @ weight, visiting only neurons that spiked. `levels` is [nodes, channels], flat."""
+def transform_levels(levels: NDArray, weight: NDArray, messages: NDArray, stride: int) -> None:
+    """levels @ weight, visiting only neurons that spiked. `levels` is [nodes, channels], flat."""
     channels = len(weight)
     for node in range(len(levels) // channels):
         total = simd.zeros()
@@ -97,7 +122,7 @@ def transform_levels(levels: NDArray, weight: NDArray, messages: NDArray) -> Non
                 level = float32(levels[uint64(row) + channel])
                 total = simd.add_scaled(total, simd.load(weight, channel * uint64(LANES)), level)
                 bits &= bits - uint64(1)
-        simd.store(messages, node * LANES, total)
+        simd.store(messages, node * stride, total)
 
 
 @kernel
@@ -106,26 +131,36 @@ def aggregate_and_look_up(
     sources: NDArray,
     strengths: NDArray,
     messages: NDArray,
+    stride: int,
     scale: float,
     bias: NDArray,
     table: NDArray,
     first_column: int,
     levels: NDArray,
 ) -> None:
-    """Fill 64 columns of `levels`, which arrive zeroed. `scale` and `bias` are in grid units."""
+    """Fill up to 64 columns of `levels`. `scale` and `bias` are in grid units; the rows take the biases in turn."""
     # Most drives are too weak to fire, so only those from the table's first spike upwards are looked up.
     first_spike = np.argmax(table > 0)
     weakest = float32(first_spike - ZERO_INDEX - 0.5) if first_spike > 0 else float32(-np.inf)
-    in_use = _first_bits(levels.shape[1] - first_column)
+    lanes = min(LANES, levels.shape[1] - first_column)
+    in_use, last_edge = _first_bits(lanes), uint64(len(sources) - 1)
     rounded = np.empty(LANES, np.int32)
-    for node in range(len(levels)):
+    group = 0
+    for row in range(len(levels)):
         total = simd.zeros()
-        for edge in range(uint64(offsets[node]), uint64(offsets[node + 1])):
-            total = simd.add_scaled(total, simd.load(messages, sources[edge] * LANES), strengths[edge])
-        drive = simd.scale_then_add(total, float32(scale), simd.load(bias, 0))
+        for edge in range(uint64(offsets[row]), uint64(offsets[row + 1])):
+            simd.prefetch(messages, sources[min(edge + uint64(_EDGES_AHEAD), last_edge)] * stride)
+            total = simd.add_scaled(total, simd.load(messages, sources[edge] * stride), strengths[edge])
+        drive = simd.scale_then_add(total, float32(scale), simd.load(bias, group * LANES))
+        group = 0 if group + 1 == len(bias) else group + 1
         simd.store_rounded(rounded, drive, float32(-ZERO_INDEX), float32(ZERO_INDEX - 1))
+        if lanes == LANES:
+            simd.clear_bytes(levels, row * levels.shape[1] + first_column)
+        else:
+            for column in range(uint64(first_column), uint64(first_column + lanes)):
+                levels[uint64(row), column] = 0
         bits = simd.lanes_at_least(drive, weakest) & in_use
         while bits:
             lane = simd.lowest_bit(bits)
-            levels[uint64(node), uint64(first_column) + lane] = table[uint64(rounded[lane] + ZERO_INDEX)]
+            levels[uint64(row), uint64(first_column) + lane] = table[uint64(rounded[lane] + ZERO_INDEX)]
             bits &= bits - uint64(1)

@@ -3,14 +3,13 @@
 import torch
 from torch import Tensor
 
-from spikegraph.engines.base import Engine, InputSpikes, Layer, grid_drive, grid_index
+from spikegraph.engines.base import Engine, Layer, grid_drive, grid_index
 
 
 class LoopEngine(Engine):
-    def run(self, layer: Layer, inputs: InputSpikes | Tensor) -> Tensor:
+    def respond(self, layer: Layer, messages: Tensor) -> Tensor:
         levels = []
-        for step in range(len(inputs.fired if isinstance(inputs, InputSpikes) else inputs)):
-            spikes = inputs.at(step) if isinstance(inputs, InputSpikes) else inputs[step].float()
-            drive = (layer.adjacency @ (spikes @ layer.weight)) * layer.scale + layer.bias
+        for step in range(messages.shape[1]):
+            drive = (layer.paths @ messages[:, step]).view(layer.shape) * layer.scale + layer.bias
             levels.append(layer.settle(grid_drive(grid_index(drive))).to(torch.uint8))
         return torch.stack(levels)

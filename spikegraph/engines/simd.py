@@ -71,6 +71,28 @@ def store(_: Any, array: Any, offset: Any, tile: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Ask for the four cache lines of a tile that will be loaded soon."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        start, word = _address(context, builder, array, *arguments, ir.IntType(8)), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [start.type, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for line in range(0, 4 * LANES, 64):
+            builder.call(function, [builder.gep(start, [word(line)]), word(0), word(3), word(1)])
+
+    return types.void(array, types.int64), emit
+
+
+@intrinsic
+def clear_bytes(_: Any, array: Any, offset: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(ir.Constant(_BYTES, None), _address(context, builder, array, *arguments, _BYTES), align=1)
+
+    return types.void(array, types.int64), emit
+
+
+@intrinsic
 def add_scaled(_: Any, total: Any, tile: Any, factor: Any) -> Any:
     """total + tile * factor, fused where the processor can."""
 

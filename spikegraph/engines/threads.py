@@ -5,14 +5,12 @@ change torch's thread count when they start, and abort after a fork or when two 
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
+from typing import Any
 
 import torch
-
-Job = TypeVar("Job")
 
 
 @cache
@@ -21,12 +19,21 @@ def _pool(process: int, workers: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(workers, thread_name_prefix="spikegraph")
 
 
-def share(work: Callable[[Iterator[Job]], None], jobs: Iterable[Job]) -> None:
-    """Call `work` once in each thread, with an iterator from which all of them take jobs."""
+def share(work: Callable[..., None], jobs: Iterable[tuple[Any, ...]]) -> None:
+    """Call `work(*job)` for each job."""
     listed = list(jobs)
     queue = iter(listed)
+
+    def drain() -> None:
+        for job in queue:
+            work(*job)
+
     helpers = min(torch.get_num_threads(), len(listed)) - 1
-    running = [_pool(os.getpid(), torch.get_num_threads()).submit(work, queue) for _ in range(helpers)]
-    work(queue)
+    running = [_pool(os.getpid(), torch.get_num_threads()).submit(drain) for _ in range(helpers)]
+    drain()
     for future in running:
         future.result()
+
+
+def spans(length: int, size: int) -> list[tuple[int, int]]:
+    return [(start, min(start + size, length)) for start in range(0, length, size)]

@@ -7,7 +7,6 @@ from spikegraph.calibration.base import Calibrator, to_json
 from spikegraph.data.names import class_names, node_ids
 from spikegraph.export.quantise import quantise, quantise_readout
 from spikegraph.nn.sight import Sight
-from spikegraph_hardware import rules
 from spikegraph_hardware.bundle import Bundle
 
 
@@ -15,7 +14,6 @@ from spikegraph_hardware.bundle import Bundle
 def make_bundle(model: Sight, data: Data, calibrator: Calibrator, seed: int) -> Bundle:
     graph = model._encode(data.x, data.edge_index, data.edge_weight)
     network, losses = quantise(model, graph, seed)
-    rules.check(network)
     return Bundle(
         network=network,
         readout=quantise_readout(model),

@@ -13,11 +13,14 @@ from torch import Tensor
 from spikegraph import metrics, terminal
 from spikegraph.calibration.base import from_json
 from spikegraph.errors import InputError, require_choice
-from spikegraph_hardware import reference, rules
+from spikegraph.export.assessment import chip_fit, quantisation
+from spikegraph_hardware import rules
 from spikegraph_hardware.bundle import Bundle
+from spikegraph_hardware.circuit import Circuit
 from spikegraph_hardware.lava import TARGETS
 from spikegraph_hardware.lava.comparison import Comparison
 from spikegraph_hardware.lava.environment import lava_python
+from spikegraph_hardware.lava.limits import require_simulable, simulable_parts
 from spikegraph_hardware.lava.supervisor import run_in_lava
 
 
@@ -38,6 +41,8 @@ class Deployment:
     calibrator: str
     calibrated: dict[str, float] | None
     predictions: list[dict[str, Any]] | None
+    chip: dict[str, Any]
+    quantisation: dict[str, Any]
     probabilities: Tensor = field(repr=False)
 
     def summary(self) -> dict[str, Any]:
@@ -51,22 +56,27 @@ def deploy_bundle(
     require_choice("target", target, TARGETS)
     if timeout is not None and not timeout > 0:
         raise InputError(f"The time-out must be above 0 seconds, not {timeout:g}.")
-    if node_ids is not None and (isinstance(node_ids, str) or len(node_ids) == 0):
-        raise InputError("nodes must be a list of at least one node id.")
     nodes = np.arange(len(bundle.node_ids)) if node_ids is None else bundle.positions(node_ids)
-    network = bundle.network if node_ids is None else bundle.network.around(nodes)[0]
-    rules.check(network)
+    whole = bundle.network if node_ids is None else bundle.network.around(nodes)[0]
+    parts = [whole]
+    if target == "stock" and node_ids is None:
+        require_simulable(Circuit(whole), "The whole graph", "Name some nodes with --node, or use --target graph.")
+    elif target == "stock":
+        parts = list(simulable_parts(bundle.network, nodes, bundle.node_ids))
+    reference_counts = rules.check(bundle.network)
     python = lava_python(terminal.notice)
 
-    started, comparison = perf_counter(), Comparison(len(network.layers))
-    with (
-        terminal.progress("Running in Lava", progress) as update,
-        run_in_lava(network, target, python, timeout=timeout, on_progress=update) as lava,
-    ):
-        counts = comparison.add(network, lava.steps)
-    seconds = perf_counter() - started
+    started, comparison, outputs = perf_counter(), Comparison(len(whole.layers)), []
+    for number, part in enumerate(parts, start=1):
+        title = "Running in Lava" + (f" ({number} of {len(parts)})" if len(parts) > 1 else "")
+        with (
+            terminal.progress(title, progress) as update,
+            run_in_lava(part, target, python, timeout=timeout, on_progress=update) as lava,
+        ):
+            outputs.append(comparison.add(part, lava.steps))
+    seconds, counts = perf_counter() - started, np.concatenate(outputs)
 
-    probabilities = _calibrated(bundle, nodes, counts)
+    probabilities = _calibrated(bundle, reference_counts, nodes, counts)
     classes = bundle.readout.logits(counts).argmax(1)
     labels = bundle.labels[nodes]
     scored = np.isin(nodes, bundle.test_nodes) if node_ids is None else labels >= 0
@@ -88,14 +98,15 @@ def deploy_bundle(
         calibrator=bundle.calibrator["method"],
         calibrated=metrics.summary(probabilities[scored], labels[scored]) if scored.any() else None,
         predictions=None if node_ids is None else _predictions(bundle, nodes, probabilities),
+        chip=chip_fit(whole),
+        quantisation=quantisation(bundle, reference_counts),
         probabilities=probabilities,
     )
 
 
-def _calibrated(bundle: Bundle, nodes: NDArray, counts: NDArray) -> Tensor:
+def _calibrated(bundle: Bundle, reference_counts: NDArray, nodes: NDArray, counts: NDArray) -> Tensor:
     """A calibrator may read neighbours' logits. Those of nodes that Lava did not run come from the reference."""
-    whole = len(nodes) == len(bundle.node_ids)
-    all_counts = np.empty_like(counts) if whole else reference.output_counts(bundle.network)
+    all_counts = reference_counts.copy()
     all_counts[nodes] = counts
     logits = torch.from_numpy(bundle.readout.logits(all_counts))
     return from_json(bundle.calibrator).predict_proba(logits, torch.tensor(bundle.edge_index))[nodes]

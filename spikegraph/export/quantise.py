@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 from torch import Tensor
 
-from spikegraph.engines.sparse import SparseMatrix
+from spikegraph.engines import base
+from spikegraph.engines.matrices import Full, Pattern
 from spikegraph.errors import InputError
-from spikegraph.nn.conv import SightConv
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.populations import Populations
 from spikegraph.nn.sight import Sight
@@ -28,10 +28,16 @@ def _array(tensor: Tensor) -> NDArray:
     return tensor.detach().cpu().numpy()
 
 
-def _csr(matrix: SparseMatrix) -> csr_matrix:
-    pattern = matrix.pattern
-    parts = _array(matrix.values).astype(np.float64), _array(pattern.columns), _array(pattern.offsets)
-    return csr_matrix(parts, (pattern.height, pattern.width), copy=True)
+def _csr(pattern: Pattern, values: NDArray) -> csr_matrix:
+    return csr_matrix((values, _array(pattern.columns), _array(pattern.offsets)), (pattern.height, pattern.width), copy=True)
+
+
+def _channels(pattern: Pattern | Full) -> csr_matrix:
+    if isinstance(pattern, Pattern):
+        return _csr(pattern, np.ones(len(pattern.columns), np.uint8))
+    columns = np.tile(np.arange(pattern.width, dtype=np.int32), pattern.height)
+    offsets = np.arange(pattern.height + 1) * pattern.width
+    return csr_matrix((np.ones(len(columns), np.uint8), columns, offsets), (pattern.height, pattern.width))
 
 
 def _weight_step(weight: NDArray) -> float:
@@ -58,12 +64,12 @@ def _neurons(populations: Populations) -> Neurons:
     )
 
 
-def _layer(conv: SightConv, adjacency: SparseMatrix, input_scale: float) -> tuple[Layer, Loss]:
-    weight = _array(conv.weight).astype(np.float64) * input_scale
+def _layer(bound: base.Layer, populations: Populations) -> tuple[Layer, Loss]:
+    weight = _array(bound.weight).astype(np.float64) * bound.scale
     weight_step = _weight_step(weight)
     rounded = (weight / weight_step).round()
 
-    edges = _csr(adjacency)
+    edges = _csr(bound.paths.pattern, _array(bound.paths.values).astype(np.float64))
     edges.sum_duplicates()
     edges.eliminate_zeros()
     strongest = edges.max(axis=1).toarray().ravel()
@@ -83,10 +89,11 @@ def _layer(conv: SightConv, adjacency: SparseMatrix, input_scale: float) -> tupl
         weight=rounded.clip(-_TOP_WEIGHT, _TOP_WEIGHT).astype(np.int8),
         adjacency=edges.astype(np.uint8),
         gain=gain.astype(np.uint8),
-        bias=(_array(conv.bias) * UNIT).round().astype(np.int64),
+        bias=(_array(bound.bias) * UNIT).round().astype(np.int64),
+        group=bound.group,
         sum_shift=sum_shift,
         gain_shift=shift - sum_shift,
-        neurons=_neurons(conv.populations),
+        neurons=_neurons(populations),
     )
     loss = Loss(
         weights=weight.size,
@@ -104,9 +111,9 @@ def quantise(model: Sight, graph: EncodedGraph, seed: int) -> tuple[Network, tup
         if not parameter.isfinite().all():
             raise InputError(f"The model's {name} is not finite, so it cannot be exported.")
     simulation = model._simulate(graph, seed)
-    fired = np.concatenate([np.packbits(_array(spikes.fired), axis=1) for spikes in simulation.input_chunks()])
-    layers, losses = zip(*map(_layer, model.layers, graph.adjacencies, simulation.scales), strict=True)
-    return Network(Inputs(_csr(graph.rates), fired), layers), losses
+    fired = np.concatenate([np.packbits(_array(spikes), axis=1) for spikes in simulation.input_chunks()])
+    layers, losses = zip(*map(_layer, simulation.layers, (conv.populations for conv in model.layers)), strict=True)
+    return Network(Inputs(_channels(graph.rates.pattern), fired), layers), losses
 
 
 def quantise_readout(model: Sight) -> Readout:

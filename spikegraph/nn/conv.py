@@ -5,22 +5,25 @@ from torch import Tensor, nn
 
 from spikegraph import engines
 from spikegraph.engines.base import Layer
-from spikegraph.engines.sparse import SparseMatrix
-from spikegraph.errors import InputError
-from spikegraph.nn.graph import normalised_adjacency
+from spikegraph.engines.matrices import Matrix, SparseMatrix
+from spikegraph.errors import InputError, require_choice
+from spikegraph.nn.backbones import attention_scores, build_adjacency, gather, paths_of
 from spikegraph.nn.populations import Populations
-from spikegraph.settings import require_count
+from spikegraph.settings import BACKBONES, require_count
 
 # In units of the threshold. The populations are silent below a drive of about 0.12, so a layer starts at that edge.
 START_DRIVE = 0.1
 START_SPREAD = 0.05
 WINDOW_SHARPNESS = 10
+LAG, SHARP = 0.0, 1.0
 
 
 class SightConv(nn.Module):
     """A graph convolution, P = Â X W + b, that drives an error and a prediction population.
 
-    Gradients are those of the rate model: the slope of the output against P is taken to be `window(P)`.
+    `backbone` is "gcn", "sage" or "gat". GAT has `heads` heads, and computes its attention once, from the
+    mean of x over the steps. Gradients are those of the rate model: the slope of the output against P is
+    taken to be `window(P)`.
 
     Shapes:
         x: [nodes, in_channels] for one step, or [steps, nodes, in_channels]; spikes or any real values.
@@ -33,6 +36,8 @@ class SightConv(nn.Module):
         in_channels: int,
         out_channels: int,
         *,
+        backbone: str = "gcn",
+        heads: int = 4,
         iterations: int = 20,
         emit: str = "count",
         beta: float = 0.9,
@@ -42,9 +47,15 @@ class SightConv(nn.Module):
         super().__init__()
         require_count("in_channels", in_channels)
         require_count("out_channels", out_channels)
-        self.in_channels, self.out_channels = in_channels, out_channels
+        require_choice("backbone", backbone, BACKBONES)
+        require_count("heads", heads)
+        if backbone == "gat" and out_channels % heads:
+            raise InputError(f"A GAT layer's width must be a multiple of its {heads} heads, and is {out_channels}.")
+        self.in_channels, self.out_channels, self.backbone = in_channels, out_channels, backbone
+        self._group = out_channels // heads if backbone == "gat" else out_channels
         self.populations = Populations(iterations, emit, beta, threshold, gamma)
-        self.weight = nn.Parameter(torch.empty(in_channels, out_channels))
+        self.weight = nn.Parameter(torch.empty(in_channels, out_channels * (2 if backbone == "sage" else 1)))
+        self.attention = nn.Parameter(torch.empty(2, heads, self._group)) if backbone == "gat" else None
         self.bias = nn.Parameter(torch.empty(out_channels))
         self.reset_parameters()
 
@@ -52,38 +63,53 @@ class SightConv(nn.Module):
     def _threshold(self) -> Tensor:
         return self.populations.prediction.threshold
 
+    @property
+    def _unit(self) -> Tensor:
+        onset = self._threshold / (self.populations.prediction.beta ** torch.arange(self.populations.iterations, device=self.bias.device)).sum()
+        return torch.maximum(self._threshold, onset / 0.125)
+
     @torch.no_grad()
     def reset_parameters(self, generator: torch.Generator | None = None) -> None:
         # Drawn on the CPU, so that a seed gives the same start on every device.
         self.weight.copy_(nn.init.xavier_uniform_(torch.empty(self.weight.shape), generator=generator))
-        self.bias.copy_(START_DRIVE * self._threshold)
+        self.bias.copy_(START_DRIVE * self._unit)
+        if self.attention is not None:
+            self.attention.copy_(torch.empty(self.attention.shape).normal_(0, self._group**-0.5, generator=generator))
 
     @torch.no_grad()
-    def _scale_to(self, inputs: SparseMatrix | Tensor, adjacency: SparseMatrix) -> None:
+    def _scale_to(self, inputs: Matrix | Tensor, adjacency: SparseMatrix) -> None:
         """Start every neuron at the edge of firing on these input rates. A deep network is otherwise silent."""
-        summed = adjacency @ (inputs @ self.weight)
+        summed = self._drive(inputs, adjacency) - self.bias
         spread, mean = torch.std_mean(summed, dim=0, correction=0)
         # A neuron whose drive is the same at every node has no spread to scale by.
-        gain = torch.where(spread > 1e-3 * mean.abs() + 1e-8, START_SPREAD * self._threshold / spread, 1.0)
-        self.weight *= gain
-        self.bias.copy_(START_DRIVE * self._threshold - gain * mean)
+        gain = torch.where(spread > 1e-3 * mean.abs() + 1e-8, START_SPREAD * self._unit / spread, 1.0)
+        self.weight.view(-1, self.out_channels).mul_(gain)
+        self.bias.copy_(START_DRIVE * self._unit - gain * mean)
 
-    def _drive(self, inputs: SparseMatrix | Tensor, adjacency: SparseMatrix) -> Tensor:
+    def _scores(self, inputs: Matrix | Tensor) -> Tensor | None:
+        return None if self.attention is None else attention_scores(inputs @ self.weight, self.attention)
+
+    def _gather(self, messages: Tensor, adjacency: SparseMatrix) -> Tensor:
+        scores = None if self.attention is None else attention_scores(messages, self.attention)
+        return gather(paths_of(self.backbone, adjacency, scores), messages, self.out_channels)
+
+    def _drive(self, inputs: Matrix | Tensor, adjacency: SparseMatrix) -> Tensor:
         """The drive is linear in the input, so mean input rates give the mean drive."""
-        return adjacency @ (inputs @ self.weight) + self.bias
+        return self._gather(inputs @ self.weight, adjacency) + self.bias
 
     def window(self, drive: Tensor) -> Tensor:
         """A smooth window over the drives at which the populations respond: 0 to the threshold."""
-        sharpened = drive * (WINDOW_SHARPNESS / self._threshold)
-        return torch.sigmoid(sharpened) * torch.sigmoid(WINDOW_SHARPNESS - sharpened)
+        sharpened = (drive - LAG * self._unit) * (SHARP * WINDOW_SHARPNESS / self._unit)
+        return torch.sigmoid(SHARP * WINDOW_SHARPNESS * (self._threshold / self._unit - LAG) - sharpened) * sharpened.sigmoid_()
 
     def _with_gradient(self, rates: Tensor, drive: Tensor, gain: Tensor | float = 1.0) -> Tensor:
         return rates + (drive - drive.detach()) * (self.window(drive.detach()) * gain)
 
-    def _bind(self, adjacency: SparseMatrix, scale: float) -> Layer:
+    def _bind(self, adjacency: SparseMatrix, scale: float, scores: Tensor | None) -> Layer:
         if self.weight.dtype != torch.float32:
             raise InputError(f"SIGHT computes in float32, and the model is {self.weight.dtype}. Call model.float().")
-        return Layer(adjacency, self.weight, self.bias, scale, self.populations, self.populations.table())
+        paths = paths_of(self.backbone, adjacency, scores)
+        return Layer(paths, self._group, self.weight, self.bias, scale, self.populations, self.populations.table())
 
     def forward(
         self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None, *, engine: str = "auto"
@@ -97,13 +123,14 @@ class SightConv(nn.Module):
         if not values.isfinite().all():
             raise InputError(f"x is not finite at {(~values.isfinite()).nonzero()[0].tolist()}.")
         steps = values.reshape(-1, *x.shape[-2:])
-        adjacency = normalised_adjacency(edge_index, edge_weight, x.shape[-2])
+        adjacency = build_adjacency(self.backbone, edge_index, edge_weight, x.shape[-2])
+        layer = self._bind(adjacency, 1.0, self._scores(steps.mean(0)))
         with torch.no_grad():
-            levels = engines.select(engine, x.device).run(self._bind(adjacency, 1.0), steps)
-        rates = levels / self.populations.top_level
+            rates = engines.select(engine, x.device).run(layer, steps) / self.populations.top_level
         if torch.is_grad_enabled():
-            rates = self._with_gradient(rates, torch.stack([self._drive(step, adjacency) for step in steps]))
+            drives = [gather(layer.paths, step @ self.weight, self.out_channels) + self.bias for step in steps]
+            rates = self._with_gradient(rates, torch.stack(drives))
         return rates if x.dim() == 3 else rates[0]
 
     def extra_repr(self) -> str:
-        return f"{self.in_channels}, {self.out_channels}"
+        return f"{self.in_channels}, {self.out_channels}, backbone={self.backbone!r}"

@@ -4,8 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from spikegraph.data.checks import check_feature_shape, check_finite_features
-from spikegraph.engines.sparse import Pattern, SparseMatrix
+from spikegraph.data.checks import check_feature_shape, check_finite_cells, check_finite_features
+from spikegraph.engines.matrices import DenseMatrix, Matrix, Pattern, SparseMatrix
+
+_DENSE_FROM = 0.25  # the share of cells in use
+_SAMPLED_ROWS = 256
+_WORDS = 16
 
 
 def nonzero_entries(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -25,6 +29,14 @@ def nonzero_entries(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return rows, columns.contiguous(), values
 
 
+def mostly_present(x: Tensor, whole_columns: Tensor | bool = False) -> bool:
+    """Whether a dense matrix would hold x more cheaply than a list of entries, going by a sample of rows."""
+    if x.layout != torch.strided:
+        return False
+    sample = x[:: max(1, len(x) // _SAMPLED_ROWS)]
+    return bool(((sample != 0) | whole_columns).sum() > _DENSE_FROM * sample.numel())
+
+
 class Encoder(nn.Module):
     """Scales each feature to [0, 1] by its fitted range, clips it, and multiplies by `peak_rate`.
 
@@ -37,35 +49,63 @@ class Encoder(nn.Module):
     def __init__(self, in_channels: int, peak_rate: float) -> None:
         super().__init__()
         self.peak_rate = peak_rate
+        self._sturdiness = 1.0
         self.register_buffer("low", torch.zeros(in_channels))
         self.register_buffer("high", torch.ones(in_channels))
 
     @torch.no_grad()
     def fit(self, x: Tensor) -> None:
         check_feature_shape(x, len(self.low))
-        _, columns, values = nonzero_entries(x)
-        has_zero = torch.bincount(columns, minlength=len(self.low)) < x.shape[0]
-        for bound, reduction, start in ((self.low, "amin", torch.inf), (self.high, "amax", -torch.inf)):
-            bound.copy_(torch.where(has_zero, 0.0, start)).scatter_reduce_(0, columns, values, reduction)
+        if x.layout == torch.strided:  # scanned in place: it may be memory-mapped
+            self.low.copy_(x.amin(0))
+            self.high.copy_(x.amax(0))
+            if not (self.low.isfinite() & self.high.isfinite()).all():
+                check_finite_cells(x.float())
+        else:
+            _, columns, values = nonzero_entries(x)
+            has_zero = torch.bincount(columns, minlength=len(self.low)) < x.shape[0]
+            for bound, reduction, start in ((self.low, "amin", torch.inf), (self.high, "amax", -torch.inf)):
+                bound.copy_(torch.where(has_zero, 0.0, start)).scatter_reduce_(0, columns, values, reduction)
         # A constant feature has no range, yet through the adjacency it still tells a node's degree.
         constant = self.low == self.high
         self.low -= constant * self.low.abs()
+        sample = x.index_select(0, torch.arange(0, len(x), max(1, len(x) // _SAMPLED_ROWS), device=x.device))
+        self._sturdiness = _sturdiness(self.rates(sample.to_dense().float(), slice(None)))
 
-    def forward(self, x: Tensor) -> SparseMatrix:
+    def dropout_for(self, share: float) -> float:
+        """The dropout that does to these features what `share` does to a bag of words."""
+        odds = self._sturdiness * share / (1 - share)
+        return odds / (1 + odds)
+
+    def forward(self, x: Tensor) -> Matrix:
         """Each feature's probability of a spike at one step, [nodes, features]."""
         check_feature_shape(x, len(self.low))
+        signed = self.low < 0
+        if mostly_present(x, signed):
+            check_finite_cells(x := x.float())
+            return DenseMatrix.of(self.rates(x, slice(None)))
         rows, columns, values = nonzero_entries(x)
-        signed = (self.low < 0).nonzero().flatten()
-        if len(signed):
-            rows, columns, values = _with_whole_columns(rows, columns, values, signed, x.shape)
+        if signed.any():
+            rows, columns, values = _with_whole_columns(rows, columns, values, signed.nonzero().flatten(), x.shape)
+        return SparseMatrix(Pattern.from_sorted(rows, columns, *x.shape), self.rates(values, columns))
+
+    def rates(self, values: Tensor, columns: Tensor | slice) -> Tensor:
         # Halved, so that a range as wide as float32 itself cannot overflow.
         low, span = self.low / 2, self.high / 2 - self.low / 2
-        scaled = (values / 2 - low.index_select(0, columns)) / span.where(span > 0, torch.inf).index_select(0, columns)
-        pattern = Pattern.from_sorted(rows, columns, *x.shape)
-        return SparseMatrix(pattern, scaled.clamp(0, 1) * self.peak_rate)
+        scaled = (values / 2).sub_(low[columns]).div_(span.where(span > 0, torch.inf)[columns])
+        return scaled.clamp_(0, 1).mul_(self.peak_rate)
 
     def extra_repr(self) -> str:
         return f"{len(self.low)}, peak_rate={self.peak_rate}"
+
+
+def _sturdiness(rates: Tensor) -> float:
+    """Dropout's noise grows with a feature's mean square, but what the feature tells lies in its variance.
+
+    The two are equal for a rare word, and far apart for a measurement. A node with few features can spare fewer.
+    """
+    signal = rates.var(0, correction=0).sum() / rates.square().mean(0).sum().clamp_min(1e-30)
+    return signal.item() * min(1.0, int(rates.count_nonzero()) / len(rates) / _WORDS)
 
 
 def _with_whole_columns(
@@ -73,8 +113,6 @@ def _with_whole_columns(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Give the zeros of the `whole` columns entries too: where a feature can be negative, a zero fires."""
     nodes, width = shape
-    if len(values) == nodes * width:
-        return rows, columns, values
     added = (torch.arange(nodes, device=rows.device)[:, None] * width + whole).flatten()
     positions, place = torch.cat([rows * width + columns, added]).unique(return_inverse=True)
     return positions // width, positions % width, values.new_zeros(len(positions)).index_put((place[: len(values)],), values)

@@ -8,13 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from spikegraph import engines
-from spikegraph.engines.sparse import SparseMatrix
+from spikegraph.engines.matrices import Matrix
 from spikegraph.errors import InputError, SilentLayerWarning
+from spikegraph.nn.backbones import build_adjacency
 from spikegraph.nn.conv import SightConv
 from spikegraph.nn.encoder import Encoder
-from spikegraph.nn.graph import EncodedGraph, normalised_adjacency
+from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.simulation import Activity, Dropout, Simulation
 from spikegraph.settings import from_preset, require_count
+
+_LAYER_SETTINGS = ("backbone", "heads", "iterations", "emit", "beta", "threshold", "gamma")
 
 
 class Sight(nn.Module):
@@ -33,10 +36,10 @@ class Sight(nn.Module):
         require_count("out_channels", out_channels)
         self.in_channels, self.out_channels = int(in_channels), int(out_channels)
         self.settings = from_preset(preset, **settings)
-        neurons = {name: getattr(self.settings, name) for name in ("iterations", "emit", "beta", "threshold", "gamma")}
+        shared = {name: getattr(self.settings, name) for name in _LAYER_SETTINGS}
         self.encoder = Encoder(self.in_channels, self.settings.peak_rate)
         widths = (self.in_channels, *self.settings.hidden)
-        self.convs = nn.ModuleList(SightConv(before, after, **neurons) for before, after in pairwise(widths))
+        self.convs = nn.ModuleList(SightConv(before, after, **shared) for before, after in pairwise(widths))
         self.readout = nn.Linear(widths[-1], self.out_channels)
 
     @property
@@ -78,7 +81,7 @@ class Sight(nn.Module):
             return self.readout(activity.rates[-1])
         # x and the spikes drawn from it differ by noise, which carries no gradient.
         noiseless = graph.rates.values
-        inputs: SparseMatrix | Tensor = activity.inputs.with_values(activity.inputs.values + (noiseless - noiseless.detach()))
+        inputs: Matrix | Tensor = activity.inputs.with_values(activity.inputs.values + (noiseless - noiseless.detach()))
         for layer, adjacency, rates, gain in zip(self.layers, graph.adjacencies, activity.rates, activity.gains, strict=True):
             inputs = layer._with_gradient(rates, layer._drive(inputs, adjacency), gain)
         return self.readout(inputs)
@@ -88,7 +91,7 @@ class Sight(nn.Module):
         if isinstance(x, Tensor) and x.device != device:
             raise InputError(f"The graph is on {x.device} and the model on {device}. Move one with .to().")
         rates = self.encoder(x)
-        adjacency = normalised_adjacency(edge_index, edge_weight, x.shape[0])
+        adjacency = build_adjacency(self.settings.backbone, edge_index, edge_weight, x.shape[0])
         return EncodedGraph(rates, torch.arange(x.shape[0], device=device), (adjacency,) * len(self.convs))
 
     @torch.no_grad()
@@ -96,7 +99,7 @@ class Sight(nn.Module):
         return self.readout(self._simulate(graph, seed, engine).activity().rates[-1])
 
     def _simulate(self, graph: EncodedGraph, seed: int, engine: str = "auto", *, dropout: bool = False) -> Simulation:
-        shares = Dropout(self.settings.input_dropout, self.settings.hidden_dropout) if dropout else Dropout()
+        shares = Dropout(self.encoder.dropout_for(self.settings.input_dropout), self.settings.hidden_dropout) if dropout else Dropout()
         chosen = engines.select(engine, graph.nodes.device)
         return Simulation(self.layers, graph, self.settings.steps, int(seed), chosen, shares)
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from spikegraph.engines.base import Engine, InputSpikes
+from spikegraph.engines.base import Engine, Layer, as_inputs
 from spikegraph.engines.hashing import derive_seed
-from spikegraph.engines.sparse import SparseMatrix
+from spikegraph.engines.matrices import Full, Matrix
 from spikegraph.nn.conv import SightConv
 from spikegraph.nn.graph import EncodedGraph
 
@@ -27,7 +27,7 @@ class Dropout:
 
 @dataclass(frozen=True)
 class Chunk:
-    inputs: InputSpikes
+    fired: Tensor  # the input spikes, [steps, entries] as uint8
     levels: list[Tensor]  # for each layer, [steps, nodes, width] as uint8
 
 
@@ -35,12 +35,18 @@ class Chunk:
 class Activity:
     """Mean rates over all steps: all that the readout and the learning rule need."""
 
-    inputs: SparseMatrix
+    inputs: Matrix
     rates: list[Tensor]  # for each layer, [nodes, width]
     gains: list[Tensor | float]  # what dropout multiplied each layer's rates by
 
+    @property
+    def top(self) -> Matrix | Tensor:
+        """The input of a layer above these."""
+        return self.rates[-1] if self.rates else self.inputs
+
 
 class Simulation:
+    @torch.no_grad()
     def __init__(
         self,
         layers: Sequence[SightConv],
@@ -54,45 +60,42 @@ class Simulation:
         self.keys = engine.keys(graph.rates.pattern, graph.nodes, seed)
         self.rates = graph.rates.values.detach()
         if dropout.inputs:
-            self.rates = self.rates * self._keep(self.keys, dropout.inputs)
+            self.rates = self.rates * engine.draw(self.keys, 1 - dropout.inputs, _DROPOUT_STEP)[0]
         # scales[0] turns input spikes into rates, and scales[i + 1] the levels of layer i.
         self.scales = [1 / (1 - dropout.inputs)]
-        self.scales += [1 / (layer.populations.top_level * (1 - dropout.hidden)) for layer in layers]
-        self.layers = [
-            layer._bind(adjacency, scale)
-            for layer, adjacency, scale in zip(layers, graph.adjacencies, self.scales, strict=False)
-        ]
-        self.shapes = [(layer.adjacency.pattern.height, len(layer.bias)) for layer in self.layers]
+        self.layers: list[Layer] = []
         self.kept: list[Tensor] = []
-        if dropout.hidden:
-            for depth, (nodes, width) in enumerate(self.shapes):
-                counters = torch.arange(nodes * width, device=self.keys.device) + (derive_seed(seed, depth + 1) >> 1)
-                self.kept.append(self._keep(counters.to(self.keys.dtype), dropout.hidden).view(nodes, width))
+        for conv, adjacency in zip(layers, graph.adjacencies, strict=False):
+            # Attention needs the mean rates of the layers bound so far, which costs a pass through them.
+            scores = None if conv.attention is None else conv._scores(self.activity().top)
+            self.layers.append(conv._bind(adjacency, self.scales[-1], scores))
+            self.scales.append(1 / (conv.populations.top_level * (1 - dropout.hidden)))
+            if dropout.hidden:
+                shape = self.layers[-1].shape
+                rows = torch.arange(shape[0], device=self.keys.device)
+                keys = engine.keys(Full(*shape), rows, derive_seed(seed, len(self.layers)))
+                self.kept.append(engine.draw(keys, 1 - dropout.hidden, _DROPOUT_STEP).view(shape))
 
-    def _keep(self, keys: Tensor, share: float) -> Tensor:
-        chance = torch.full(keys.shape, 1 - share, dtype=torch.float32, device=keys.device)
-        return self.engine.draw(keys, chance, _DROPOUT_STEP)[0]
-
-    def input_chunks(self) -> Iterator[InputSpikes]:
-        widest = max(1, len(self.keys), *(nodes * width for nodes, width in self.shapes))
+    def input_chunks(self) -> Iterator[Tensor]:
+        # A hub can have far more sources than the layer has targets, and each source sends a message.
+        widest = max([1, len(self.keys), *(layer.paths.pattern.width * layer.group for layer in self.layers)])
         size = max(1, CHUNK_SPIKES // widest)
         for start in range(0, self.steps, size):
-            fired = self.engine.draw(self.keys, self.rates, range(start, min(start + size, self.steps)))
-            yield InputSpikes(self.graph.rates.pattern, fired)
+            yield self.engine.draw(self.keys, self.rates, range(start, min(start + size, self.steps)))
 
     @torch.no_grad()
     def chunks(self) -> Iterator[Chunk]:
-        for inputs in self.input_chunks():
-            chunk = Chunk(inputs, [])
+        for fired in self.input_chunks():
+            chunk, inputs = Chunk(fired, []), as_inputs(self.graph.rates.pattern, fired)
             for depth, layer in enumerate(self.layers):
-                levels = self.engine.run(layer, chunk.levels[-1] if depth else chunk.inputs)
-                chunk.levels.append(levels.mul_(self.kept[depth]) if self.kept else levels)
+                inputs = self.engine.run(layer, inputs)
+                chunk.levels.append(inputs.mul_(self.kept[depth]) if self.kept else inputs)
             yield chunk
 
     def activity(self) -> Activity:
-        totals = [self.rates.new_zeros(shape) for shape in (self.rates.shape, *self.shapes)]
+        totals = [self.rates.new_zeros(shape) for shape in (self.rates.shape, *(each.shape for each in self.layers))]
         for chunk in self.chunks():
-            for total, levels in zip(totals, (chunk.inputs.fired, *chunk.levels), strict=True):
+            for total, levels in zip(totals, (chunk.fired, *chunk.levels), strict=True):
                 self.engine.add_steps(total, levels)
         inputs, *rates = (total.mul_(scale / self.steps) for total, scale in zip(totals, self.scales, strict=True))
         gains: list[Tensor | float] = [kept / (1 - self.dropout.hidden) for kept in self.kept]

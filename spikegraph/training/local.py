@@ -3,7 +3,9 @@
 import torch
 from torch import Tensor
 
-from spikegraph.engines.sparse import SparseMatrix
+from spikegraph.engines.matrices import Matrix, SparseMatrix
+from spikegraph.nn.backbones import paths_of
+from spikegraph.nn.conv import SightConv
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.sight import Sight
 from spikegraph.nn.simulation import Activity
@@ -30,13 +32,26 @@ def local_update(model: Sight, graph: EncodedGraph, activity: Activity, labels: 
     model.readout.bias.grad = residual.sum(0)
     feedback = residual @ model.readout.weight
     for depth, layer in reversed(list(enumerate(model.layers))):
-        inputs: SparseMatrix | Tensor = activity.rates[depth - 1] if depth else activity.inputs
+        inputs: Matrix | Tensor = activity.rates[depth - 1] if depth else activity.inputs
         adjacency = graph.adjacencies[depth]
         if model.settings.rate_penalty:
-            feedback += model.settings.rate_penalty / feedback.numel()
+            # In proportion to the share of neurons that fired, so that it fades before the layer falls silent.
+            rho = activity.rates[depth].count_nonzero() / (feedback.numel() * (1 - model.settings.hidden_dropout))
+            feedback += model.settings.rate_penalty * rho / feedback.numel()
         residual = feedback.mul_(layer.window(layer._drive(inputs, adjacency))).mul_(activity.gains[depth])
-        at_sources = adjacency.t() @ residual
+        at_sources = _send_back(layer, residual, inputs, adjacency)
         layer.weight.grad = inputs.t() @ at_sources
         layer.bias.grad = residual.sum(0)
         if depth:
             feedback = at_sources @ layer.weight.t()
+
+
+def _send_back(layer: SightConv, residual: Tensor, inputs: Matrix | Tensor, adjacency: SparseMatrix) -> Tensor:
+    """The residual at the sources' messages. GAT's attention takes its own update on the way."""
+    if layer.attention is None:
+        return (paths_of(layer.backbone, adjacency).t() @ residual).view(adjacency.pattern.width, -1)
+    messages = (inputs @ layer.weight).requires_grad_()
+    with torch.enable_grad():
+        gathered = layer._gather(messages, adjacency)
+    at_sources, layer.attention.grad = torch.autograd.grad(gathered, (messages, layer.attention), residual)
+    return at_sources

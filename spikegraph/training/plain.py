@@ -17,6 +17,7 @@ class BaselineLearner(Learner):
         with torch.random.fork_rng():
             torch.manual_seed(seed)
             model.reset_parameters()
+        model.encoder.fit(data.x)
         graph = model._encode(data.x, data.edge_index, data.edge_weight)
         self.train, self.validation = graph.around(train), graph.around(validation)
         rate, decay = model.settings.learning_rate, model.settings.weight_decay

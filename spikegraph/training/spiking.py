@@ -7,7 +7,6 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from spikegraph import engines
-from spikegraph.engines.sparse import SparseMatrix
 from spikegraph.nn.conv import START_SPREAD
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.sight import Sight
@@ -15,7 +14,8 @@ from spikegraph.nn.simulation import Simulation
 from spikegraph.training.learner import Learner, parameter_group
 from spikegraph.training.local import local_update
 import os
-INPUT_DECAY = float(os.environ.get("ID", 1))
+CENTRE = 0
+INPUT_DECAY = float(os.environ.get("ID", 3))
 
 
 class SightLearner(Learner):
@@ -35,6 +35,7 @@ class SightLearner(Learner):
         # twenty words a node and five hundred dense features alike.
         first, *later = (layer.weight for layer in (*model.layers, model.readout))
         spread = START_SPREAD * model.settings.threshold / first.detach().square().mean().sqrt().item()
+        later += [layer.attention for layer in model.layers if layer.attention is not None]
         rate, decay = model.settings.learning_rate, model.settings.weight_decay
         self.groups = [
             parameter_group([first], rate / spread, decay * spread**2 * INPUT_DECAY, len(labels)),
@@ -45,7 +46,17 @@ class SightLearner(Learner):
     def updates(self, seed: int) -> Iterator[None]:
         activity = self.model._simulate(self.train, seed, self.engine, dropout=True).activity()
         local_update(self.model, self.train, activity, self.labels)
+        if not CENTRE:
+            yield
+            return
+        first = self.model.layers[0]
+        if not hasattr(self, "mean"):
+            adj = self.train.adjacencies[0]
+            self.mean = (self.train.rates.t() @ (adj.t() @ torch.ones(adj.pattern.height, 1)))[:, 0] / adj.pattern.height
+        first.weight.grad -= self.mean[:, None] * first.bias.grad
+        before = self.mean @ first.weight
         yield
+        first.bias -= self.mean @ first.weight - before
 
     def validation_logits(self, model: Sight) -> Tensor:
         return model._logits(self.validation, self.seed, self.engine)
@@ -56,5 +67,4 @@ def _start_at_the_edge_of_firing(model: Sight, graph: EncodedGraph, seed: int, e
     chosen = engines.select(engine, graph.nodes.device)
     for depth, layer in enumerate(model.layers):
         below = Simulation(model.layers[:depth], graph, model.settings.steps, seed, chosen).activity()
-        inputs: SparseMatrix | Tensor = below.rates[-1] if depth else below.inputs
-        layer._scale_to(inputs, graph.adjacencies[depth])
+        layer._scale_to(below.top, graph.adjacencies[depth])

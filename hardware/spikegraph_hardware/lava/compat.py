@@ -2,9 +2,12 @@
 
 import dataclasses
 import sys
-from importlib import import_module
+from importlib import import_module, metadata
 from typing import Any
 from unittest import mock
+
+from spikegraph_hardware.errors import LavaError
+from spikegraph_hardware.lava import LAVA_VERSION
 
 
 def import_lava() -> None:
@@ -13,6 +16,8 @@ def import_lava() -> None:
     From Python 3.11 a dataclass refuses an unhashable default, and Lava uses its `ByteEncoder` as one.
     That class is made hashable while its module is imported. No installed file changes.
     """
+    if not any(metadata.distributions(name="lava-nc")):
+        raise LavaError(f"{sys.executable} has no Lava. Install lava-nc=={LAVA_VERSION} there.")
     if sys.version_info < (3, 11):
         import_module("lava.magma.compiler.var_model")
         return

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
 from spikegraph_hardware import lif
-from spikegraph_hardware.network import Layer
+from spikegraph_hardware.network import Layer, group_rows
 
 _BLOCK = 2**14  # neurons stepped together, so that their voltages stay in cache
 
@@ -26,11 +26,12 @@ class EventLayer:
         sources, channels = np.divmod(addresses, len(self.weight))
         senders, rows = np.unique(sources, return_inverse=True)
         messages = csr_matrix((levels, (rows, channels)), (len(senders), len(self.weight))) @ self.weight
-        edges = self.edges_by_source[:, senders].tocsr()
+        edges = self.edges_by_source[:, group_rows(senders, layer.source_groups)].tocsr()
+        reached = np.diff(edges.indptr).reshape(nodes, -1).any(1)
         # A bias that can fire a neuron by itself wakes every node, with or without a message.
-        awake = np.arange(nodes) if (layer.bias > self.silent_drive).any() else np.flatnonzero(np.diff(edges.indptr))
-        total = (edges[awake] @ messages) >> layer.sum_shift
-        drive = ((total * layer.gain[awake, None]) >> layer.gain_shift) + layer.bias
+        awake = np.flatnonzero(reached | (layer.bias > self.silent_drive).any())
+        awake_rows = group_rows(awake, layer.target_groups)
+        drive = layer.drive((edges[awake_rows] @ messages.reshape(-1, layer.group)) >> layer.sum_shift, awake_rows)
         row, neuron = np.nonzero(drive > self.silent_drive)
         blocks = np.array_split(drive[row, neuron], len(row) // _BLOCK + 1)
         outcomes = [lif.settle(block, layer.neurons) for block in blocks]

@@ -11,10 +11,14 @@ from lava.magma.core.run_configs import Loihi2SimCfg
 from lava.proc.io.extractor import Extractor, PyLoihiExtractorModel
 
 from spikegraph_hardware.errors import LavaError
+from spikegraph_hardware.lava.limits import CHANNEL_MESSAGES
 
 _WATCH_SECONDS = 0.1
-# Lava's channels hold 64 messages each, which overflows Docker's 64 MB of shared memory.
-CHANNEL_MESSAGES = 2
+
+
+def fixed_point_config() -> Any:
+    # Extractor has no model with that tag.
+    return Loihi2SimCfg(select_tag="fixed_pt", exception_proc_model_map={Extractor: PyLoihiExtractorModel})
 
 
 class _Watch:
@@ -49,8 +53,7 @@ def running(process: Any) -> Iterator[None]:
     watch = _Watch()
     signal.signal(signal.SIGALRM, watch)
     signal.setitimer(signal.ITIMER_REAL, _WATCH_SECONDS, _WATCH_SECONDS)
-    config = Loihi2SimCfg(select_tag="fixed_pt", exception_proc_model_map={Extractor: PyLoihiExtractorModel})
-    process.create_runtime(run_cfg=config, compile_config={"pypy_channel_size": CHANNEL_MESSAGES})
+    process.create_runtime(run_cfg=fixed_point_config(), compile_config={"pypy_channel_size": CHANNEL_MESSAGES})
     watch()
     yield
     # Not in a `finally`: after a failure `stop` waits for ever. The supervisor ends the group instead.

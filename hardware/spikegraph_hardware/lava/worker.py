@@ -11,7 +11,6 @@ from importlib import import_module, metadata
 from pathlib import Path
 
 from spikegraph_hardware.errors import LavaError
-from spikegraph_hardware.lava import LAVA_VERSION
 from spikegraph_hardware.lava.compat import import_lava
 from spikegraph_hardware.storage import read_network
 
@@ -19,13 +18,9 @@ NETWORK_FILE, VERSION_FILE, ERROR_FILE = "network.npz", "lava_version.txt", "err
 
 
 def _run(target: str, folder: Path) -> None:
-    try:
-        version = metadata.version("lava-nc")
-    except metadata.PackageNotFoundError:
-        raise LavaError(f"{sys.executable} has no Lava. Install lava-nc=={LAVA_VERSION} there.") from None
     import_lava()
     import_module(f"spikegraph_hardware.lava.{target}_target").run(read_network(folder / NETWORK_FILE), folder)
-    (folder / VERSION_FILE).write_text(version, encoding="utf-8")
+    (folder / VERSION_FILE).write_text(metadata.version("lava-nc"), encoding="utf-8")
 
 
 def main() -> None:

@@ -1,0 +1,150 @@
+"""The network as populations and synapses of the kinds that Lava ships. It describes; `lava/stock.py` builds.
+
+Every synapse takes one tick. With a layer's input spikes at tick 0 of a step, and K iterations:
+
+    message     1                 the input times the weights
+    scaled      2                 the neighbours' messages summed, times the node's gain
+    drive       3, 5 .. 2K+1      P: `scaled` plus the bias, then `echo` again and again
+    echo        4, 6 .. 2K        P, for as long as a clock lets it through
+    prediction  4, 6 .. 2K+2      from `drive` and `error`
+    error       5, 7 .. 2K+1      from `echo` and `prediction`; the first iteration has none, as Z starts as P
+    counter                       for emit="count": adds up `prediction` until a clock clears it
+    output      2K+3              the last spike, or the count: tick 0 of the next layer
+
+Layers work as a pipeline, each on a different step.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spikegraph_hardware import lif, synapses
+from spikegraph_hardware.network import UNIT, Layer, Network
+from spikegraph_hardware.synapses import Synapses
+
+_BIAS_RADIX = 64  # a 13-bit bias is two 8-bit synapses, from clock spikes of 1 and of this size
+
+
+@dataclass(frozen=True)
+class Population:
+    kind: str  # "source", "relay", "product" or "lif"
+    size: int
+    parameters: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Projection:
+    source: str
+    targets: tuple[str, ...]  # a product neuron multiplies its input "name" by its input "name*"
+    synapses: Synapses
+    exponent: int = 0
+
+
+@dataclass(frozen=True)
+class Clock:
+    """A source that repeats at every step. Each channel is the size of its spikes and their ticks."""
+
+    origin: int
+    channels: tuple[tuple[int, Iterable[int]], ...]
+
+
+class Circuit:
+    """Attributes:
+    period: Ticks from one step to the next.
+    origins: For each layer, and then for the output, the tick at which the first step's spikes are sent to it.
+    ticks: How long a run takes. Lava's ticks start at 1.
+    """
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self.populations = {"input": Population("source", max(1, network.inputs.channels.nnz))}
+        self.projections: list[Projection] = []
+        self._clocks: dict[str, Clock] = {}
+        spans = [lif.TICKS_PER_ITERATION * layer.neurons.iterations for layer in network.layers]
+        self.period = 1 << (max(spans) - 1).bit_length()  # the chip resets only at powers of two
+        self.origins = np.cumsum([1, *(span + 3 for span in spans)]).tolist()
+        self.ticks = self.origins[-1] + (network.inputs.steps - 1) * self.period
+        for depth, layer in enumerate(network.layers):
+            self._add_drive(depth, layer)
+            self._add_populations(depth, layer)
+            self._add_output(depth, layer)
+
+    def source_data(self, name: str) -> NDArray:
+        """What a source sends, [channels, ticks]."""
+        inputs = self.network.inputs
+        data = np.zeros((self.populations[name].size, self.ticks), np.int32)
+        for step in range(inputs.steps):
+            if name == "input":
+                data[: inputs.channels.nnz, step * self.period] = inputs.bits(step)
+                continue
+            clock = self._clocks[name]
+            for channel, (size, ticks) in enumerate(clock.channels):
+                data[channel, [clock.origin - 1 + step * self.period + tick for tick in ticks]] = size
+        return data
+
+    def _add(self, depth: int, name: str, kind: str, size: int, **parameters: int) -> None:
+        self.populations[layer_name(depth, name)] = Population(kind, size, parameters)
+
+    def _join(self, depth: int, source: str, targets: str, weights: Synapses, exponent: int = 0) -> None:
+        names = tuple(layer_name(depth, target) for target in targets.split())
+        self.projections.append(Projection(layer_name(depth, source), names, weights, exponent))
+
+    def _add_clock(self, depth: int, name: str, *channels: tuple[int, Iterable[int]]) -> None:
+        self._clocks[layer_name(depth, name)] = Clock(self.origins[depth], channels)
+        self._add(depth, name, "source", len(channels))
+
+    def _add_gate(self, depth: int, name: str, size: int, open_at: range) -> None:
+        """Neurons that pass their input on at some ticks, and drop it at the others."""
+        self._add(depth, name, "product", size, exp=0)
+        self._add_clock(depth, f"{name}_clock", (1, [tick - 1 for tick in open_at]))
+        self._join(depth, f"{name}_clock", f"{name}*", synapses.tiled(np.ones((1, 1)), size))
+
+    def _add_drive(self, depth: int, layer: Layer) -> None:
+        nodes, width = layer.shape
+        # Lava drops the lowest bit of weights of mixed sign, so those are doubled and their sums halved.
+        doubled = 2 * layer.weight.astype(np.int32)
+        self._add(depth, "message", "relay", layer.sources * layer.weight.shape[1])
+        if depth:
+            source, weights = layer_name(depth - 1, "output"), synapses.at_each_node(doubled.T, layer.sources)
+        else:
+            source = "input"
+            weights = synapses.from_channels(self.network.inputs.channels, doubled, self.populations[source].size)
+        self.projections.append(Projection(source, (layer_name(depth, "message"),), weights, exponent=-1))
+
+        self._add(depth, "scaled", "product", nodes * width, exp=layer.gain_shift)
+        self._join(depth, "message", "scaled", synapses.for_each_neuron(layer.adjacency, layer.group), -layer.sum_shift)
+        self._add_clock(depth, "gain_clock", (1, [1]))
+        self._join(depth, "gain_clock", "scaled*", synapses.repeated(layer.gain[:, None], layer.group))
+
+        self._add(depth, "drive", "relay", nodes * width)
+        self._join(depth, "scaled", "drive", synapses.one_to_one(nodes * width))
+        self._add_clock(depth, "bias_clock", (_BIAS_RADIX, [2]), (1, [2]))
+        digits = np.stack(np.divmod(layer.bias, _BIAS_RADIX), axis=1)
+        self._join(depth, "bias_clock", "drive", synapses.tiled(2 * digits, nodes), exponent=-1)
+
+    def _add_populations(self, depth: int, layer: Layer) -> None:
+        size, neurons = layer.shape[0] * layer.shape[1], layer.neurons
+        self._add_gate(depth, "echo", size, open_at=range(4, 2 * neurons.iterations + 1, 2))
+        shared = {"du": lif.DECAY_UNIT - 1, "dv": neurons.decay, "vth": neurons.threshold, "reset_interval": self.period}
+        for name, first_tick in (("prediction", 4), ("error", 5)):
+            self._add(depth, name, "lif", size, **shared, reset_offset=(self.origins[depth] + first_tick) % self.period)
+        self._join(depth, "drive", "echo prediction", synapses.one_to_one(size))
+        self._join(depth, "echo", "drive error", synapses.one_to_one(size))
+        self._join(depth, "error", "prediction", synapses.one_to_one(size, neurons.gamma))
+        self._join(depth, "prediction", "error", synapses.one_to_one(size, -UNIT // 2), exponent=1)
+
+    def _add_output(self, depth: int, layer: Layer) -> None:
+        size, last = layer.shape[0] * layer.shape[1], 2 * layer.neurons.iterations + 3
+        self._add_gate(depth, "output", size, open_at=range(last, last + 1))
+        if layer.neurons.emit == "last":
+            self._join(depth, "prediction", "output", synapses.one_to_one(size))
+            return
+        self._add_gate(depth, "counter", size, open_at=range(5, last))
+        for source in ("prediction", "counter"):
+            self._join(depth, source, "output counter", synapses.one_to_one(size))
+
+
+def layer_name(depth: int, population: str) -> str:
+    return f"layer{depth + 1}.{population}"

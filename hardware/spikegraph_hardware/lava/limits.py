@@ -1,0 +1,53 @@
+"""What Lava's simulator can hold of a stock circuit. Checked before anything is built."""
+
+from collections.abc import Iterator
+
+from numpy.typing import NDArray
+
+from spikegraph_hardware.chip import fit_of
+from spikegraph_hardware.circuit import Circuit, layer_name
+from spikegraph_hardware.errors import BundleError
+from spikegraph_hardware.network import Network
+
+# Lava's channels hold 64 messages each, which overflows Docker's 64 MB of shared memory.
+CHANNEL_MESSAGES = 2
+MAX_SHARED_BYTES = 56 * 2**20
+MAX_SYNAPSES = 20_000_000  # Lava visits every one at every tick
+MAX_INPUT_BYTES = 2**30  # it holds the input densely, a word for each channel and tick
+PROBED = ("output", "prediction", "error")
+
+
+def shared_bytes(circuit: Circuit) -> int:
+    """Each connection between two Processes is a channel of 4-byte words. A probe adds one of 8-byte words."""
+    size = {name: population.size for name, population in circuit.populations.items()}
+    words = sum(size[each.source] + sum(size[name.rstrip("*")] for name in each.targets) for each in circuit.projections)
+    words += sum(3 * size[layer_name(depth, name)] for depth in range(len(circuit.network.layers)) for name in PROBED)
+    return 4 * words * CHANNEL_MESSAGES
+
+
+def _excess(circuit: Circuit) -> str | None:
+    fit, shared = fit_of(circuit), shared_bytes(circuit)
+    held = 4 * circuit.populations["input"].size * circuit.ticks
+    if fit.synapses <= MAX_SYNAPSES and shared <= MAX_SHARED_BYTES and held <= MAX_INPUT_BYTES:
+        return None
+    return (
+        f"{fit.neurons:,} neurons, {fit.synapses:,} synapses (limit {MAX_SYNAPSES:,}), {shared >> 20:,} MB of shared "
+        f"memory (limit {MAX_SHARED_BYTES >> 20}) and {held >> 20:,} MB of input (limit {MAX_INPUT_BYTES >> 20:,})"
+    )
+
+
+def require_simulable(circuit: Circuit, what: str, advice: str) -> None:
+    if excess := _excess(circuit):
+        raise BundleError(f"{what} is too large for the stock target: it needs {excess}. {advice}")
+
+
+def simulable_parts(network: Network, nodes: NDArray, node_ids: list[str]) -> Iterator[Network]:
+    """The neighbourhoods of these nodes, in order, halved until Lava can hold each part."""
+    part, _ = network.around(nodes)
+    if len(nodes) > 1 and _excess(Circuit(part)):
+        yield from simulable_parts(network, nodes[: len(nodes) // 2], node_ids)
+        yield from simulable_parts(network, nodes[len(nodes) // 2 :], node_ids)
+        return
+    advice = "Use --target graph, or train narrower or fewer layers, as the lean preset has."
+    require_simulable(Circuit(part), f"The neighbourhood of node {node_ids[nodes[0]]!r}", advice)
+    yield part

@@ -1,0 +1,70 @@
+"""Weight matrices that can be counted without being built. A whole graph's would not fit in memory."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse import csr_matrix
+
+from spikegraph_hardware.reference import products
+
+
+@dataclass(frozen=True)
+class Synapses:
+    count: int
+    fan_in: int  # the most that end on one neuron
+    matrix: Callable[[], csr_matrix]  # [targets, sources]
+
+
+def _identity(size: int) -> csr_matrix:
+    return sparse.identity(size, np.int32, format="csr")
+
+
+def _kron(outer: csr_matrix | NDArray, inner: csr_matrix | NDArray) -> csr_matrix:
+    product = sparse.kron(csr_matrix(outer, dtype=np.int32), csr_matrix(inner, dtype=np.int32), format="csr")
+    return product.astype(np.int32)  # SciPy makes an empty product float
+
+
+def _counted(block: csr_matrix | NDArray, copies: int, matrix: Callable[[], csr_matrix]) -> Synapses:
+    by_row = np.asarray((block != 0).sum(axis=1))
+    return Synapses(int(by_row.sum()) * copies, int(by_row.max()), matrix)
+
+
+def one_to_one(size: int, weight: int = 1) -> Synapses:
+    return Synapses(size if weight else 0, int(weight != 0), lambda: _identity(size) * weight)
+
+
+def at_each_node(block: NDArray, nodes: int) -> Synapses:
+    """I ⊗ block."""
+    return _counted(block, nodes, lambda: _kron(_identity(nodes), block))
+
+
+def for_each_neuron(edges: csr_matrix, width: int) -> Synapses:
+    """edges ⊗ I."""
+    return _counted(edges, width, lambda: _kron(edges, _identity(width)))
+
+
+def tiled(block: NDArray, copies: int) -> Synapses:
+    """The block's rows over and over, all from the same few sources."""
+    return _counted(block, copies, lambda: _kron(np.ones((copies, 1)), block))
+
+
+def repeated(block: NDArray, copies: int) -> Synapses:
+    """Each of the block's rows several times running, all from the same few sources."""
+    return _counted(block, copies, lambda: _kron(block, np.ones((copies, 1))))
+
+
+def from_channels(channels: csr_matrix, weight: NDArray, sources: int) -> Synapses:
+    """From each (node, feature) channel to that node's messages."""
+    present = csr_matrix((np.ones(channels.nnz, np.uint8), channels.indices, channels.indptr), channels.shape)
+    by_neuron = products(present, weight != 0)
+
+    def matrix() -> csr_matrix:
+        rows = csr_matrix(weight, dtype=np.int32)[channels.indices].tocoo()
+        nodes = np.repeat(np.arange(channels.shape[0]), np.diff(channels.indptr))
+        targets = nodes[rows.row] * weight.shape[1] + rows.col
+        return csr_matrix((rows.data, (targets, rows.row)), (channels.shape[0] * weight.shape[1], sources))
+
+    return Synapses(int(by_neuron.sum()), int(by_neuron.max()), matrix)

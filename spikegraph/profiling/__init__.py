@@ -1,0 +1,1 @@
+"""Event counts, and the energy estimated from them."""
