@@ -6,32 +6,52 @@ from typing import TYPE_CHECKING, Any
 from spikegraph.errors import InputError, SilentLayerWarning
 
 if TYPE_CHECKING:
-    from spikegraph import calibration, metrics
+    from spikegraph import calibration, metrics, plots
     from spikegraph.data.loading import load
     from spikegraph.nn import Sight, SightConv
+    from spikegraph.runs import Run, load_run
     from spikegraph.training import fit
+    from spikegraph.workflow.chips import deploy, export_bundle, profile
+    from spikegraph.workflow.models import calibrate, evaluate, train
 
 __all__ = [
     "InputError",
+    "Run",
     "Sight",
     "SightConv",
     "SilentLayerWarning",
+    "calibrate",
     "calibration",
+    "deploy",
+    "evaluate",
+    "export_bundle",
     "fit",
     "load",
+    "load_run",
     "metrics",
+    "plots",
+    "profile",
+    "train",
 ]
 
 # Names resolve on first use, so that `spikegraph --help` does not wait for torch.
-_SUBMODULES = {"calibration", "metrics"}
-_HOMES = {"load": "data.loading", "Sight": "nn", "SightConv": "nn", "fit": "training"}
+_SUBMODULES = {"calibration", "metrics", "plots"}
+_NAMES_IN = {
+    "data.loading": ("load",),
+    "nn": ("Sight", "SightConv"),
+    "runs": ("Run", "load_run"),
+    "training": ("fit",),
+    "workflow.chips": ("deploy", "export_bundle", "profile"),
+    "workflow.models": ("calibrate", "evaluate", "train"),
+}
 
 
 def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
         return import_module(f"spikegraph.{name}")
-    if name in _HOMES:
-        return getattr(import_module(f"spikegraph.{_HOMES[name]}"), name)
+    for module, names in _NAMES_IN.items():
+        if name in names:
+            return getattr(import_module(f"spikegraph.{module}"), name)
     raise AttributeError(f"module 'spikegraph' has no attribute {name!r}")
 
 

@@ -10,7 +10,8 @@ from spikegraph.errors import InputError, require_choice
 
 BACKBONES = ("gcn", "gat", "sage")
 EMISSIONS = ("last", "count")
-ENGINES = ("auto", "snntorch", "tensor", "fused")
+ENCODINGS = ("bernoulli", "stratified")
+ENGINES = ("auto", "snntorch", "tensor", "fused", "triton")
 MAX_ITERATIONS = 255  # a graded spike is one byte
 
 
@@ -24,7 +25,9 @@ class Settings:
     steps: int = 12
     iterations: int = 15
     emit: str = "count"
+    encoding: str = "stratified"
     peak_rate: float = 0.8
+    range_sd: float = 2.0
     beta: float = 0.9
     threshold: float = 1.0
     gamma: float = 0.5
@@ -36,6 +39,8 @@ class Settings:
     rate_penalty: float = 0.0
     epochs: int = 300
     patience: int = 60
+    batch_size: int = 0
+    neighbours: int = 10
 
     def __post_init__(self) -> None:
         hidden = tuple(self.hidden) if isinstance(self.hidden, Iterable) else (self.hidden,)
@@ -50,16 +55,23 @@ class Settings:
                 _require(field.name, value, isinstance(value, Real), "a number")
                 # NumPy's scalars cannot be saved as JSON.
                 object.__setattr__(self, field.name, int(value) if isinstance(value, Integral) else float(value))
-        for name in ("heads", "steps", "epochs", "patience"):
+        for name in ("heads", "steps", "epochs", "patience", "neighbours"):
             require_count(name, getattr(self, name))
+        if self.batch_size:
+            require_count("batch_size", self.batch_size)
         require_choice("backbone", self.backbone, BACKBONES)
+        require_choice("encoding", self.encoding, ENCODINGS)
         check_neurons(self.iterations, self.emit, self.beta, self.threshold, self.gamma)
         _require("peak_rate", self.peak_rate, 0 < self.peak_rate <= 1, "above 0 and at most 1")
         _require("learning_rate", self.learning_rate, 0 < self.learning_rate < math.inf, "above 0")
         for name in ("input_dropout", "hidden_dropout", "label_smoothing"):
             _require(name, getattr(self, name), 0 <= getattr(self, name) < 1, "at least 0 and below 1")
-        for name in ("weight_decay", "rate_penalty"):
+        for name in ("range_sd", "weight_decay", "rate_penalty"):
             _require(name, getattr(self, name), 0 <= getattr(self, name) < math.inf, "at least 0")
+
+    @property
+    def stratified(self) -> bool:
+        return self.encoding == "stratified"
 
 
 def _require(name: str, value: object, holds: bool, rule: str) -> None:
@@ -83,8 +95,8 @@ def check_neurons(iterations: int, emit: str, beta: float, threshold: float, gam
 
 PRESETS = {
     "default": Settings(),
-    "paper": Settings(hidden=(128, 128, 64), steps=25, iterations=20, emit="last", peak_rate=0.5, input_dropout=0.6, learning_rate=0.003, weight_decay=0.003),
-    "lean": Settings(hidden=(48, 24), steps=1, iterations=3, peak_rate=1.0, hidden_dropout=0.3, rate_penalty=10.0),
+    "paper": Settings(hidden=(128, 128, 64), steps=25, iterations=20, emit="last", encoding="bernoulli", peak_rate=0.4, range_sd=0, input_dropout=0.7, learning_rate=0.003, weight_decay=0.003),
+    "lean": Settings(hidden=(48, 24), steps=1, iterations=3, peak_rate=1.0, input_dropout=0.8, hidden_dropout=0.1, label_smoothing=0.1, learning_rate=0.02, rate_penalty=10.0),
 }
 
 

@@ -17,7 +17,7 @@ from spikegraph.training import fit
 def trained(method: str, data: Data, seed: int, **settings: Any) -> Sight | Baseline:
     """`method` is a plain backbone such as "gcn", or "sight-" and a preset."""
     shape = data.num_features, len(class_names(data))
-    model = Baseline(*shape, **settings) if method in BACKBONES else Sight(*shape, method.removeprefix("sight-"), **settings)
+    model = Baseline(*shape, backbone=method, **settings) if method in BACKBONES else Sight(*shape, method.removeprefix("sight-"), **settings)
     fit(model, data, seed=seed, progress=False)
     return model
 

@@ -11,7 +11,7 @@ from spikegraph_hardware.errors import BundleError, LavaError
 
 __all__ = ["main"]
 
-for _command in (models.demo, models.train, models.calibrate, models.evaluate, hardware.export, hardware.deploy):
+for _command in (models.demo, models.train, models.calibrate, models.evaluate, hardware.export, hardware.deploy, hardware.profile):
     app.command()(_command)
 app.add_typer(bench.app, name="bench")
 

@@ -1,11 +1,12 @@
 """Commands that take a run towards a chip."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from spikegraph.cli import output
+from spikegraph.cli import chip_text, output
 from spikegraph.cli.app import Force, Json, RunFolder
 from spikegraph_hardware.errors import LavaError
 
@@ -17,10 +18,10 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Round a run to the chip's integers, check its registers, write a bundle, and report what it needs and lost."""
-    from spikegraph import workflow
     from spikegraph.runs import load_run
+    from spikegraph.workflow import chips
 
-    output.show(workflow.export_bundle(load_run(run), out, force=force), as_json, output.describe_export)
+    output.show(chips.export_bundle(load_run(run), out, force=force), as_json, chip_text.describe_export)
 
 
 def deploy(
@@ -36,11 +37,37 @@ def deploy(
 
     Uses $SPIKEGRAPH_LAVA_PYTHON, or an installed Lava, or else installs one in your cache, once.
     """
-    from spikegraph import workflow
+    from spikegraph.workflow import chips
 
-    deployment = workflow.deploy(source, target=target, nodes=node or None, timeout=timeout).summary()
-    output.show(deployment, as_json, output.describe_deployment)
+    deployment = chips.deploy(source, target=target, nodes=node or None, timeout=timeout).summary()
+    output.show(deployment, as_json, chip_text.describe_deployment)
     require_exact(deployment)
+
+
+def profile(
+    run: RunFolder,
+    costs: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME_OR_FILE", help="45nm, 45nm-int8, loihi1, or a JSON file of your own. Repeatable."),
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Save the pictures in this folder.")] = None,
+    node: Annotated[str | None, typer.Option(metavar="ID", help="Whose spikes to draw. Default: the first node.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Count spikes, synaptic operations and neuron updates, and estimate their energy beside a GCN's."""
+    from spikegraph.data.names import node_ids, node_position
+    from spikegraph.runs import load_run
+    from spikegraph.workflow import chips
+
+    loaded = load_run(run)
+    node = node_ids(loaded.data)[0 if node is None else node_position(loaded.data, node)]
+    counted, pictures = chips.profile(loaded, costs=costs or ()), []
+    if out:
+        from spikegraph.report import activity, canvas
+
+        drawings = {"raster": partial(activity.raster, counted, node), "rates": partial(activity.rates, counted)}
+        pictures = canvas.save_pictures(out, {**drawings, "energy": partial(activity.energy, counted)})
+    output.show(counted.summary() | {"pictures": pictures}, as_json, chip_text.describe_profile)
 
 
 def require_exact(deployment: output.Result) -> None:

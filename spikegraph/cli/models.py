@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from spikegraph import calibration, folder
-from spikegraph.cli import output
+from spikegraph.cli import chip_text, output, run_text
 from spikegraph.cli.app import Device, Engine, Force, Json, Overrides, RunFolder, parse_overrides
 from spikegraph.cli.hardware import require_exact
 from spikegraph.data.named import NAMES
@@ -26,20 +26,20 @@ def demo(
     if out:
         folder.check_writable(out, force)
     notice("Training SIGHT on scikit-learn's digits, each joined to its nearest neighbours.")
-    from spikegraph import workflow
     from spikegraph.data.loading import load
+    from spikegraph.workflow import chips, models
 
-    run = workflow.train(load("digits"), calibrator="simi-mailbox")
+    run = models.train(load("digits"), calibrator="simi-mailbox")
     if out:
         run.save(out, force=force)
     notice("Running the trained network in Lava.")
-    deployment = workflow.deploy(run).summary()
+    deployment = chips.deploy(run).summary()
 
     def describe(result: output.Result) -> None:
-        output.describe_run(result)
-        output.describe_deployment(result["deploy"])
+        run_text.describe_run(result)
+        chip_text.describe_deployment(result["deploy"])
 
-    output.show(workflow.summary(run) | {"run": out and str(out), "deploy": deployment}, as_json, describe)
+    output.show(models.summary(run) | {"run": out and str(out), "deploy": deployment}, as_json, describe)
     require_exact(deployment)
 
 
@@ -62,15 +62,15 @@ def train(
     from_preset(preset, **settings)
     require_choice("calibrator", calibrator, calibration.names())
     folder.check_writable(out, force)
-    from spikegraph import workflow
     from spikegraph.data.loading import load
     from spikegraph.devices import find_device
+    from spikegraph.workflow import models
 
     chosen = find_device(device)
     data = load(graph, seed=seed)
-    run = workflow.train(data, preset=preset, calibrator=calibrator, seed=seed, device=chosen, engine=engine, **settings)
+    run = models.train(data, preset=preset, calibrator=calibrator, seed=seed, device=chosen, engine=engine, **settings)
     run.save(out, force=force)
-    output.show(workflow.summary(run) | {"run": str(out)}, as_json, output.describe_run)
+    output.show(models.summary(run) | {"run": str(out)}, as_json, run_text.describe_run)
 
 
 def calibrate(
@@ -79,18 +79,18 @@ def calibrate(
     as_json: Json = False,
 ) -> None:
     """Fit another calibrator on a run's validation nodes, and keep it in the run."""
-    from spikegraph import workflow
     from spikegraph.runs import load_run
+    from spikegraph.workflow import models
 
-    calibrated = workflow.calibrate(load_run(run), method)
+    calibrated = models.calibrate(load_run(run), method)
     calibrated.save(run, force=True)
-    output.show(workflow.summary(calibrated) | {"run": str(run)}, as_json, output.describe_run)
+    output.show(models.summary(calibrated) | {"run": str(run)}, as_json, run_text.describe_run)
 
 
 def evaluate(run: RunFolder, engine: Engine = "auto", as_json: Json = False) -> None:
     """Run a saved model again, and score it on the test nodes: accuracy, ECE with its floor, NLL and Brier."""
-    from spikegraph import workflow
     from spikegraph.runs import load_run
+    from spikegraph.workflow import models
 
-    scored = workflow.evaluate(load_run(run), engine=engine)
-    output.show(workflow.summary(scored) | {"run": str(run)}, as_json, output.describe_run)
+    scored = models.evaluate(load_run(run), engine=engine)
+    output.show(models.summary(scored) | {"run": str(run)}, as_json, run_text.describe_run)

@@ -86,3 +86,10 @@ def labelled_nodes(data: Data, split: str, classes: int) -> tuple[Tensor, Tensor
             f"and the model's classes are 0 to {classes - 1}."
         )
     return index, chosen
+
+
+def check_graph(data: Data, channels: int) -> None:
+    if not isinstance(data, Data):
+        raise InputError(f"The graph must be a PyG Data, not {type(data).__name__}. sg.load makes one.")
+    check_feature_shape(data.x, channels)
+    check_edges(data.edge_index, data.x.shape[0], data.edge_weight)

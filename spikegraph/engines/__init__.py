@@ -1,5 +1,8 @@
 """The ways to evaluate a layer. They give the same spikes."""
 
+import os
+from importlib.util import find_spec
+
 import torch
 
 from spikegraph.engines.base import Engine
@@ -14,9 +17,14 @@ __all__: list[str] = []
 def resolve(name: str, device: torch.device) -> str:
     require_choice("engine", name, ENGINES)
     if name == "auto":
+        # Not `triton`, until tests/test_gpu.py has passed on a real GPU.
         return "fused" if device.type == "cpu" else "tensor"
     if name == "fused" and device.type != "cpu":
         raise InputError(f"The fused engine runs on the CPU, and the model is on {device}. Use engine='auto'.")
+    if name == "triton" and find_spec("triton") is None:
+        raise InputError("The triton engine needs Triton, which comes with torch's CUDA builds for Linux.")
+    if name == "triton" and device.type != "cuda" and os.environ.get("TRITON_INTERPRET") != "1":
+        raise InputError(f"The triton engine runs on CUDA, and the model is on {device}. Use engine='auto'.")
     return name
 
 
@@ -26,4 +34,8 @@ def select(name: str, device: torch.device) -> Engine:
         from spikegraph.engines.fused import FusedEngine  # Numba is slow to import
 
         return FusedEngine()
+    if name == "triton":
+        from spikegraph.engines.triton_engine import TritonEngine
+
+        return TritonEngine()
     return LoopEngine() if name == "snntorch" else TensorEngine()

@@ -90,11 +90,11 @@ class Engine(ABC):
             return hashing.entry_keys(node_keys[pattern.rows()], pattern.columns)
         return hashing.entry_keys(node_keys[:, None], torch.arange(pattern.width, device=nodes.device)).flatten()
 
-    def draw(self, keys: Tensor, rates: Tensor | float, steps: range) -> Tensor:
+    def draw(self, keys: Tensor, rates: Tensor | float, steps: range, stratified: bool = False) -> Tensor:
         """Spikes, [steps, entries] as uint8."""
         counters = torch.arange(steps.start, steps.stop, device=keys.device)
         chances = rates if isinstance(rates, Tensor) else torch.full((), rates, dtype=torch.float32, device=keys.device)
-        return hashing.fires(keys, chances, counters[:, None]).to(torch.uint8)
+        return hashing.fires(keys, chances, counters[:, None], stratified).to(torch.uint8)
 
     def add_steps(self, total: Tensor, levels: Tensor) -> None:
         """Add the sum of `levels` over their steps to `total`."""

@@ -110,7 +110,7 @@ class FusedEngine(Engine):
         share(work, spans(len(nodes), _NODES_A_JOB))
         return keys
 
-    def draw(self, keys: Tensor, rates: Tensor | float, steps: range) -> Tensor:
+    def draw(self, keys: Tensor, rates: Tensor | float, steps: range, stratified: bool = False) -> Tensor:
         fired = torch.empty(len(steps), len(keys), dtype=torch.uint8)
         key_array, fired_array = _array(keys), fired.numpy()
         chances = _array(rates) if isinstance(rates, Tensor) else rates
@@ -118,9 +118,9 @@ class FusedEngine(Engine):
         def work(start: int, stop: int) -> None:
             for step, row in zip(steps, fired_array, strict=True):
                 if isinstance(chances, np.ndarray):
-                    kernels.draw(key_array[start:stop], chances[start:stop], step, row[start:stop])
+                    kernels.draw(key_array[start:stop], chances[start:stop], step, stratified, row[start:stop])
                 else:
-                    kernels.draw_at_one_rate(key_array[start:stop], chances, step, row[start:stop])
+                    kernels.draw_at_one_rate(key_array[start:stop], chances, step, stratified, row[start:stop])
 
         share(work, spans(len(keys), _ENTRIES_A_JOB // 4))
         return fired

@@ -38,7 +38,12 @@ def entry_keys(keys_of_nodes: Tensor, features: Tensor) -> Tensor:
     return mix(features * STRIDE + keys_of_nodes)
 
 
-def fires(keys: Tensor, rates: Tensor, step: int | Tensor) -> Tensor:
-    """Bernoulli(rates) at one step, or at a column of steps."""
-    uniform = mix(keys + step * STRIDE) >> (32 - RATE_BITS)
+def fires(keys: Tensor, rates: Tensor, step: int | Tensor, stratified: bool = False) -> Tensor:
+    """Bernoulli(rates) at one step, or at a column of steps.
+
+    Left unmixed, an entry's draws are a golden-ratio sequence from a random start. Each is still uniform, but
+    together they cover [0, 1) evenly, so the count over T steps is within a spike or two of rate * T.
+    """
+    counters = keys + step * STRIDE
+    uniform = (counters & MASK if stratified else mix(counters)) >> (32 - RATE_BITS)
     return uniform < (rates * 2**RATE_BITS).to(torch.int64)

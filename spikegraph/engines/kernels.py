@@ -43,21 +43,22 @@ def cell_keys(node_keys: NDArray, keys: NDArray) -> None:
 
 
 @inlined
-def _fires(key: uint32, rate: float32, step: int) -> bool:
-    uniform = np.int32(_mix(uint32(key + uint32(step * STRIDE))) >> uint32(32 - RATE_BITS))
+def _fires(key: uint32, rate: float32, step: int, stratified: bool) -> bool:
+    counter = uint32(key + uint32(step * STRIDE))
+    uniform = np.int32((counter if stratified else _mix(counter)) >> uint32(32 - RATE_BITS))
     return bool(uniform < np.int32(rate * float32(2**RATE_BITS)))
 
 
 @kernel
-def draw(keys: NDArray, rates: NDArray, step: int, fired: NDArray) -> None:
+def draw(keys: NDArray, rates: NDArray, step: int, stratified: bool, fired: NDArray) -> None:
     for entry in range(len(keys)):
-        fired[entry] = _fires(keys[entry], rates[entry], step)
+        fired[entry] = _fires(keys[entry], rates[entry], step, stratified)
 
 
 @kernel
-def draw_at_one_rate(keys: NDArray, rate: float, step: int, fired: NDArray) -> None:
+def draw_at_one_rate(keys: NDArray, rate: float, step: int, stratified: bool, fired: NDArray) -> None:
     for entry in range(len(keys)):
-        fired[entry] = _fires(keys[entry], float32(rate), step)
+        fired[entry] = _fires(keys[entry], float32(rate), step, stratified)
 
 
 @kernel

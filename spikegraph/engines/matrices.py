@@ -9,10 +9,13 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 
-def ragged_ranges(starts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-    """The offsets of rows of these lengths, and the ranges starts[i] + arange(lengths[i]) end to end."""
+def ragged_ranges(starts: Tensor, lengths: Tensor, total: int | None = None) -> tuple[Tensor, Tensor]:
+    """The offsets of rows of these lengths, and the ranges starts[i] + arange(lengths[i]) end to end.
+
+    Giving the `total` of the lengths saves reading it back from the device.
+    """
     offsets = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
-    shift = torch.repeat_interleave(starts - offsets[:-1], lengths)
+    shift = torch.repeat_interleave(starts - offsets[:-1], lengths, output_size=total)
     return offsets, shift.add_(torch.arange(len(shift), device=shift.device))
 
 
@@ -67,6 +70,10 @@ class SparseMatrix:
     def with_values(self, values: Tensor) -> "SparseMatrix":
         return SparseMatrix(self.pattern, values)
 
+    def to(self, device: torch.device) -> "SparseMatrix":
+        pattern = Pattern(self.pattern.offsets.to(device), self.pattern.columns.to(device), self.pattern.width)
+        return SparseMatrix(pattern, self.values.to(device))
+
     def take_entries(self, offsets: Tensor, entries: Tensor) -> "SparseMatrix":
         pattern = Pattern(offsets, self.pattern.columns.index_select(0, entries), self.pattern.width)
         return SparseMatrix(pattern, self.values.index_select(0, entries))
@@ -114,6 +121,9 @@ class DenseMatrix:
 
     def with_values(self, values: Tensor) -> "DenseMatrix":
         return DenseMatrix(self.pattern, values)
+
+    def to(self, device: torch.device) -> "DenseMatrix":
+        return self.with_values(self.values.to(device))
 
     def take_rows(self, rows: Tensor) -> "DenseMatrix":
         return DenseMatrix.of(self.cells.index_select(0, rows))

@@ -77,6 +77,6 @@ def gather(paths: SparseMatrix, messages: Tensor, width: int) -> Tensor:
 def _one_row_for_each_head(pattern: Pattern, heads: int) -> tuple[Pattern, Tensor]:
     """The pattern on (node, head) pairs, and where its entries are in a flat [entries, heads] tensor."""
     starts, lengths = (each.repeat_interleave(heads) for each in (pattern.offsets[:-1], pattern.offsets.diff()))
-    offsets, entries = ragged_ranges(starts, lengths)
-    head = torch.repeat_interleave(lengths) % heads
+    offsets, entries = ragged_ranges(starts, lengths, len(pattern.columns) * heads)
+    head = torch.repeat_interleave(lengths, output_size=len(entries)) % heads
     return Pattern(offsets, pattern.columns[entries] * heads + head, pattern.width * heads), entries * heads + head

@@ -27,6 +27,7 @@ class BaselineSettings:
     hidden: tuple[int, ...] = (64,)
     heads: int = 8
     features: str = "unit-length"
+    range_sd: float = 0.0
     input_dropout: float = 0.5
     hidden_dropout: float = 0.5
     label_smoothing: float = 0.0
@@ -51,7 +52,7 @@ class Baseline(nn.Module):
     def __init__(self, in_channels: int, out_channels: int, **settings: Any) -> None:
         super().__init__()
         self.out_channels, self.settings = out_channels, BaselineSettings(**settings)
-        self.encoder = Encoder(in_channels, peak_rate=1.0)
+        self.encoder = Encoder(in_channels, peak_rate=1.0, range_sd=self.settings.range_sd)
         widths = list(pairwise((in_channels, *self.settings.hidden, out_channels)))
         self.convs: Any = nn.ModuleList(
             _conv(self.settings, *pair, last=depth == len(widths)) for depth, pair in enumerate(widths, start=1)

@@ -11,11 +11,12 @@ from spikegraph.nn.backbones import attention_scores, build_adjacency, gather, p
 from spikegraph.nn.populations import Populations
 from spikegraph.settings import BACKBONES, require_count
 
-# In units of the threshold. The populations are silent below a drive of about 0.12, so a layer starts at that edge.
+# In units of `SightConv._unit`. The populations are silent below a drive of about 0.12, so a layer starts at that edge.
 START_DRIVE = 0.1
 START_SPREAD = 0.05
 WINDOW_SHARPNESS = 10
-LAG, SHARP = 0.0, 1.0
+_USUAL_ONSET = 0.125
+_WINDOW_REACH = 20  # further out the window would give subnormal floats, which are slow
 
 
 class SightConv(nn.Module):
@@ -65,8 +66,9 @@ class SightConv(nn.Module):
 
     @property
     def _unit(self) -> Tensor:
+        """The scale of the drives that matter: the threshold, or more where few iterations need a stronger drive."""
         onset = self._threshold / (self.populations.prediction.beta ** torch.arange(self.populations.iterations, device=self.bias.device)).sum()
-        return torch.maximum(self._threshold, onset / 0.125)
+        return torch.maximum(self._threshold, onset / _USUAL_ONSET)
 
     @torch.no_grad()
     def reset_parameters(self, generator: torch.Generator | None = None) -> None:
@@ -86,8 +88,9 @@ class SightConv(nn.Module):
         self.weight.view(-1, self.out_channels).mul_(gain)
         self.bias.copy_(START_DRIVE * self._unit - gain * mean)
 
-    def _scores(self, inputs: Matrix | Tensor) -> Tensor | None:
-        return None if self.attention is None else attention_scores(inputs @ self.weight, self.attention)
+    def _scores(self, inputs: Matrix | Tensor) -> Tensor:
+        assert self.attention is not None
+        return attention_scores(inputs @ self.weight, self.attention)
 
     def _gather(self, messages: Tensor, adjacency: SparseMatrix) -> Tensor:
         scores = None if self.attention is None else attention_scores(messages, self.attention)
@@ -99,8 +102,9 @@ class SightConv(nn.Module):
 
     def window(self, drive: Tensor) -> Tensor:
         """A smooth window over the drives at which the populations respond: 0 to the threshold."""
-        sharpened = (drive - LAG * self._unit) * (SHARP * WINDOW_SHARPNESS / self._unit)
-        return torch.sigmoid(SHARP * WINDOW_SHARPNESS * (self._threshold / self._unit - LAG) - sharpened) * sharpened.sigmoid_()
+        sharpness = WINDOW_SHARPNESS / self._unit
+        sharpened = (drive.detach() * sharpness).clamp_(-_WINDOW_REACH, WINDOW_SHARPNESS + _WINDOW_REACH)
+        return torch.sigmoid(sharpness * self._threshold - sharpened).mul_(sharpened.sigmoid_())
 
     def _with_gradient(self, rates: Tensor, drive: Tensor, gain: Tensor | float = 1.0) -> Tensor:
         return rates + (drive - drive.detach()) * (self.window(drive.detach()) * gain)
@@ -124,7 +128,7 @@ class SightConv(nn.Module):
             raise InputError(f"x is not finite at {(~values.isfinite()).nonzero()[0].tolist()}.")
         steps = values.reshape(-1, *x.shape[-2:])
         adjacency = build_adjacency(self.backbone, edge_index, edge_weight, x.shape[-2])
-        layer = self._bind(adjacency, 1.0, self._scores(steps.mean(0)))
+        layer = self._bind(adjacency, 1.0, None if self.attention is None else self._scores(steps.mean(0)))
         with torch.no_grad():
             rates = engines.select(engine, x.device).run(layer, steps) / self.populations.top_level
         if torch.is_grad_enabled():

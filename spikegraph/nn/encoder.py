@@ -9,6 +9,7 @@ from spikegraph.engines.matrices import DenseMatrix, Matrix, Pattern, SparseMatr
 
 _DENSE_FROM = 0.25  # the share of cells in use
 _SAMPLED_ROWS = 256
+_SAMPLED_CELLS = 2**20
 _WORDS = 16
 
 
@@ -29,6 +30,15 @@ def nonzero_entries(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return rows, columns.contiguous(), values
 
 
+def rows_of(x: Tensor, rows: Tensor | slice) -> Tensor:
+    """Some rows of a dense, memory-mapped or sparse matrix."""
+    if isinstance(rows, slice):
+        if x.layout == torch.strided:
+            return x[rows]
+        rows = torch.arange(*rows.indices(x.shape[0]), device=x.device)
+    return (x if x.layout == torch.strided else x.to_sparse_coo()).index_select(0, rows)
+
+
 def mostly_present(x: Tensor, whole_columns: Tensor | bool = False) -> bool:
     """Whether a dense matrix would hold x more cheaply than a list of entries, going by a sample of rows."""
     if x.layout != torch.strided:
@@ -40,16 +50,18 @@ def mostly_present(x: Tensor, whole_columns: Tensor | bool = False) -> bool:
 class Encoder(nn.Module):
     """Scales each feature to [0, 1] by its fitted range, clips it, and multiplies by `peak_rate`.
 
+    The range is from the least value to the greatest. With `range_sd`, that of a feature which most nodes have ends
+    so many standard deviations from its mean, or a few outliers would leave the rest at nearly one rate.
     Until `fit` is called the range is [0, 1].
     """
 
     low: Tensor
     high: Tensor
 
-    def __init__(self, in_channels: int, peak_rate: float) -> None:
+    def __init__(self, in_channels: int, peak_rate: float, range_sd: float = 0.0) -> None:
         super().__init__()
-        self.peak_rate = peak_rate
-        self._sturdiness = 1.0
+        self.peak_rate, self.range_sd = peak_rate, range_sd
+        self.sturdiness = 1.0
         self.register_buffer("low", torch.zeros(in_channels))
         self.register_buffer("high", torch.ones(in_channels))
 
@@ -66,15 +78,21 @@ class Encoder(nn.Module):
             has_zero = torch.bincount(columns, minlength=len(self.low)) < x.shape[0]
             for bound, reduction, start in ((self.low, "amin", torch.inf), (self.high, "amax", -torch.inf)):
                 bound.copy_(torch.where(has_zero, 0.0, start)).scatter_reduce_(0, columns, values, reduction)
+        rows = max(_SAMPLED_ROWS, _SAMPLED_CELLS // x.shape[1])
+        sample = rows_of(x, slice(None, None, max(1, x.shape[0] // rows))).to_dense().float()
+        if self.range_sd:
+            spread, mean = torch.std_mean(sample.double(), dim=0, correction=0)
+            measured = (2 * sample.count_nonzero(0) > len(sample)) & (spread > 0)
+            self.low.copy_(self.low.maximum(mean - self.range_sd * spread).where(measured, self.low))
+            self.high.copy_(self.high.minimum(mean + self.range_sd * spread).where(measured, self.high))
         # A constant feature has no range, yet through the adjacency it still tells a node's degree.
         constant = self.low == self.high
         self.low -= constant * self.low.abs()
-        sample = x.index_select(0, torch.arange(0, len(x), max(1, len(x) // _SAMPLED_ROWS), device=x.device))
-        self._sturdiness = _sturdiness(self.rates(sample.to_dense().float(), slice(None)))
+        self.sturdiness = _sturdiness(self.rates(sample, slice(None)))
 
     def dropout_for(self, share: float) -> float:
         """The dropout that does to these features what `share` does to a bag of words."""
-        odds = self._sturdiness * share / (1 - share)
+        odds = self.sturdiness * share / (1 - share)
         return odds / (1 + odds)
 
     def forward(self, x: Tensor) -> Matrix:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from spikegraph.engines.matrices import Matrix, SparseMatrix
@@ -31,3 +32,6 @@ class EncodedGraph:
         """Only what the outputs at `targets` depend on. Their spikes are those of the whole graph."""
         sources, adjacencies = receptive_field(self.adjacencies, targets)
         return EncodedGraph(self.rates.take_rows(sources), self.nodes[sources], adjacencies)
+
+    def to(self, device: torch.device) -> "EncodedGraph":
+        return EncodedGraph(self.rates.to(device), self.nodes.to(device), tuple(each.to(device) for each in self.adjacencies))

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from spikegraph import engines
+from spikegraph.data.checks import check_feature_shape, check_finite_cells
 from spikegraph.engines.matrices import Matrix
 from spikegraph.errors import InputError, SilentLayerWarning
 from spikegraph.nn.backbones import build_adjacency
+from spikegraph.nn.chunked import ChunkedPass
 from spikegraph.nn.conv import SightConv
 from spikegraph.nn.encoder import Encoder
 from spikegraph.nn.graph import EncodedGraph
@@ -37,7 +39,7 @@ class Sight(nn.Module):
         self.in_channels, self.out_channels = int(in_channels), int(out_channels)
         self.settings = from_preset(preset, **settings)
         shared = {name: getattr(self.settings, name) for name in _LAYER_SETTINGS}
-        self.encoder = Encoder(self.in_channels, self.settings.peak_rate)
+        self.encoder = Encoder(self.in_channels, self.settings.peak_rate, self.settings.range_sd)
         widths = (self.in_channels, *self.settings.hidden)
         self.convs = nn.ModuleList(SightConv(before, after, **shared) for before, after in pairwise(widths))
         self.readout = nn.Linear(widths[-1], self.out_channels)
@@ -70,7 +72,7 @@ class Sight(nn.Module):
             edge_weight: [edges], not negative.
             seed: Fixes the input spikes, and in training mode the dropout. Left out, it is 0 in eval
                 mode and a new draw from torch's generator in training mode.
-            engine: "auto", "snntorch", "tensor" or "fused".
+            engine: "auto", "snntorch", "tensor", "fused" or "triton".
         """
         if seed is None:
             seed = int(torch.randint(2**31, ())) if self.training else 0
@@ -85,6 +87,37 @@ class Sight(nn.Module):
         for layer, adjacency, rates, gain in zip(self.layers, graph.adjacencies, activity.rates, activity.gains, strict=True):
             inputs = layer._with_gradient(rates, layer._drive(inputs, adjacency), gain)
         return self.readout(inputs)
+
+    @torch.no_grad()
+    def infer(
+        self,
+        x: Tensor,
+        edge_index: Tensor,
+        edge_weight: Tensor | None = None,
+        *,
+        seed: int = 0,
+        engine: str = "auto",
+        chunk_size: int = 2**16,
+    ) -> Tensor:
+        """The logits of `forward` in eval mode, for a graph of any size: layer by layer, `chunk_size` nodes at a time.
+
+        The graph may be on any device, and `x` may be memory-mapped. The logits are on the model's.
+        """
+        require_count("chunk_size", chunk_size)
+        check_feature_shape(x, self.in_channels)
+        device = self.readout.weight.device
+        edges = edge_index.to(device), None if edge_weight is None else edge_weight.to(device)
+        if x.shape[0] <= chunk_size:
+            activity = self._simulate(self._encode(x.to(device), *edges), seed, engine).activity()
+            _warn_if_silent(activity)
+            return self.readout(activity.rates[-1])
+        if x.layout == torch.strided:
+            check_finite_cells(x)  # here, where a fault's row is its node's number
+        chunks = ChunkedPass(self.encoder, x, self.settings, int(seed), engines.select(engine, device), chunk_size)
+        rates = chunks.top_rates(self.layers, build_adjacency(self.settings.backbone, *edges, x.shape[0]))
+        if not rates.any():
+            _warn_of([f"layer {len(self.layers)}"])
+        return self.readout(rates)
 
     def _encode(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> EncodedGraph:
         device = self.readout.weight.device
@@ -101,17 +134,20 @@ class Sight(nn.Module):
     def _simulate(self, graph: EncodedGraph, seed: int, engine: str = "auto", *, dropout: bool = False) -> Simulation:
         shares = Dropout(self.encoder.dropout_for(self.settings.input_dropout), self.settings.hidden_dropout) if dropout else Dropout()
         chosen = engines.select(engine, graph.nodes.device)
-        return Simulation(self.layers, graph, self.settings.steps, int(seed), chosen, shares)
+        return Simulation(self.layers, graph, self.settings, int(seed), chosen, shares)
 
 
 def _warn_if_silent(activity: Activity) -> None:
     names = ["the input layer (the encoder)", *(f"layer {depth + 1}" for depth in range(len(activity.rates)))]
     spikes = [activity.inputs.values, *activity.rates]
-    silent = [name for name, rates in zip(names, spikes, strict=True) if not rates.sum() > 0]
+    _warn_of([name for name, rates in zip(names, spikes, strict=True) if not rates.sum() > 0])
+
+
+def _warn_of(silent: list[str]) -> None:
     if silent:
         warnings.warn(
             f"Silent: no spike in {', '.join(silent)}, so the predictions ignore the features. Check that the "
             "features are not all zero, and are on the scale that the model was fitted to.",
             SilentLayerWarning,
-            stacklevel=2,
+            stacklevel=3,
         )

@@ -11,6 +11,7 @@ from spikegraph.engines.hashing import derive_seed
 from spikegraph.engines.matrices import Full, Matrix
 from spikegraph.nn.conv import SightConv
 from spikegraph.nn.graph import EncodedGraph
+from spikegraph.settings import Settings
 
 # Steps are independent, so they run in chunks of about this many spikes, and memory does not grow with T.
 CHUNK_SPIKES = 2**24
@@ -23,6 +24,9 @@ class Dropout:
 
     inputs: float = 0.0
     hidden: float = 0.0
+
+
+NO_DROPOUT = Dropout()
 
 
 @dataclass(frozen=True)
@@ -51,12 +55,13 @@ class Simulation:
         self,
         layers: Sequence[SightConv],
         graph: EncodedGraph,
-        steps: int,
+        settings: Settings,
         seed: int,
         engine: Engine,
-        dropout: Dropout = Dropout(),  # noqa: B008 (it is immutable)
+        dropout: Dropout = NO_DROPOUT,
     ) -> None:
-        self.graph, self.steps, self.engine, self.dropout = graph, steps, engine, dropout
+        self.graph, self.steps, self.engine, self.dropout = graph, settings.steps, engine, dropout
+        self.stratified = settings.stratified
         self.keys = engine.keys(graph.rates.pattern, graph.nodes, seed)
         self.rates = graph.rates.values.detach()
         if dropout.inputs:
@@ -81,7 +86,7 @@ class Simulation:
         widest = max([1, len(self.keys), *(layer.paths.pattern.width * layer.group for layer in self.layers)])
         size = max(1, CHUNK_SPIKES // widest)
         for start in range(0, self.steps, size):
-            yield self.engine.draw(self.keys, self.rates, range(start, min(start + size, self.steps)))
+            yield self.engine.draw(self.keys, self.rates, range(start, min(start + size, self.steps)), self.stratified)
 
     @torch.no_grad()
     def chunks(self) -> Iterator[Chunk]:

@@ -11,7 +11,7 @@ FULL_DECAY_NODES = 150
 
 
 class Learner(ABC):
-    """One model on one graph. It is made with the training labels alone, and starts the model afresh."""
+    """One model on one graph. It is given no test label, and starts the model afresh."""
 
     groups: list[dict[str, Any]]  # the optimiser's parameter groups
 
@@ -20,8 +20,8 @@ class Learner(ABC):
         """One epoch. Writes every parameter's `grad`, then yields for the optimiser's step, once a batch."""
 
     @abstractmethod
-    def validation_logits(self, model: Any) -> Tensor:
-        """The logits of the validation nodes under `model`, a copy of the learner's with other weights."""
+    def validate(self, model: Any) -> Iterator[tuple[Tensor, Tensor]]:
+        """Logits and labels of this rank's validation nodes, under a copy of the model with other weights."""
 
 
 def parameter_group(parameters: list[nn.Parameter], rate: float, decay: float, labels: int) -> dict[str, Any]:

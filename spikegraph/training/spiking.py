@@ -7,64 +7,79 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from spikegraph import engines
+from spikegraph.engines.hashing import derive_seed
 from spikegraph.nn.conv import START_SPREAD
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.sight import Sight
 from spikegraph.nn.simulation import Simulation
+from spikegraph.training import ranks
+from spikegraph.training.batches import Labelled, SampledBatches, WholeBatches
+from spikegraph.training.footprint import require_room_to_train
 from spikegraph.training.learner import Learner, parameter_group
 from spikegraph.training.local import local_update
-import os
-CENTRE = 0
-INPUT_DECAY = float(os.environ.get("ID", 3))
+
+INPUT_DECAY = 3  # the first layer holds most of the weights, and overfits first
 
 
 class SightLearner(Learner):
-    """Simulates only the nodes that the labelled ones can hear from, which changes no spike."""
+    """The first layer learns as if its input were centred and had unit spread.
 
-    def __init__(
-        self, model: Sight, data: Data, train: Tensor, labels: Tensor, validation: Tensor, seed: int, engine: str
-    ) -> None:
-        self.model, self.labels, self.seed, self.engine = model, labels, seed, engine
+    One learning rate and one decay then suit twenty words a node and five hundred dense features alike.
+    """
+
+    def __init__(self, model: Sight, data: Data, train: Labelled, validation: Labelled, seed: int, engine: str) -> None:
+        self.model, self.seed, self.engine = model, seed, engine
+        require_room_to_train(model, data.x, data.edge_index.shape[-1])
         model.reset_parameters(torch.Generator().manual_seed(seed))
-        model.encoder.fit(data.x)
-        graph = model._encode(data.x, data.edge_index, data.edge_weight)
-        self.train, self.validation = graph.around(train), graph.around(validation)
-        _start_at_the_edge_of_firing(model, self.train, seed, engine)
+        self.batches = (SampledBatches if model.settings.batch_size else WholeBatches)(model, data, train, validation)
+        _start_at_the_edge_of_firing(model, self.batches.start, seed, engine)
+        self.centre = _mean_input(model, self.batches.start)
+        ranks.copy_from_first([*model.parameters(), self.centre])
 
-        # The first layer learns as if its input had unit spread, so that one learning rate and one decay suit
-        # twenty words a node and five hundred dense features alike.
         first, *later = (layer.weight for layer in (*model.layers, model.readout))
         spread = START_SPREAD * model.settings.threshold / first.detach().square().mean().sqrt().item()
         later += [layer.attention for layer in model.layers if layer.attention is not None]
-        rate, decay = model.settings.learning_rate, model.settings.weight_decay
+        rate, decay, labels = model.settings.learning_rate, model.settings.weight_decay, len(train.nodes)
         self.groups = [
-            parameter_group([first], rate / spread, decay * spread**2 * INPUT_DECAY, len(labels)),
-            parameter_group(later, rate, decay, len(labels)),
-            parameter_group([layer.bias for layer in (*model.layers, model.readout)], rate, 0, len(labels)),
+            parameter_group([first], rate / spread, decay * spread**2 * INPUT_DECAY, labels),
+            parameter_group(later, rate, decay, labels),
+            parameter_group([layer.bias for layer in (*model.layers, model.readout)], rate, 0, labels),
         ]
 
     def updates(self, seed: int) -> Iterator[None]:
-        activity = self.model._simulate(self.train, seed, self.engine, dropout=True).activity()
-        local_update(self.model, self.train, activity, self.labels)
-        if not CENTRE:
+        model, first = self.model, self.model.layers[0]
+        for number, batch in enumerate(self.batches.training(seed)):
+            if batch is not None:
+                spike_seed = derive_seed(seed, number * ranks.count() + ranks.rank())
+                activity = model._simulate(batch.graph, spike_seed, self.engine, dropout=True).activity()
+                local_update(model, batch.graph, activity, batch.labels)
+                del activity
+            ranks.average_updates(list(model.parameters()), 0 if batch is None else len(batch.labels))
+            # A step in the weights leaves the mean drive where it was. Only the bias moves that.
+            assert first.weight.grad is not None and first.bias.grad is not None
+            first.weight.grad.view(len(self.centre), -1, first.out_channels).addcmul_(self.centre[:, None, None], first.bias.grad, value=-1)
+            before = self._mean_drive()
             yield
-            return
+            first.bias -= self._mean_drive() - before
+
+    def _mean_drive(self) -> Tensor:
         first = self.model.layers[0]
-        if not hasattr(self, "mean"):
-            adj = self.train.adjacencies[0]
-            self.mean = (self.train.rates.t() @ (adj.t() @ torch.ones(adj.pattern.height, 1)))[:, 0] / adj.pattern.height
-        first.weight.grad -= self.mean[:, None] * first.bias.grad
-        before = self.mean @ first.weight
-        yield
-        first.bias -= self.mean @ first.weight - before
+        return (self.centre @ first.weight).view(-1, first.out_channels).sum(0)
 
-    def validation_logits(self, model: Sight) -> Tensor:
-        return model._logits(self.validation, self.seed, self.engine)
+    def validate(self, model: Sight) -> Iterator[tuple[Tensor, Tensor]]:
+        return ((model._logits(batch.graph, self.seed, self.engine), batch.labels) for batch in self.batches.validation())
 
 
-@torch.no_grad()
+def _mean_input(model: Sight, graph: EncodedGraph) -> Tensor:
+    """Each feature's rate as the first layer's neurons receive it, averaged over the nodes."""
+    adjacency = graph.adjacencies[0]
+    reach = adjacency.t() @ adjacency.values.new_ones(adjacency.pattern.height, 1)
+    total = adjacency.pattern.height if model.settings.backbone == "gcn" else reach.sum()  # the others take means
+    return (graph.rates.t() @ reach).flatten() / total
+
+
 def _start_at_the_edge_of_firing(model: Sight, graph: EncodedGraph, seed: int, engine: str) -> None:
     chosen = engines.select(engine, graph.nodes.device)
     for depth, layer in enumerate(model.layers):
-        below = Simulation(model.layers[:depth], graph, model.settings.steps, seed, chosen).activity()
+        below = Simulation(model.layers[:depth], graph, model.settings, seed, chosen).activity()
         layer._scale_to(below.top, graph.adjacencies[depth])

@@ -1,8 +1,6 @@
-"""The main job, a step at a time: train, calibrate, evaluate, export, deploy. The commands call these."""
+"""Train, calibrate and evaluate a run."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -10,28 +8,19 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from spikegraph import atomic, calibration, engines, metrics
+from spikegraph import calibration, engines, metrics
 from spikegraph.calibration.base import Calibrator
 from spikegraph.data.checks import labelled_nodes
 from spikegraph.data.names import class_names
 from spikegraph.devices import find_device
 from spikegraph.errors import InputError
-from spikegraph.export.assessment import chip_fit, quantisation
-from spikegraph.export.bundling import make_bundle
-from spikegraph.export.deployment import Deployment, deploy_bundle
 from spikegraph.nn.sight import Sight
-from spikegraph.runs import Run, load_run
+from spikegraph.runs import Run
 from spikegraph.training import fit
-from spikegraph_hardware import rules
-from spikegraph_hardware.bundle import Bundle
-from spikegraph_hardware.storage import bundle_bytes, read_bundle
 
 
-@torch.no_grad()
-def _logits(model: Sight, data: Data, seed: int, engine: str = "auto") -> Tensor:
-    device = model.readout.weight.device
-    graph = [None if part is None else part.to(device) for part in (data.x, data.edge_index, data.edge_weight)]
-    return model.eval()(*graph, seed=seed, engine=engine).cpu()
+def logits_of(model: Sight, data: Data, seed: int, engine: str = "auto") -> Tensor:
+    return model.infer(data.x, data.edge_index, data.edge_weight, seed=seed, engine=engine).cpu()
 
 
 def _fit_calibrator(calibrator: Calibrator, logits: Tensor, data: Data) -> Calibrator:
@@ -81,7 +70,7 @@ def train(
         "best_epoch": history.best_epoch,
         "seconds": perf_counter() - started,
     }
-    logits = _logits(model, data, seed, engine)
+    logits = logits_of(model, data, seed, engine)
     fitted = _fit_calibrator(unfitted, logits, data)
     return Run(model.cpu(), data, fitted, seed, training, _scores(logits, fitted, data))
 
@@ -98,14 +87,14 @@ def _on_cpu_with_test_mask(data: Data) -> Data:
 def calibrate(run: Run, method: str, **options: Any) -> Run:
     """The run with another calibrator, fitted on the validation nodes."""
     unfitted = calibration.create(method, **options)
-    logits = _logits(run.model, run.data, run.seed)
+    logits = logits_of(run.model, run.data, run.seed)
     fitted = _fit_calibrator(unfitted, logits, run.data)
     return replace(run, calibrator=fitted, scores=_scores(logits, fitted, run.data))
 
 
 def evaluate(run: Run, *, engine: str = "auto") -> Run:
     """The run with its scores computed afresh."""
-    return replace(run, scores=_scores(_logits(run.model, run.data, run.seed, engine), run.calibrator, run.data))
+    return replace(run, scores=_scores(logits_of(run.model, run.data, run.seed, engine), run.calibrator, run.data))
 
 
 def summary(run: Run) -> dict[str, Any]:
@@ -120,43 +109,3 @@ def summary(run: Run) -> dict[str, Any]:
         "calibrator": {"method": run.calibrator.name, "settings": run.calibrator.settings},
         **run.scores,
     }
-
-
-def _bundle(run: Run) -> Bundle:
-    return make_bundle(run.model, run.data, run.calibrator, run.seed)
-
-
-def export_bundle(run: Run, path: str | Path, *, force: bool = False) -> dict[str, Any]:
-    """Round the run to integers, check the chip's registers, and write one file. Returns the fit and the losses."""
-    path = Path(path)
-    if path.is_dir():
-        raise InputError(f"{path} is a folder, and a bundle is one file. Try {path / 'bundle.npz'}.")
-    if path.exists() and not force:
-        raise InputError(f"{path} already exists. Choose another name, or replace it with --force.")
-    bundle = _bundle(run)
-    counts = rules.check(bundle.network)
-    atomic.write_bytes(path, bundle_bytes(bundle))
-    return {"bundle": str(path), "chip": chip_fit(bundle.network), "quantisation": quantisation(bundle, counts)}
-
-
-def deploy(
-    source: Run | Bundle | str | Path,
-    *,
-    target: str = "graph",
-    nodes: Sequence[str | int] | None = None,
-    timeout: float | None = None,
-    progress: bool = True,
-) -> Deployment:
-    """Run the network in Lava's simulator, and compare every layer's spikes with the integer reference.
-
-    Args:
-        source: A run or a bundle, or the path of either.
-        nodes: Ids of the nodes to classify. Left out, all of them.
-        timeout: Seconds after which Lava is stopped. Left out, it is stopped after ten minutes with no progress.
-    """
-    if isinstance(source, str | Path):
-        if not Path(source).exists():
-            raise InputError(f"There is no run or bundle at {source}. `spikegraph train` makes a run.")
-        source = load_run(source) if Path(source).is_dir() else read_bundle(source)
-    bundle = _bundle(source) if isinstance(source, Run) else source
-    return deploy_bundle(bundle, target, nodes, timeout, progress)

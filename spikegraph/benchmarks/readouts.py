@@ -1,0 +1,56 @@
+"""The logits that calibrators are compared on, made as the Simi-Mailbox paper makes them, and cached."""
+
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from spikegraph.benchmarks.ledger import Ledger
+from spikegraph.benchmarks.methods import logits_of, trained
+from spikegraph.data.loading import load
+from spikegraph.data.names import class_names
+from spikegraph.data.splits import stratified_parts
+from spikegraph.nn.sight import Sight
+from spikegraph.training.learner import FULL_DECAY_NODES
+
+HETEROPHILOUS = ("chameleon", "squirrel", "actor", "texas", "wisconsin", "cornell")
+_DECAYED = ("cora", "citeseer", "pubmed", *HETEROPHILOUS)  # the paper's choice, graph by graph
+_FOLDS, _FOLD_SHARE = 3, 0.05
+
+
+@cache
+def _graph(dataset: str) -> Data:
+    return load(dataset)
+
+
+def split_for(dataset: str, run: int) -> Data:
+    """15% of the nodes are labelled, in three folds: two train and one calibrates. Three runs share the folds.
+
+    The heterophilous graphs keep their ten published splits.
+    """
+    if dataset in HETEROPHILOUS:
+        return load(dataset, seed=run)
+    graph = _graph(dataset)
+    folds = stratified_parts(graph.y, [_FOLD_SHARE] * _FOLDS, seed=run // _FOLDS)
+    test, validation = folds == _FOLDS, folds == run % _FOLDS
+    return Data(graph.x, graph.edge_index, y=graph.y, train_mask=~test & ~validation, val_mask=validation, test_mask=test)
+
+
+def plain_logits(dataset: str, backbone: str, run: int, ledger: Ledger) -> Tensor:
+    def compute() -> dict[str, Tensor]:
+        data = split_for(dataset, run)
+        # The fit loop lowers the decay as labels grow, and the paper does not.
+        decay = 5e-4 * max(1, int(data.train_mask.sum()) / FULL_DECAY_NODES) if dataset in _DECAYED else 0
+        settings = {"features": "unit-sum", "input_dropout": 0, "weight_decay": decay, "epochs": 2000, "patience": 100}
+        return {"logits": logits_of(trained(backbone, data, run, **settings), data)}
+
+    return ledger.tensors(("logits", dataset, backbone, run), compute)["logits"]
+
+
+@torch.no_grad()
+def sight_model(dataset: str, run: int, ledger: Ledger) -> Sight:
+    data = split_for(dataset, run)
+    model = Sight(data.num_features, len(class_names(data)))
+    model.load_state_dict(ledger.tensors(("weights", dataset, "sight", run), lambda: trained("sight-default", data, run).state_dict()))
+    return model.eval()

@@ -1,0 +1,84 @@
+"""Inference layer by layer, a chunk of nodes at a time. It gives the spikes of a whole pass.
+
+Only the messages of one layer and the next are held for all nodes. Features are read as they are needed.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from spikegraph.engines.base import Engine, Inputs, Layer, as_inputs
+from spikegraph.engines.matrices import Matrix, SparseMatrix
+from spikegraph.engines.threads import spans
+from spikegraph.nn.conv import SightConv
+from spikegraph.nn.encoder import Encoder, rows_of
+from spikegraph.settings import Settings
+
+_MESSAGE_FLOATS = 2**28  # as many steps run together as fit in this
+
+Span = tuple[int, int]
+
+
+class ChunkedPass:
+    def __init__(self, encoder: Encoder, x: Tensor, settings: Settings, seed: int, engine: Engine, size: int) -> None:
+        self.encoder, self.x, self.settings, self.seed, self.engine = encoder, x, settings, seed, engine
+        self.spans, self.device = spans(x.shape[0], size), encoder.low.device
+
+    def top_rates(self, convs: Sequence[SightConv], adjacency: SparseMatrix) -> Tensor:
+        """The last layer's mean rates, [nodes, width]."""
+        layers: list[Layer] = []
+        scale = 1.0
+        for conv in convs:
+            scores = None
+            if conv.attention is not None:
+                below = [self._rates(layers, scale)] if layers else map(self._input_rates, self.spans)
+                scores = torch.cat([conv._scores(rates) for rates in below])
+            layers.append(conv._bind(adjacency, scale, scores))
+            scale = 1 / conv.populations.top_level
+        return self._rates(layers, scale)
+
+    def _draws(self, span: Span, groups: Sequence[range]) -> Iterator[tuple[Matrix, Tensor]]:
+        rates = self.encoder(rows_of(self.x, slice(*span)).to(self.device))
+        keys = self.engine.keys(rates.pattern, torch.arange(*span, device=self.device), self.seed)
+        for steps in groups:
+            yield rates, self.engine.draw(keys, rates.values, steps, self.settings.stratified)
+
+    def _input_rates(self, span: Span) -> Matrix:
+        total: Tensor | float = 0.0
+        for rates, fired in self._draws(span, [range(step, step + 1) for step in range(self.settings.steps)]):  # noqa: B007
+            total = total + fired[0].float()
+        return rates.with_values(torch.as_tensor(total) * (1 / self.settings.steps))
+
+    def _messages(self, layer: Layer, inputs_of: Callable[[Span], Inputs]) -> Tensor:
+        messages, groups = None, layer.paths.pattern.width // self.x.shape[0]
+        for start, stop in self.spans:
+            part = self.engine.transform(layer, inputs_of((start, stop)))
+            messages = part.new_empty(layer.paths.pattern.width, *part.shape[1:]) if messages is None else messages
+            messages[start * groups : stop * groups] = part
+        assert messages is not None
+        return messages
+
+    def _spikes(self, layers: Sequence[Layer], steps: range) -> Callable[[Span], Inputs]:
+        """A function from a chunk of nodes to what the last of `layers`, or the encoder, emits there."""
+        if layers:
+            messages = self._messages(layers[-1], self._spikes(layers[:-1], steps))
+            return lambda span: self.engine.respond(layers[-1].targets(*span), messages)
+
+        def input_spikes(span: Span) -> Inputs:
+            rates, fired = next(self._draws(span, [steps]))
+            return as_inputs(rates.pattern, fired)
+
+        return input_spikes
+
+    def _rates(self, layers: Sequence[Layer], scale: float) -> Tensor:
+        total = torch.zeros(layers[-1].shape, dtype=torch.float32, device=self.device)
+        widest = max(self.spans[0][1] * self.x.shape[1], *(layer.paths.pattern.width * layer.group for layer in layers))
+        for first, last in spans(self.settings.steps, max(1, _MESSAGE_FLOATS // widest)):
+            levels_of = self._spikes(layers, range(first, last))
+            for start, stop in self.spans:
+                levels = levels_of((start, stop))
+                assert isinstance(levels, Tensor)
+                self.engine.add_steps(total[start:stop], levels)
+            del levels_of  # and its messages, before the next steps make theirs
+        return total.mul_(scale / self.settings.steps)

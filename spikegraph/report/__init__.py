@@ -1,0 +1,1 @@
+"""Figures. They draw numbers computed elsewhere."""

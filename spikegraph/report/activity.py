@@ -1,0 +1,77 @@
+"""Pictures of a profile: spikes, rates and energy."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
+
+from spikegraph.errors import require_choice
+from spikegraph.profiling.costs import HEADLINE
+from spikegraph.profiling.profile import Profile
+from spikegraph.report.canvas import BLUE, GREEN, GREY, ORANGE, RED, axes, literal
+
+
+def raster(profile: Profile, node: str | int, ax: Axes | None = None) -> Axes:
+    """One node's error and prediction spikes: every neuron of every layer, at every iteration of every step."""
+    ax, trains = axes(ax), profile.spike_trains(node)
+    bounds = np.cumsum([0, *(train.shape[-1] for train in trains)])
+    spikes = np.concatenate(trains, axis=-1)
+    steps, iterations = spikes.shape[:2]
+    size = float(np.clip((200 / bounds[-1]) ** 2, 2, 40))
+    # An iteration's error spike comes before its prediction spike.
+    for population, name, colour, lag in ((1, "prediction", BLUE, 0.7), (0, "error", RED, 0.3)):
+        step, iteration, neuron = np.nonzero(spikes[:, :, population])
+        label = f"{name} ({len(step):,})"
+        ax.scatter(step + (iteration + lag) / iterations, neuron, size, colour, marker="|", linewidths=0.9, label=label)
+    for bound in bounds[1:-1]:
+        ax.axhline(bound - 0.5, color=GREY, linewidth=0.6)
+    ax.set_yticks((bounds[1:] + bounds[:-1]) / 2, [f"layer {depth + 1}" for depth in range(len(trains))])
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(xlim=(0, steps), ylim=(-1, bounds[-1]), xlabel=f"step ({iterations} iterations each)", ylabel="neuron")
+    ax.set_title(f"Spikes of node {literal(node)}", loc="left")
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 0.99), ncols=2, frameon=False, markerscale=8 / size**0.5)
+    return ax
+
+
+def rates(profile: Profile, ax: Axes | None = None) -> Axes:
+    """ρ of the input, and of each layer's output and populations. Whiskers span the steps."""
+    ax, summary = axes(ax), profile.summary()
+    groups = {"input": (GREY, [0.0], [summary["input"]])}
+    for shift, name, colour in ((-0.27, "emitted", GREEN), (0, "prediction", BLUE), (0.27, "error", RED)):
+        layers = [layer[name] for layer in summary["layers"]]
+        groups[name] = colour, [depth + 1 + shift for depth in range(len(layers))], layers
+    for name, (colour, places, firings) in groups.items():
+        heights = np.array([firing["rho"] for firing in firings])
+        reach = np.array([[min(firing["rho_by_step"]), max(firing["rho_by_step"])] for firing in firings])
+        bars = ax.bar(places, heights, 0.25, color=colour, yerr=abs(reach.T - heights), label=name)
+        ax.bar_label(bars, fmt="%.2g", padding=2, fontsize=8)
+    names = ["input", *(f"layer {depth + 1}" for depth in range(len(summary["layers"])))]
+    ax.set_xticks(range(len(names)), names)
+    ax.set_ylabel("ρ: share of outputs that are not zero")
+    ax.set_title("Spike rates", loc="left")
+    ax.margins(y=0.1)
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 0.99), ncols=4, frameon=False, columnspacing=1, handlelength=1)
+    return ax
+
+
+def energy(profile: Profile, costs: str = HEADLINE, ax: Axes | None = None) -> Axes:
+    """Estimated energy by stage under one of the profile's cost models, beside both GCNs."""
+    models = profile.summary()["cost_models"]
+    require_choice("cost model", costs, models)
+    ax, model, joules = axes(ax), models[costs], EngFormatter("J", places=1)
+    totals = {
+        "SIGHT, in all": model["energy_joules"],
+        "GCN, skipping zeros": model["sparse_gcn_joules"],
+        "GCN, dense": model["dense_gcn_joules"],
+    }
+    values = model["stages"] | totals
+    bars = ax.barh(list(values), list(values.values()), color=[BLUE] * len(model["stages"]) + [ORANGE, GREY, GREY])
+    ax.bar_label(bars, [joules(value) for value in values.values()], padding=3, fontsize=8)
+    if any(values.values()):
+        ax.set_xscale("log")
+    ax.xaxis.set_major_formatter(EngFormatter("J"))
+    ax.xaxis.set_minor_formatter(NullFormatter())
+    ax.margins(x=0.15)
+    ax.invert_yaxis()
+    ax.set_xlabel("to classify every node once (logarithmic)")
+    ax.set_title(f"Estimated energy, {literal(costs)} costs", loc="left")
+    return ax

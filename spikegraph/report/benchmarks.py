@@ -1,0 +1,48 @@
+"""Pictures of the benchmarks' rows."""
+
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter, NullFormatter, PercentFormatter, ScalarFormatter
+
+from spikegraph.report.canvas import COLOURS, GREY, axes
+
+Row = dict[str, Any]
+_MARKERS = "oD^v<>pPhX*d"
+
+
+def accuracy_against_energy(rows: list[Row], ax: Axes | None = None) -> Axes:
+    ax = axes(ax)
+    families = list(dict.fromkeys(row["method"].split()[0] for row in rows))
+    for number, row in enumerate(rows):
+        family, *changes = row["method"].split()
+        colour = GREY if family.startswith("gcn") else COLOURS[families.index(family) % len(COLOURS)]
+        style = {"color": colour, "markerfacecolor": "white" if changes else colour, "markersize": 6 if changes else 8}
+        point = row["energy_joules"], row["accuracy"], row["accuracy_sd"]
+        ax.errorbar(*point, marker=_MARKERS[number % len(_MARKERS)], linestyle="", elinewidth=0.8, label=row["method"], **style)
+    ax.set(xscale="log", xlabel="estimated energy for all nodes, 45 nm costs", ylabel="test accuracy (mean ± sd)")
+    ax.xaxis.set_major_formatter(EngFormatter("J"))
+    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=1))
+    ax.set_title(f"Accuracy against energy on {rows[0]['dataset']}", loc="left")
+    ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=8)
+    return ax
+
+
+def growth(rows: list[Row], ax: Axes | None = None) -> Axes:
+    """Forward time against each of the edges, T and K, all relative to the smallest case."""
+    ax = axes(ax)
+    names = {"edges": "edges", "steps": "steps (T)", "iterations": "iterations (K)"}
+    reach = 1.0
+    for (varied, name), colour, marker in zip(names.items(), COLOURS, _MARKERS, strict=False):
+        cases = [row for row in rows if row["varied"] == varied]
+        sizes, times = ([case[key] / cases[0][key] for case in cases] for key in ("value", "forward_seconds"))
+        ax.plot(sizes, times, marker=marker, color=colour, label=f"{name}, from {cases[0]['value']:,}")
+        reach = max(reach, *sizes)
+    ax.plot([1, reach], [1, reach], ":", color=GREY, label="in proportion")
+    ax.set(xscale="log", yscale="log", xlabel="size, against the smallest", ylabel="forward time, against the smallest")
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(ScalarFormatter())
+        axis.set_minor_formatter(NullFormatter())
+    ax.set_title("How the forward pass grows", loc="left")
+    ax.legend(frameon=False)
+    return ax

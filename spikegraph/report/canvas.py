@@ -1,0 +1,51 @@
+"""What every figure shares."""
+
+import io
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from spikegraph import atomic
+from spikegraph.terminal import printable
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#777777"
+COLOURS = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY)
+_SIZE = (7.0, 4.2)
+_LONGEST_LABEL = 40
+
+
+def axes(ax: Axes | None) -> Axes:
+    """The given axis, or one on a new pyplot figure."""
+    if ax is None:
+        from matplotlib import pyplot  # which picks a back end, so not before it is needed
+
+        ax = pyplot.subplots(figsize=_SIZE, layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def literal(text: object) -> str:
+    """A user's text as a label: short, on one line, and never read as mathematics."""
+    line = printable(str(text)).replace("\n", " ")
+    return (line if len(line) <= _LONGEST_LABEL else line[: _LONGEST_LABEL - 1] + "…").replace("$", r"\$")
+
+
+def png(draw: Callable[..., object], size: tuple[float, float] = _SIZE) -> bytes:
+    """What `draw(ax=...)` draws. It needs no screen."""
+    figure, buffer = Figure(size, dpi=130, layout="constrained"), io.BytesIO()
+    draw(ax=figure.subplots())
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # it is drawn as a box
+        figure.savefig(buffer, format="png")
+    return buffer.getvalue()
+
+
+def save_pictures(folder: Path, pictures: dict[str, Callable[..., object]]) -> list[str]:
+    paths = [folder / f"{name}.png" for name in pictures]
+    for path, draw in zip(paths, pictures.values(), strict=True):
+        atomic.write_bytes(path, png(draw))
+    return [str(path) for path in paths]

@@ -1,0 +1,30 @@
+"""How much memory training takes. The factors are measured, and err on the low side."""
+
+import torch
+from torch import Tensor
+
+from spikegraph.memory import require_room
+from spikegraph.nn.sight import Sight
+
+_BYTES_AN_ENTRY = 20  # a feature's rate, key, spikes and mean
+_BYTES_A_NEURON = 20  # its messages, mean rate, drive, residual and dropout
+_BYTES_AN_EDGE = 64  # while the adjacency is sorted
+_BYTES_A_WEIGHT = 24  # itself, its update, Adam's two moments, the average and the best
+
+
+def require_room_to_train(model: Sight, x: Tensor, edges: int) -> None:
+    settings, device = model.settings, model.readout.weight.device
+    room = torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else None
+    weights = _BYTES_A_WEIGHT * sum(each.numel() for each in model.parameters())
+    require_room(weights, "Training these layers", "Make them narrower, as with --set hidden=64,32.", room)
+    if settings.batch_size:
+        require_room(_BYTES_AN_EDGE * edges, f"Sampling from {edges:,} edges", "Train on a part of the graph.")
+        return
+    if x.layout == torch.strided:
+        sample = x[:: max(1, len(x) // 256)]
+        entries = int(sample.count_nonzero()) * len(x) // len(sample)
+    else:
+        entries = x.to_sparse_coo().coalesce().values().numel()
+    graph = _BYTES_AN_ENTRY * entries + _BYTES_A_NEURON * x.shape[0] * sum(settings.hidden) + _BYTES_AN_EDGE * edges
+    advice = "Train on sampled neighbourhoods, as with --batch-size 1024."
+    require_room(weights + graph, f"Training on all {x.shape[0]:,} nodes at once", advice, room)
