@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from spikegraph.errors import InputError, SilentLayerWarning
 
 if TYPE_CHECKING:
-    from spikegraph import calibration, metrics, plots
+    from spikegraph import calibration, metrics, plots, shifts
     from spikegraph.data.loading import load
     from spikegraph.nn import Sight, SightConv
     from spikegraph.runs import Run, load_run
@@ -31,11 +31,12 @@ __all__ = [
     "metrics",
     "plots",
     "profile",
+    "shifts",
     "train",
 ]
 
 # Names resolve on first use, so that `spikegraph --help` does not wait for torch.
-_SUBMODULES = {"calibration", "metrics", "plots"}
+_SUBMODULES = {"calibration", "metrics", "plots", "shifts"}
 _NAMES_IN = {
     "data.loading": ("load",),
     "nn": ("Sight", "SightConv"),

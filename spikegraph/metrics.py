@@ -1,15 +1,17 @@
-"""Scores for predicted probabilities. Each takes [nodes, classes] probabilities and returns a float."""
+"""Scores for predicted probabilities. Each takes [nodes, classes] probabilities, as a tensor or an array."""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.ndimage import convolve1d
 
 from spikegraph.errors import InputError
 from spikegraph.settings import require_count
 
-__all__ = ["accuracy", "brier", "ece", "ece_floor", "nll", "summary"]
+__all__ = ["accuracy", "brier", "classwise_ece", "ece", "ece_floor", "ece_interval", "kde_ece", "nll", "summary"]
 
 BINS = 15
-_FLOOR_DRAWS = 200
+_DRAWS = 200
+_KDE_CELLS = 4096
 _SMALLEST_PROBABILITY = 1e-12  # keeps the NLL of a certain mistake finite
 
 
@@ -59,8 +61,45 @@ def ece_floor(probabilities: ArrayLike, bins: int = BINS) -> float:
     """The ECE that a perfectly calibrated model with these confidences scores, by chance alone, on average."""
     confidence = _probabilities(probabilities).max(1)
     generator = np.random.default_rng(0)
-    draws = (generator.random(len(confidence)) < confidence for _ in range(_FLOOR_DRAWS))
+    draws = (generator.random(len(confidence)) < confidence for _ in range(_DRAWS))
     return float(np.mean([_binned_gap(confidence, correct, bins) for correct in draws]))
+
+
+def ece_interval(probabilities: ArrayLike, labels: ArrayLike, bins: int = BINS, level: float = 0.95) -> tuple[float, float]:
+    """How far `ece` could move with another sample of as many nodes: a bootstrap interval, centred on it.
+
+    Each resample adds sampling error of its own, which the centring takes out again.
+    """
+    if not 0 < level < 1:
+        raise InputError(f"level must be between 0 and 1, not {level!r}.")
+    predicted, classes = _checked(probabilities, labels)
+    confidence, correct, generator = predicted.max(1), predicted.argmax(1) == classes, np.random.default_rng(0)
+    resamples = (generator.integers(len(classes), size=len(classes)) for _ in range(_DRAWS))
+    gaps = [_binned_gap(confidence[chosen], correct[chosen], bins) for chosen in resamples]
+    low, middle, high = np.quantile(gaps, [(1 - level) / 2, 0.5, (1 + level) / 2])
+    gap = _binned_gap(confidence, correct, bins)
+    return max(0.0, float(gap + (low - middle))), min(1.0, float(gap + (high - middle)))
+
+
+def classwise_ece(probabilities: ArrayLike, labels: ArrayLike, bins: int = BINS) -> float:
+    """The same gap for each class's probability, averaged over the classes."""
+    predicted, classes = _checked(probabilities, labels)
+    return float(np.mean([_binned_gap(column, classes == label, bins) for label, column in enumerate(predicted.T)]))
+
+
+def kde_ece(probabilities: ArrayLike, labels: ArrayLike) -> float:
+    """ECE with no bins: the integral of |accuracy(c) - c| times the density of c, both smoothed by a triweight kernel.
+
+    The kernel's standard deviation is 1.06 sd N^-0.2, and the confidences are mirrored at 0 and 1.
+    """
+    predicted, classes = _checked(probabilities, labels)
+    confidence, correct = predicted.max(1).clip(0, 1), predicted.argmax(1) == classes
+    reach = max(1.0, 3 * 1.06 * confidence.std() * len(classes) ** -0.2 * _KDE_CELLS)  # a triweight's sd is a third of it
+    kernel = (1 - (np.arange(-int(reach), int(reach) + 1) / reach) ** 2) ** 3
+    cells = np.minimum((confidence * _KDE_CELLS).astype(np.int64), _KDE_CELLS - 1)
+    counts = np.stack([np.bincount(cells, weights, _KDE_CELLS) for weights in (np.ones(len(cells)), correct)])
+    density, right = convolve1d(counts, kernel / kernel.sum(), mode="reflect")
+    return float(np.abs(right - density * (np.arange(_KDE_CELLS) + 0.5) / _KDE_CELLS).sum() / len(classes))
 
 
 def nll(probabilities: ArrayLike, labels: ArrayLike) -> float:
@@ -78,10 +117,15 @@ def brier(probabilities: ArrayLike, labels: ArrayLike) -> float:
 
 def summary(probabilities: ArrayLike, labels: ArrayLike) -> dict[str, float]:
     """Every score, by name."""
+    low, high = ece_interval(probabilities, labels)
     return {
         "accuracy": accuracy(probabilities, labels),
         "ece": ece(probabilities, labels),
         "ece_floor": ece_floor(probabilities),
+        "ece_low": low,
+        "ece_high": high,
+        "classwise_ece": classwise_ece(probabilities, labels),
+        "kde_ece": kde_ece(probabilities, labels),
         "nll": nll(probabilities, labels),
         "brier": brier(probabilities, labels),
     }

@@ -12,6 +12,7 @@ BACKBONES = ("gcn", "gat", "sage")
 EMISSIONS = ("last", "count")
 ENCODINGS = ("bernoulli", "stratified")
 ENGINES = ("auto", "snntorch", "tensor", "fused", "triton")
+RULES = ("local", "bptt")
 MAX_ITERATIONS = 255  # a graded spike is one byte
 
 
@@ -31,6 +32,9 @@ class Settings:
     beta: float = 0.9
     threshold: float = 1.0
     gamma: float = 0.5
+    spiking: bool = True
+    predictive_coding: bool = True
+    rule: str = "local"
     input_dropout: float = 0.7
     hidden_dropout: float = 0.6
     label_smoothing: float = 0.0
@@ -51,6 +55,8 @@ class Settings:
         object.__setattr__(self, "hidden", tuple(int(width) for width in hidden))
         for field in fields(self):
             value = getattr(self, field.name)
+            if field.type is bool:
+                _require(field.name, value, isinstance(value, bool), "true or false")
             if field.type in (int, float):
                 _require(field.name, value, isinstance(value, Real), "a number")
                 # NumPy's scalars cannot be saved as JSON.
@@ -60,6 +66,7 @@ class Settings:
         if self.batch_size:
             require_count("batch_size", self.batch_size)
         require_choice("backbone", self.backbone, BACKBONES)
+        require_choice("rule", self.rule, RULES)
         require_choice("encoding", self.encoding, ENCODINGS)
         check_neurons(self.iterations, self.emit, self.beta, self.threshold, self.gamma)
         _require("peak_rate", self.peak_rate, 0 < self.peak_rate <= 1, "above 0 and at most 1")
@@ -72,6 +79,11 @@ class Settings:
     @property
     def stratified(self) -> bool:
         return self.encoding == "stratified"
+
+    @property
+    def backpropagates(self) -> bool:
+        """The local rule is predictive coding's own, so it goes when that does."""
+        return self.rule == "bptt" or not self.predictive_coding
 
 
 def _require(name: str, value: object, holds: bool, rule: str) -> None:
@@ -96,7 +108,7 @@ def check_neurons(iterations: int, emit: str, beta: float, threshold: float, gam
 PRESETS = {
     "default": Settings(),
     "paper": Settings(hidden=(128, 128, 64), steps=25, iterations=20, emit="last", encoding="bernoulli", peak_rate=0.4, range_sd=0, input_dropout=0.7, learning_rate=0.003, weight_decay=0.003),
-    "lean": Settings(hidden=(48, 24), steps=1, iterations=3, peak_rate=1.0, input_dropout=0.8, hidden_dropout=0.1, label_smoothing=0.1, learning_rate=0.02, rate_penalty=10.0),
+    "lean": Settings(hidden=(64, 32), steps=1, iterations=3, peak_rate=1.0, input_dropout=0.8, hidden_dropout=0.0, label_smoothing=0.2, learning_rate=0.03, rate_penalty=6.0),
 }
 
 

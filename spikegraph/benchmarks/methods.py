@@ -8,16 +8,35 @@ from torch_geometric.data import Data
 
 from spikegraph import calibration, metrics
 from spikegraph.data.names import class_names
+from spikegraph.nn.anchored import AnchoredBaseline
 from spikegraph.nn.baselines import Baseline
 from spikegraph.nn.sight import Sight
-from spikegraph.settings import BACKBONES
+from spikegraph.settings import BACKBONES, PRESETS
 from spikegraph.training import fit
+
+# What each further word of a method's name changes.
+_SIGHT_WORDS: dict[str, dict[str, Any]] = {
+    **{preset: {"preset": preset} for preset in PRESETS},
+    **{backbone: {"backbone": backbone} for backbone in BACKBONES},
+    "bptt": {"rule": "bptt"},
+    "nospiking": {"spiking": False},
+    "nopc": {"predictive_coding": False},
+    "neither": {"spiking": False, "predictive_coding": False},
+}
+
+
+def untrained(method: str, data: Data, **settings: Any) -> Sight | Baseline:
+    """`method` is a plain backbone, perhaps with "-scaled" or "-gduq", or "sight" with words as in "sight-gat-bptt"."""
+    shape, (family, *words) = (data.num_features, len(class_names(data))), method.split("-")
+    if family == "sight":
+        return Sight(*shape, **{name: value for word in words for name, value in _SIGHT_WORDS[word].items()} | settings)
+    if words == ["scaled"]:
+        settings |= {"features": "scaled", "range_sd": PRESETS["default"].range_sd}
+    return (AnchoredBaseline if words == ["gduq"] else Baseline)(*shape, backbone=family, **settings)
 
 
 def trained(method: str, data: Data, seed: int, **settings: Any) -> Sight | Baseline:
-    """`method` is a plain backbone such as "gcn", or "sight-" and a preset."""
-    shape = data.num_features, len(class_names(data))
-    model = Baseline(*shape, backbone=method, **settings) if method in BACKBONES else Sight(*shape, method.removeprefix("sight-"), **settings)
+    model = untrained(method, data, **settings)
     fit(model, data, seed=seed, progress=False)
     return model
 

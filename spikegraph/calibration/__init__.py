@@ -11,11 +11,22 @@ if TYPE_CHECKING:
 
 __all__ = ["create", "names"]
 
-DEFAULT = "temperature"
+DEFAULT = "auto"
 # Imported on use, so that `--help` can list the names without torch.
 _CLASSES = {
+    "auto": "auto.Auto",
     "temperature": "temperature.Temperature",
+    "vector": "vector.Vector",
+    "ets": "ets.Ets",
+    "irm": "irm.Irm",
+    "spline": "spline.Spline",
+    "dirichlet": "dirichlet.Dirichlet",
+    "order-invariant": "order_invariant.OrderInvariant",
+    "cagcn": "cagcn.CaGcn",
+    "gats": "gats.Gats",
     "simi-mailbox": "simi_mailbox.SimiMailbox",
+    "confidence-groups": "confidence_groups.ConfidenceGroups",
+    "node-wise": "node_wise.NodeWise",
 }
 
 

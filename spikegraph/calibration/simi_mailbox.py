@@ -2,48 +2,44 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
 
 import torch
 from sklearn.cluster import KMeans
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-from spikegraph.calibration.base import Calibrator, Labelled, Readout
-from spikegraph.errors import InputError
+from spikegraph.calibration.base import Calibrator
+from spikegraph.calibration.fitting import State, folds_of, require_weight, sample_of
+from spikegraph.calibration.readout import Labelled, Readout
+from spikegraph.errors import require_choice
 from spikegraph.settings import require_count
 
 # The choices for cross-validation, most cautious first.
 _CLUSTERS = (2, 3, 5, 10, 15)
 _LAMBDAS = (0.0, 0.1, 1.0, 10.0, 50.0)
 _SHRINKAGES = (100.0, 30.0, 10.0, 3.0, 0.0)
-_FOLDS = 5
 # Equation 10 is a sum over clusters, each a function of one temperature. A grid of log(T / global T) finds
 # each one's least value with no learning rate, and one table of losses then serves every setting and fold.
 _OFFSETS = torch.linspace(-1.5, 1.5, 121, dtype=torch.float64)
-_EDGE_BLOCK = 2**14
+_MOST_CLUSTERED = 2**13  # a sample of so many nodes places the centroids and gives their mean confidence
+SCALINGS = ("min-max", "standard")
+_thread_pools = cache(ThreadpoolController)  # finding them takes longer than a small KMeans
 
 
-def affinity(readout: Readout) -> Tensor:
-    """Equation 8: the mean of sigmoid(z_i · z_j) over the neighbours j that send to i. NaN with none."""
-    logits, edges = readout.logits, readout.edge_index
-    edges = edges[:, edges[0] != edges[1]]
-    total = logits.new_zeros(len(logits))
-    for sources, targets in edges.split(_EDGE_BLOCK, dim=1):
-        total.index_add_(0, targets, (logits[sources] * logits[targets]).sum(1).sigmoid())
-    return total / torch.bincount(edges[1], minlength=len(logits))
-
-
-def _points(readout: Readout, affinities: Tensor, scaling: Tensor) -> Tensor:
-    """[confidence, scaled affinity]. A node with no neighbours takes the typical affinity."""
-    low, span, typical = scaling.tolist()
-    return torch.stack([readout.logits.softmax(1).amax(1), (affinities.nan_to_num(typical) - low) / span], dim=1)
+def _confidence_at(logits: Tensor, temperatures: Tensor) -> Tensor:
+    """[nodes, temperatures]. This is most of the fit's arithmetic, so it is done in float32."""
+    behind = (logits - logits.amax(1, keepdim=True)).float()
+    # Further behind, exp gives subnormal floats, which are slow.
+    totals = [(behind / each).clamp_min_(-60).exp_().sum(1) for each in temperatures.tolist()]
+    return 1 / torch.stack(totals, dim=1).double()
 
 
 def _centroids(points: Tensor, clusters: int) -> Tensor:
     rounded = points.round(decimals=6)  # KMeans cannot tell nearer points apart
     distinct = len(rounded[:, 0].add(rounded[:, 1] * math.pi).unique())
-    with threadpool_limits(1):  # with more threads, the order of its sums varies from run to run
+    with _thread_pools().limit(limits=1):  # with more threads, the order of its sums varies from run to run
         means = KMeans(min(clusters, distinct), n_init=1, random_state=0).fit(rounded.numpy())
     return torch.from_numpy(means.cluster_centers_)
 
@@ -94,49 +90,74 @@ class SimiMailbox(Calibrator):
         clusters: How many KMeans clusters.
         lam: The paper's lambda: the weight of the gap between a cluster's accuracy and its confidence.
         shrinkage: The pull of each log-temperature towards the global one. The paper's is 0.
+        scaling: Of the affinity: "min-max" or "standard". It is not cross-validated.
     """
 
     name = "simi-mailbox"
 
-    def __init__(self, clusters: int | None = None, lam: float | None = None, shrinkage: float | None = None) -> None:
+    def __init__(
+        self, clusters: int | None = None, lam: float | None = None, shrinkage: float | None = None, scaling: str = "min-max"
+    ) -> None:
         super().__init__()
         if clusters is not None:
             require_count("clusters", clusters)
-        if not all(0 <= weight < math.inf for weight in (lam or 0, shrinkage or 0)):
-            raise InputError("lam and shrinkage must be finite and not negative.")
+        require_weight("lam", lam)
+        require_weight("shrinkage", shrinkage)
+        require_choice("scaling", scaling, SCALINGS)
+        self._scaling = scaling
         self._counts = _CLUSTERS if clusters is None else (clusters,)
         self._penalties = list(
             product(_LAMBDAS if lam is None else (lam,), _SHRINKAGES if shrinkage is None else (shrinkage,))
         )
 
-    def _fit(self, readout: Readout, known: Labelled) -> dict[str, Tensor]:
-        affinities = affinity(readout)
-        present = affinities[affinities.isfinite()] if affinities.isfinite().any() else affinities.new_zeros(1)
-        span = present.max() - present.min()
-        scaling = torch.stack([present.min(), span.where(span > 1e-9, 1.0), present.mean()])
-        points = _points(readout, affinities, scaling)
+    def _affinity(self, readout: Readout) -> Tensor:
+        return readout.affinity
 
-        temperatures = self.temperature * _OFFSETS.exp()
-        behind = readout.logits - readout.logits.amax(1, keepdim=True)
-        confidence = torch.stack([1 / (behind / each).exp_().sum(1) for each in temperatures], dim=1)
-        losses = -behind[known.index, known.labels, None] / temperatures - confidence[known.index].log()
-        correct = (behind[known.index].argmax(1) == known.labels).double()
-        folds = torch.randperm(len(correct), generator=torch.Generator().manual_seed(0)) % _FOLDS
+    def _points(self, readout: Readout, scaling: Tensor) -> Tensor:
+        """[confidence, scaled affinity]. A node with no neighbours takes the typical affinity."""
+        origin, unit, typical = scaling.tolist()
+        return torch.stack([readout.logits.softmax(1).amax(1), (self._affinity(readout).nan_to_num(typical) - origin) / unit], dim=1)
+
+    def _fit_scaling(self, readout: Readout) -> Tensor:
+        affinities = self._affinity(readout)
+        present = affinities[affinities.isfinite()] if affinities.isfinite().any() else affinities.new_zeros(1)
+        if self._scaling == "standard":
+            origin, unit = present.mean(), present.std(correction=0)
+        else:
+            origin, unit = present.min(), present.max() - present.min()
+        return torch.stack([origin, unit.where(unit > 1e-9, 1.0), present.mean()])
+
+    def _fit(self, readout: Readout, known: Labelled) -> State:
+        scaling, temperatures = self._fit_scaling(readout), self.temperature * _OFFSETS.exp()
+        points, sample = self._points(readout, scaling), sample_of(len(readout.logits), _MOST_CLUSTERED)
+        confidence, own = _confidence_at(readout.logits[sample], temperatures), readout.logits[known.index]
+        gaps = own.amax(1, keepdim=True) - own.gather(1, known.labels[:, None])
+        losses = gaps / temperatures - _confidence_at(own, temperatures).log()
+        correct, folds = (own.argmax(1) == known.labels).double(), folds_of(len(own))
 
         candidates = []
         for count in self._counts:
-            centroids = _centroids(points, count)
-            groups = _nearest(points, centroids)
+            centroids = _centroids(points[sample], count)
+            groups = _nearest(points[sample], centroids)
             sizes = torch.bincount(groups, minlength=len(centroids)).clamp_min(1)
             mean_confidence = _sum_by(groups, confidence, len(centroids)) / sizes[:, None]
-            evidence = _Evidence(mean_confidence, groups[known.index], losses, correct)
+            evidence = _Evidence(mean_confidence, _nearest(points[known.index], centroids), losses, correct)
             loss, choice = evidence.held_out_losses(folds, self._penalties).min(0)
             candidates.append((loss.item(), self._penalties[choice], centroids, evidence))
         _, (lam, shrinkage), centroids, evidence = min(candidates, key=lambda candidate: candidate[0])
-        self.settings |= {"clusters": len(centroids), "lam": lam, "shrinkage": shrinkage}
+        self.settings |= {"clusters": len(centroids), "lam": lam, "shrinkage": shrinkage, "scaling": self._scaling}
         best = evidence.best_offsets(folds >= 0, [(lam, shrinkage)])[0]
         return {"scaling": scaling, "centroids": centroids, "temperatures": temperatures[best]}
 
+    def _clusters(self, readout: Readout) -> tuple[Tensor, Tensor, Tensor]:
+        """Each node's point and cluster, and each cluster's temperature."""
+        self._require_fitted()
+        if not self._state:  # fell back to one temperature
+            points = self._points(readout, self._fit_scaling(readout))
+            return points, torch.zeros(len(points), dtype=torch.long), points.new_tensor([self.temperature])
+        points = self._points(readout, self._state["scaling"])
+        return points, _nearest(points, self._state["centroids"]), self._state["temperatures"]
+
     def _predict(self, readout: Readout) -> Tensor:
-        groups = _nearest(_points(readout, affinity(readout), self._state["scaling"]), self._state["centroids"])
-        return (readout.logits / self._state["temperatures"][groups, None]).softmax(1)
+        _, groups, temperatures = self._clusters(readout)
+        return (readout.logits / temperatures[groups, None]).softmax(1)

@@ -1,8 +1,8 @@
 """Temperature scaling (Guo et al. 2017)."""
 
-from torch import Tensor
-
-from spikegraph.calibration.base import Calibrator, Labelled, Readout
+from spikegraph.calibration.base import Calibrator
+from spikegraph.calibration.fitting import State
+from spikegraph.calibration.readout import Labelled, Readout
 
 
 class Temperature(Calibrator):
@@ -10,5 +10,5 @@ class Temperature(Calibrator):
 
     name = "temperature"
 
-    def _fit(self, readout: Readout, known: Labelled) -> dict[str, Tensor]:
+    def _fit(self, readout: Readout, known: Labelled) -> State:
         return {}

@@ -7,6 +7,7 @@ from torch_geometric.data import Data
 from spikegraph.errors import InputError
 
 SPLITS = ("train_mask", "val_mask", "test_mask")
+SHIFTED_SPLITS = ("ood_val_mask", "ood_test_mask")
 
 
 def check_edges(edge_index: Tensor, nodes: int, edge_weight: Tensor | None = None) -> None:

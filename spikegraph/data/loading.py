@@ -19,7 +19,7 @@ def load(graph: str, *, seed: int = 0) -> Data:
     """
     name = graph.lower()
     require_choice("dataset", name, named.NAMES)
-    data = named.digits() if name == "digits" else named.from_pyg(name)
+    data = named.read(name)
     if "train_mask" not in data:
         add_split(data, NAMED_TRAIN_SHARE, NAMED_VAL_SHARE, seed)
     for split in SPLITS:

@@ -1,7 +1,9 @@
-"""Datasets known by name. All but `digits` come through PyG's own downloads."""
+"""Datasets known by name. All but `digits` are downloaded once, through PyG."""
 
 import os
 import shutil
+import sys
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Source:
-    pyg_class: str
+    folder: str  # also the name of the PyG class, where there is one
     name: str | None = None  # the class's `name` argument
 
 
@@ -36,8 +38,12 @@ SOURCES = {
     "chameleon": Source("WikipediaNetwork", "chameleon"),
     "squirrel": Source("WikipediaNetwork", "squirrel"),
     "actor": Source("Actor"),
+    "reddit": Source("Reddit"),
+    "arxiv": Source("Arxiv"),
+    "twitch": Source("twitch"),
 }
 NAMES = ("digits", *SOURCES)
+TWITCH_LANGUAGES = ("DE", "ENGB", "ES", "FR", "PTBR", "RU")
 
 
 def data_root() -> Path:
@@ -61,23 +67,31 @@ def digits() -> "Data":
     return Data(x=x, edge_index=to_undirected(edge_index), y=torch.tensor(labels, dtype=torch.long))
 
 
-def from_pyg(name: str) -> "Data":
+def read(name: str) -> "Data":
+    data = digits() if name == "digits" else _downloaded(name)
+    data.name = name
+    return data
+
+
+def _downloaded(name: str) -> "Data":
     from torch_geometric import datasets
 
+    from spikegraph.data.published_files import READERS
+
     source = SOURCES[name]
-    folder = data_root() / source.pyg_class
+    folder = data_root() / source.folder
     arguments = [str(folder), source.name] if source.name else [str(folder)]
     try:
         folder.mkdir(parents=True, exist_ok=True)
         # Without the lock PyG lets one process read the cache that another is still writing.
-        with FileLock(folder / f".{name}.lock"):
+        with FileLock(folder / f".{name}.lock"), redirect_stdout(sys.stderr):
             unfinished = folder / f".{name}.unfinished"
             interrupted = unfinished.exists()
             unfinished.touch()
             if interrupted:
                 for processed in (folder / (source.name or "")).glob("**/processed"):
                     shutil.rmtree(processed)
-            data = getattr(datasets, source.pyg_class)(*arguments)[0]
+            data = READERS[name](folder) if name in READERS else getattr(datasets, source.folder)(*arguments)[0]
             unfinished.unlink()
             return data
     except Exception as error:  # urllib, aiohttp, fsspec and each file format raise their own kinds

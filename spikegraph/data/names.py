@@ -18,3 +18,7 @@ def node_position(data: Data, node: str | int) -> int:
     if str(node) not in ids:
         raise InputError(f"There is no node {str(node)!r}. The first ids are {ids[:3]}.")
     return ids.index(str(node))
+
+
+def feature_names(data: Data) -> list[str]:
+    return [str(name) for name in data.get("feature_names") or (f"feature {each}" for each in range(data.num_features))]

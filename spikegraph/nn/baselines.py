@@ -1,5 +1,6 @@
 """The plain networks that SIGHT is measured against."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -49,11 +50,13 @@ class Baseline(nn.Module):
     `forward` calls those layers. Training computes the same function by sparse products, several times faster.
     """
 
+    _INPUTS_A_FEATURE = 1
+
     def __init__(self, in_channels: int, out_channels: int, **settings: Any) -> None:
         super().__init__()
         self.out_channels, self.settings = out_channels, BaselineSettings(**settings)
         self.encoder = Encoder(in_channels, peak_rate=1.0, range_sd=self.settings.range_sd)
-        widths = list(pairwise((in_channels, *self.settings.hidden, out_channels)))
+        widths = list(pairwise((in_channels * self._INPUTS_A_FEATURE, *self.settings.hidden, out_channels)))
         self.convs: Any = nn.ModuleList(
             _conv(self.settings, *pair, last=depth == len(widths)) for depth, pair in enumerate(widths, start=1)
         )
@@ -68,6 +71,9 @@ class Baseline(nn.Module):
         for depth, conv in enumerate(self.convs):
             x = conv(self._activation(x) if depth else x, *edges)
         return x
+
+    def _fit_inputs(self, training_rows: Matrix) -> None:
+        """For a subclass that learns something of the training nodes' features."""
 
     def _activation(self, x: Tensor) -> Tensor:
         return nn.functional.elu(x) if self.settings.backbone == "gat" else x.relu()
@@ -93,12 +99,15 @@ class Baseline(nn.Module):
         return EncodedGraph(self._features(x), torch.arange(len(x), device=x.device), (adjacency,) * len(self.convs))
 
     def _logits(self, graph: EncodedGraph, dropout: torch.Generator | None = None) -> Tensor:
+        return self._pass(graph, dropout)
+
+    def _pass(self, graph: EncodedGraph, dropout: torch.Generator | None, prepare: Callable[[Matrix], Any] = lambda x: x) -> Tensor:
         def dropped(values: Tensor, share: float) -> Tensor:
             if dropout is None or not share:
                 return values
             return values * torch.rand(values.shape, generator=dropout, device=values.device).ge_(share).div_(1 - share)
 
-        x: Any = graph.rates.with_values(dropped(graph.rates.values, self.settings.input_dropout))
+        x = prepare(graph.rates.with_values(dropped(graph.rates.values, self.settings.input_dropout)))
         for depth, (conv, adjacency) in enumerate(zip(self.convs, graph.adjacencies, strict=True)):
             inputs = dropped(self._activation(x), self.settings.hidden_dropout) if depth else x
             x = self._convolve(conv, inputs, adjacency)

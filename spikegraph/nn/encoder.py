@@ -3,8 +3,9 @@
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch_geometric.data import Data
 
-from spikegraph.data.checks import check_feature_shape, check_finite_cells, check_finite_features
+from spikegraph.data.checks import SHIFTED_SPLITS, check_feature_shape, check_finite_cells, check_finite_features
 from spikegraph.engines.matrices import DenseMatrix, Matrix, Pattern, SparseMatrix
 
 _DENSE_FROM = 0.25  # the share of cells in use
@@ -37,6 +38,12 @@ def rows_of(x: Tensor, rows: Tensor | slice) -> Tensor:
             return x[rows]
         rows = torch.arange(*rows.indices(x.shape[0]), device=x.device)
     return (x if x.layout == torch.strided else x.to_sparse_coo()).index_select(0, rows)
+
+
+def familiar_features(data: Data) -> Tensor:
+    """The rows that an encoder may be fitted to: all but those of nodes that a shift put out of distribution."""
+    shifted = [data[name] for name in SHIFTED_SPLITS if name in data]
+    return rows_of(data.x, (~torch.stack(shifted).any(0)).nonzero().flatten()) if shifted else data.x
 
 
 def mostly_present(x: Tensor, whole_columns: Tensor | bool = False) -> bool:

@@ -1,6 +1,6 @@
 """The error and prediction populations: the only definition of SIGHT's dynamics."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import snntorch
@@ -44,7 +44,7 @@ class Populations(nn.Module):
         self.iterations, self.emit, self.gamma = iterations, emit, gamma
         self.error = _leaky(beta, threshold)
         self.prediction = _leaky(beta, threshold)
-        self._table: tuple[tuple[object, ...], Tensor] | None = None
+        self._tables: dict[str, tuple[tuple[object, ...], Tensor]] = {}
 
     @property
     def top_level(self) -> int:
@@ -70,18 +70,37 @@ class Populations(nn.Module):
             level = level + iteration.prediction_spikes if self.emit == "count" else iteration.prediction_spikes
         return level
 
-    @torch.no_grad()
     def table(self) -> Tensor:
-        """`forward` at each grid value, as uint8. Rebuilt when a neuron parameter has changed."""
+        """`forward` at each grid value, as uint8."""
+        return self._tabulated("levels", lambda drive: self(drive).to(torch.uint8))
+
+    def error_table(self) -> Tensor:
+        """The error population's spike count at each grid value, as uint8."""
+        return self._tabulated(
+            "errors", lambda drive: torch.stack([each.error_spikes for each in self.trace(drive)]).sum(0).to(torch.uint8)
+        )
+
+    def slope_table(self) -> Tensor:
+        """The derivative of `forward` at each grid value, through snnTorch's surrogate and all the iterations."""
+
+        @torch.enable_grad()
+        def slopes(drive: Tensor) -> Tensor:
+            return torch.autograd.grad(self(drive.requires_grad_()).sum(), drive)[0]
+
+        return self._tabulated("slopes", slopes)
+
+    @torch.no_grad()
+    def _tabulated(self, name: str, outcome: Callable[[Tensor], Tensor]) -> Tensor:
+        """Rebuilt when a neuron parameter has changed."""
         parameters = [getattr(neurons, name) for neurons in (self.error, self.prediction) for name in ("beta", "threshold")]
         device = parameters[0].device
         # Reading a value off the CPU would stall the device, so there a tensor's identity stands for it.
         marks = [value.item() if value.is_cpu else (value.data_ptr(), value._version) for value in parameters]
         key = (self.iterations, self.emit, self.gamma, device, *marks)
-        if self._table is None or self._table[0] != key:
+        if name not in self._tables or self._tables[name][0] != key:
             check_neurons(self.iterations, self.emit, parameters[2].item(), parameters[3].item(), self.gamma)
-            self._table = key, self(grid_drive(torch.arange(TABLE_SIZE, device=device))).to(torch.uint8)
-        return self._table[1]
+            self._tables[name] = key, outcome(grid_drive(torch.arange(TABLE_SIZE, device=device)))
+        return self._tables[name][1]
 
     def extra_repr(self) -> str:
         return f"iterations={self.iterations}, emit={self.emit!r}, gamma={self.gamma}"

@@ -16,6 +16,7 @@ from spikegraph.nn.chunked import ChunkedPass
 from spikegraph.nn.conv import SightConv
 from spikegraph.nn.encoder import Encoder
 from spikegraph.nn.graph import EncodedGraph
+from spikegraph.nn.rate_units import rate_activity
 from spikegraph.nn.simulation import Activity, Dropout, Simulation
 from spikegraph.settings import from_preset, require_count
 
@@ -39,6 +40,8 @@ class Sight(nn.Module):
         self.in_channels, self.out_channels = int(in_channels), int(out_channels)
         self.settings = from_preset(preset, **settings)
         shared = {name: getattr(self.settings, name) for name in _LAYER_SETTINGS}
+        if not self.settings.predictive_coding:
+            shared["gamma"] = 0.0  # the error population reaches nothing
         self.encoder = Encoder(self.in_channels, self.settings.peak_rate, self.settings.range_sd)
         widths = (self.in_channels, *self.settings.hidden)
         self.convs = nn.ModuleList(SightConv(before, after, **shared) for before, after in pairwise(widths))
@@ -77,9 +80,9 @@ class Sight(nn.Module):
         if seed is None:
             seed = int(torch.randint(2**31, ())) if self.training else 0
         graph = self._encode(x, edge_index, edge_weight)
-        activity = self._simulate(graph, seed, engine, dropout=self.training).activity()
+        activity = self._activity(graph, seed, engine, dropout=self.training)
         _warn_if_silent(activity)
-        if not torch.is_grad_enabled():
+        if not torch.is_grad_enabled() or not self.settings.spiking:
             return self.readout(activity.rates[-1])
         # x and the spikes drawn from it differ by noise, which carries no gradient.
         noiseless = graph.rates.values
@@ -107,8 +110,8 @@ class Sight(nn.Module):
         check_feature_shape(x, self.in_channels)
         device = self.readout.weight.device
         edges = edge_index.to(device), None if edge_weight is None else edge_weight.to(device)
-        if x.shape[0] <= chunk_size:
-            activity = self._simulate(self._encode(x.to(device), *edges), seed, engine).activity()
+        if x.shape[0] <= chunk_size or not self.settings.spiking:
+            activity = self._activity(self._encode(x.to(device), *edges), seed, engine)
             _warn_if_silent(activity)
             return self.readout(activity.rates[-1])
         if x.layout == torch.strided:
@@ -129,12 +132,26 @@ class Sight(nn.Module):
 
     @torch.no_grad()
     def _logits(self, graph: EncodedGraph, seed: int, engine: str = "auto") -> Tensor:
-        return self.readout(self._simulate(graph, seed, engine).activity().rates[-1])
+        return self.readout(self._activity(graph, seed, engine).rates[-1])
+
+    def _activity(
+        self, graph: EncodedGraph, seed: int, engine: str = "auto", *, dropout: bool = False, depth: int | None = None
+    ) -> Activity:
+        """The mean rates of the first `depth` layers, or of all."""
+        chosen, shares = engines.select(engine, graph.nodes.device), self._dropout(dropout)
+        if not self.settings.spiking:
+            return rate_activity(self.layers[:depth], graph, int(seed), chosen, shares)
+        return Simulation(self.layers[:depth], graph, self.settings, int(seed), chosen, shares).activity()
 
     def _simulate(self, graph: EncodedGraph, seed: int, engine: str = "auto", *, dropout: bool = False) -> Simulation:
-        shares = Dropout(self.encoder.dropout_for(self.settings.input_dropout), self.settings.hidden_dropout) if dropout else Dropout()
+        if not self.settings.spiking:
+            raise InputError("This model was made with spiking=False, so it has no spikes to export, count or draw.")
         chosen = engines.select(engine, graph.nodes.device)
-        return Simulation(self.layers, graph, self.settings, int(seed), chosen, shares)
+        return Simulation(self.layers, graph, self.settings, int(seed), chosen, self._dropout(dropout))
+
+    def _dropout(self, active: bool) -> Dropout:
+        inputs = self.encoder.dropout_for(self.settings.input_dropout)
+        return Dropout(inputs, self.settings.hidden_dropout) if active else Dropout()
 
 
 def _warn_if_silent(activity: Activity) -> None:

@@ -29,6 +29,15 @@ class Dropout:
 NO_DROPOUT = Dropout()
 
 
+def kept_inputs(engine: Engine, keys: Tensor, dropped: float) -> Tensor:
+    return engine.draw(keys, 1 - dropped, _DROPOUT_STEP)[0]
+
+
+def kept_neurons(engine: Engine, shape: Sequence[int], device: torch.device, seed: int, dropped: float) -> Tensor:
+    keys = engine.keys(Full(*shape), torch.arange(shape[0], device=device), seed)
+    return kept_inputs(engine, keys, dropped).view(*shape)
+
+
 @dataclass(frozen=True)
 class Chunk:
     fired: Tensor  # the input spikes, [steps, entries] as uint8
@@ -65,7 +74,7 @@ class Simulation:
         self.keys = engine.keys(graph.rates.pattern, graph.nodes, seed)
         self.rates = graph.rates.values.detach()
         if dropout.inputs:
-            self.rates = self.rates * engine.draw(self.keys, 1 - dropout.inputs, _DROPOUT_STEP)[0]
+            self.rates = self.rates * kept_inputs(engine, self.keys, dropout.inputs)
         # scales[0] turns input spikes into rates, and scales[i + 1] the levels of layer i.
         self.scales = [1 / (1 - dropout.inputs)]
         self.layers: list[Layer] = []
@@ -76,10 +85,8 @@ class Simulation:
             self.layers.append(conv._bind(adjacency, self.scales[-1], scores))
             self.scales.append(1 / (conv.populations.top_level * (1 - dropout.hidden)))
             if dropout.hidden:
-                shape = self.layers[-1].shape
-                rows = torch.arange(shape[0], device=self.keys.device)
-                keys = engine.keys(Full(*shape), rows, derive_seed(seed, len(self.layers)))
-                self.kept.append(engine.draw(keys, 1 - dropout.hidden, _DROPOUT_STEP).view(shape))
+                layer_seed = derive_seed(seed, len(self.layers))
+                self.kept.append(kept_neurons(engine, self.layers[-1].shape, self.keys.device, layer_seed, dropout.hidden))
 
     def input_chunks(self) -> Iterator[Tensor]:
         # A hub can have far more sources than the layer has targets, and each source sends a message.

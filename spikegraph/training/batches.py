@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 
 from spikegraph.engines.matrices import SparseMatrix, ragged_ranges
 from spikegraph.nn.backbones import build_adjacency
-from spikegraph.nn.encoder import rows_of
+from spikegraph.nn.encoder import familiar_features, rows_of
 from spikegraph.nn.graph import EncodedGraph, receptive_field
 from spikegraph.nn.sight import Sight
 from spikegraph.training import ranks
@@ -43,7 +43,7 @@ class WholeBatches:
     def __init__(self, model: Sight, data: Data, train: Labelled, validation: Labelled) -> None:
         device = model.readout.weight.device
         x, *edges = (None if part is None else part.to(device) for part in (data.x, data.edge_index, data.edge_weight))
-        model.encoder.fit(x)
+        model.encoder.fit(familiar_features(data).to(device))
         graph = model._encode(x, *edges)
 
         def batch(part: Labelled) -> Batch | None:
@@ -66,7 +66,7 @@ class SampledBatches:
         self._settings, self._device, self._x = model.settings, model.readout.weight.device, data.x.cpu()
         self._train, self._validation = train, validation.of_this_rank()
         self._encoder = deepcopy(model.encoder).cpu()
-        self._encoder.fit(self._x)
+        self._encoder.fit(familiar_features(data).cpu())
         model.encoder.load_state_dict(self._encoder.state_dict())
         model.encoder.sturdiness = self._encoder.sturdiness
         weights = None if data.edge_weight is None else data.edge_weight.cpu()

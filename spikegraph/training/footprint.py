@@ -1,4 +1,4 @@
-"""How much memory training takes. The factors are measured, and err on the low side."""
+"""How much memory training takes. The factors err on the low side, so that no job which fits is refused."""
 
 import torch
 from torch import Tensor
@@ -25,6 +25,7 @@ def require_room_to_train(model: Sight, x: Tensor, edges: int) -> None:
         entries = int(sample.count_nonzero()) * len(x) // len(sample)
     else:
         entries = x.to_sparse_coo().coalesce().values().numel()
-    graph = _BYTES_AN_ENTRY * entries + _BYTES_A_NEURON * x.shape[0] * sum(settings.hidden) + _BYTES_AN_EDGE * edges
+    neurons = x.shape[0] * sum(settings.hidden) * (settings.steps if settings.backpropagates else 1)
+    graph = _BYTES_AN_ENTRY * entries + _BYTES_A_NEURON * neurons + _BYTES_AN_EDGE * edges
     advice = "Train on sampled neighbourhoods, as with --batch-size 1024."
     require_room(weights + graph, f"Training on all {x.shape[0]:,} nodes at once", advice, room)

@@ -8,6 +8,7 @@ from torch.nn.functional import cross_entropy
 from torch_geometric.data import Data
 
 from spikegraph.nn.baselines import Baseline
+from spikegraph.nn.encoder import familiar_features
 from spikegraph.training.batches import Batch, Labelled
 from spikegraph.training.learner import Learner, parameter_group
 
@@ -19,8 +20,9 @@ class BaselineLearner(Learner):
             torch.manual_seed(seed)
             model.reset_parameters()
         x, *edges = (None if part is None else part.to(device) for part in (data.x, data.edge_index, data.edge_weight))
-        model.encoder.fit(x)
+        model.encoder.fit(familiar_features(data).to(device))
         graph = model._encode(x, *edges)
+        model._fit_inputs(graph.rates.take_rows(train.nodes.to(device)))
         self.train, self.validation = (Batch(graph.around(part.nodes.to(device)), part.labels.to(device)) for part in (train, validation))
         rate, decay = model.settings.learning_rate, model.settings.weight_decay
         self.groups = [

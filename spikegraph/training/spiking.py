@@ -6,14 +6,13 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from spikegraph import engines
 from spikegraph.engines.hashing import derive_seed
 from spikegraph.nn.conv import START_SPREAD
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.sight import Sight
-from spikegraph.nn.simulation import Simulation
 from spikegraph.training import ranks
 from spikegraph.training.batches import Labelled, SampledBatches, WholeBatches
+from spikegraph.training.bptt import backpropagate
 from spikegraph.training.footprint import require_room_to_train
 from spikegraph.training.learner import Learner, parameter_group
 from spikegraph.training.local import local_update
@@ -51,9 +50,10 @@ class SightLearner(Learner):
         for number, batch in enumerate(self.batches.training(seed)):
             if batch is not None:
                 spike_seed = derive_seed(seed, number * ranks.count() + ranks.rank())
-                activity = model._simulate(batch.graph, spike_seed, self.engine, dropout=True).activity()
-                local_update(model, batch.graph, activity, batch.labels)
-                del activity
+                if model.settings.backpropagates:
+                    backpropagate(model, batch.graph, batch.labels, spike_seed, self.engine)
+                else:
+                    local_update(model, batch.graph, model._activity(batch.graph, spike_seed, self.engine, dropout=True), batch.labels)
             ranks.average_updates(list(model.parameters()), 0 if batch is None else len(batch.labels))
             # A step in the weights leaves the mean drive where it was. Only the bias moves that.
             assert first.weight.grad is not None and first.bias.grad is not None
@@ -79,7 +79,5 @@ def _mean_input(model: Sight, graph: EncodedGraph) -> Tensor:
 
 
 def _start_at_the_edge_of_firing(model: Sight, graph: EncodedGraph, seed: int, engine: str) -> None:
-    chosen = engines.select(engine, graph.nodes.device)
     for depth, layer in enumerate(model.layers):
-        below = Simulation(model.layers[:depth], graph, model.settings, seed, chosen).activity()
-        layer._scale_to(below.top, graph.adjacencies[depth])
+        layer._scale_to(model._activity(graph, seed, engine, depth=depth).top, graph.adjacencies[depth])

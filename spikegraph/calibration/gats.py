@@ -1,0 +1,87 @@
+"""Graph attention temperature scaling (Hsu et al. 2022)."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, leaky_relu, softplus
+from torch_geometric.utils import softmax
+
+from spikegraph.calibration.base import Calibrator
+from spikegraph.calibration.fitting import State, descend, require_weight
+from spikegraph.calibration.readout import Labelled, Readout, products
+from spikegraph.engines.hashing import mix
+from spikegraph.nn.backbones import ATTENTION_SLOPE, build_adjacency
+
+_HEADS, _EPOCHS = 8, 200
+_LEAST = 0.05  # of the global temperature; also the least gamma
+
+
+def _fingerprint(readout: Readout) -> Tensor:
+    """Tells the graph that the calibrator was fitted on from any other, whatever the order of its edges."""
+    sources, targets = readout.edge_index
+    return torch.tensor([len(readout.logits), int(mix(mix(sources) + targets).sum()) % 2**52], dtype=torch.float64)
+
+
+class _Attention:
+    """Equation 12 of the Simi-Mailbox paper at some nodes. What no parameter affects is worked out once."""
+
+    def __init__(self, readout: Readout, targets: Tensor, trained_on: Tensor) -> None:
+        logits = readout.logits
+        adjacency = build_adjacency("gat", readout.edge_index, None, len(logits))
+        near, sources = adjacency.take_rows(targets).without_empty_columns()
+        self.pattern, self.rows = near.pattern, near.pattern.rows()
+        edges = torch.stack([sources[near.pattern.columns], targets[self.rows]])
+        self.products = products(logits, edges)
+
+        distance = torch.full((len(logits),), 2).index_fill_(0, trained_on, 0)
+        senders, receivers = readout.edge_index
+        distance[receivers[(distance[senders] == 0) & (distance[receivers] > 0)]] = 1
+        self.source_distance, self.target_distance = distance[edges]
+
+        ranked = logits[sources].sort(1).values
+        self.ranked = (ranked - ranked[:, :1]) / (ranked[:, -1:] - ranked[:, :1]).clamp_min(1e-30)
+        confidence = logits.softmax(1).amax(1, keepdim=True)
+        self.relative_confidence = (confidence - readout.neighbour_mean(confidence))[targets]
+
+    def temperatures(self, state: State) -> Tensor:
+        gammas = torch.cat([state["gammas"].clamp_min(_LEAST), self.products.new_ones(1)])
+        of_source, of_target = (gammas.index_select(0, each) for each in (self.source_distance, self.target_distance))
+        liking = leaky_relu(self.products / (of_source * of_target), ATTENTION_SLOPE)
+        weights = softmax(liking, self.rows, num_nodes=self.pattern.height) * of_source
+        messages = (self.ranked @ state["heads"]).index_select(0, self.pattern.columns) * weights[:, None]
+        heard = messages.new_zeros(self.pattern.height, _HEADS).index_add(0, self.rows, messages)
+        by_head = softplus(state["omega"] * self.relative_confidence + heard)
+        return (by_head.mean(1, keepdim=True) + state["offset"]).clamp_min(_LEAST)
+
+
+class Gats(Calibrator):
+    """A temperature for each node, by attention over its neighbours' sorted logits.
+
+    Distance to the training nodes counts on the graph that it was fitted on. Another graph has none.
+    """
+
+    name = "gats"
+
+    def __init__(self, decay: float = 0.005) -> None:
+        super().__init__()
+        require_weight("decay", decay)
+        self._decay = decay
+
+    def _fit(self, readout: Readout, known: Labelled) -> State:
+        self.settings["decay"] = self._decay
+        attention, own = _Attention(readout, known.index, known.trained_on), readout.logits[known.index] / self.temperature
+        start = {
+            "heads": torch.linspace(-0.1, 0.1, _HEADS, dtype=own.dtype).repeat(own.shape[1], 1) / own.shape[1],
+            "gammas": own.new_ones(2),
+            "omega": own.new_zeros(1),
+            "offset": own.new_tensor([1 - math.log(2)]),
+        }
+        fitted = descend(lambda state: cross_entropy(own / attention.temperatures(state), known.labels), start, self._decay, _EPOCHS)
+        return fitted | {"trained_on": known.trained_on.double(), "graph": _fingerprint(readout)}
+
+    def _predict(self, readout: Readout) -> Tensor:
+        trained_on = self._state["trained_on"].long()
+        same_graph = self._state["graph"].equal(_fingerprint(readout))
+        attention = _Attention(readout, torch.arange(len(readout.logits)), trained_on if same_graph else trained_on[:0])
+        return (readout.logits / (self.temperature * attention.temperatures(self._state))).softmax(1)

@@ -1,0 +1,77 @@
+"""A temperature for each node: its logarithm is linear in the node's context and in the model's own signals."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, pad
+
+from spikegraph.calibration.base import Calibrator
+from spikegraph.calibration.fitting import State, require_weight
+from spikegraph.calibration.readout import Labelled, Readout
+from spikegraph.errors import InputError
+
+_REACH = 3.0  # of a standardised feature, and of a node's log-temperature from the global one
+_ROUNDS, _HALVINGS = 20, 10
+
+
+def _features(readout: Readout, state: State) -> Tensor:
+    """Signals that are not given take their mean."""
+    features, width = readout.context, len(state["mean"])
+    if readout.signals is not None and width > features.shape[1]:
+        features = torch.cat([features, readout.signals], dim=1)
+        if features.shape[1] != width:
+            raise InputError(f"The calibrator was fitted on {width - readout.context.shape[1]} signals, not {readout.signals.shape[1]}.")
+    given = features.shape[1]
+    standard = ((features - state["mean"][:given]) / state["spread"][:given]).clamp(-_REACH, _REACH)
+    return pad(pad(standard, (0, width - given)), (1, 0), value=1.0)
+
+
+def _sharpened(logits: Tensor, features: Tensor, weights: Tensor) -> Tensor:
+    return logits * (features @ weights).clamp(-_REACH, _REACH).exp()[:, None]
+
+
+def _fisher_scoring(logits: Tensor, labels: Tensor, features: Tensor, ridge: Tensor) -> Tensor:
+    def loss(weights: Tensor) -> float:
+        return float(cross_entropy(_sharpened(logits, features, weights), labels, reduction="sum") + ridge @ weights.square())
+
+    weights = torch.zeros_like(ridge)
+    for _ in range(_ROUNDS):
+        scaled = _sharpened(logits, features, weights)
+        behind, probabilities = scaled - scaled.gather(1, labels[:, None]), scaled.softmax(1)
+        slopes = (probabilities * behind).sum(1)
+        variances = (probabilities * (behind - slopes[:, None]).square()).sum(1)
+        gradient = slopes @ features + 2 * ridge * weights
+        step = torch.linalg.solve((features.t() * variances) @ features + torch.diag(2 * ridge), gradient)
+        if gradient @ step < 1e-4:
+            break
+        before, tries = loss(weights), (weights - step / 2**halving for halving in range(_HALVINGS))
+        weights = next((each for each in tries if loss(each) < before), weights)
+    return weights
+
+
+class NodeWise(Calibrator):
+    """The features are the size and margin of a node's logits, its neighbours' agreement and size, and its degree.
+
+    Args:
+        ridge: The pull towards the global temperature, against the summed NLL.
+    """
+
+    name = "node-wise"
+
+    def __init__(self, ridge: float = 30.0) -> None:
+        super().__init__()
+        require_weight("ridge", ridge)
+        self._ridge = ridge
+
+    def _fit(self, readout: Readout, known: Labelled) -> State:
+        logits = readout.logits[known.index] / self.temperature
+        if (logits.argmax(1) == known.labels).all():
+            return {}  # with no mistake to learn from, the fit would run to certainty
+        self.settings["ridge"] = self._ridge
+        raw = readout.context if readout.signals is None else torch.cat([readout.context, readout.signals], dim=1)
+        spread, mean = torch.std_mean(raw[known.index], dim=0, correction=0)
+        state = {"mean": mean, "spread": spread.where(spread > 1e-9, 1.0)}
+        ridge = pad(torch.full_like(mean, self._ridge + 1e-3), (1, 0), value=1.0)
+        return state | {"weights": _fisher_scoring(logits, known.labels, _features(readout, state)[known.index], ridge)}
+
+    def _predict(self, readout: Readout) -> Tensor:
+        return _sharpened(readout.logits / self.temperature, _features(readout, self._state), self._state["weights"]).softmax(1)

@@ -1,0 +1,44 @@
+"""Order-invariant calibration (Rahimi et al. 2020)."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, pad
+
+from spikegraph.calibration.base import Calibrator
+from spikegraph.calibration.fitting import State, descend, random_weights, require_weight
+from spikegraph.calibration.readout import Labelled, Readout
+
+_HIDDEN, _EPOCHS, _LOG_REACH = 16, 200, 3
+
+
+def _rescaled(logits: Tensor, state: State) -> Tensor:
+    ranked, order = logits.sort(dim=1, descending=True, stable=True)
+    hidden = ((ranked - ranked.mean(1, keepdim=True)) @ state["first"] + state["first_bias"]).tanh()
+    factors = (hidden @ state["second"] + state["second_bias"]).clamp(-_LOG_REACH, _LOG_REACH).exp()
+    return torch.zeros_like(logits).scatter(1, order, pad((ranked.diff() * factors).cumsum(1), (1, 0)))
+
+
+class OrderInvariant(Calibrator):
+    """A small network on the sorted logits multiplies each gap between them by a positive factor."""
+
+    name = "order-invariant"
+
+    def __init__(self, decay: float = 0.02) -> None:
+        super().__init__()
+        require_weight("decay", decay)
+        self._decay = decay
+
+    def _fit(self, readout: Readout, known: Labelled) -> State:
+        self.settings["decay"] = self._decay
+        logits = readout.logits[known.index] / self.temperature
+        classes = logits.shape[1]
+        start = {
+            "first": random_weights(classes, _HIDDEN) / 2,
+            "first_bias": logits.new_zeros(_HIDDEN),
+            "second": logits.new_zeros(_HIDDEN, classes - 1),
+            "second_bias": logits.new_zeros(classes - 1),
+        }
+        return descend(lambda state: cross_entropy(_rescaled(logits, state), known.labels), start, self._decay, _EPOCHS)
+
+    def _predict(self, readout: Readout) -> Tensor:
+        return _rescaled(readout.logits / self.temperature, self._state).softmax(1)

@@ -1,0 +1,30 @@
+"""Vector scaling (Guo et al. 2017)."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from spikegraph.calibration.base import Calibrator
+from spikegraph.calibration.fitting import State, minimise
+from spikegraph.calibration.readout import Labelled, Readout
+
+_PRIOR = 0.5  # against the summed NLL: enough to keep a class with no calibration node finite
+
+
+class Vector(Calibrator):
+    """softmax(w * z + b), with a weight and a bias for each class."""
+
+    name = "vector"
+    can_change_class = True
+
+    def _fit(self, readout: Readout, known: Labelled) -> State:
+        logits = readout.logits[known.index] / self.temperature
+
+        def loss(state: State) -> Tensor:
+            penalty = _PRIOR * ((state["weight"] - 1).square().sum() + state["bias"].square().sum()) / len(logits)
+            return cross_entropy(logits * state["weight"] + state["bias"], known.labels) + penalty
+
+        return minimise(loss, {"weight": torch.ones_like(logits[0]), "bias": torch.zeros_like(logits[0])})
+
+    def _predict(self, readout: Readout) -> Tensor:
+        return (readout.logits / self.temperature * self._state["weight"] + self._state["bias"]).softmax(1)

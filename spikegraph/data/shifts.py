@@ -1,0 +1,104 @@
+"""Distribution shifts. Each returns a new graph, whose `train_mask`, `val_mask` and `test_mask` are in distribution
+and whose `ood_test_mask` is not. docs/shifts.md has the protocols."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize, one_hot
+from torch_geometric.data import Data
+from torch_geometric.nn import GCN
+from torch_geometric.transforms import NodePropertySplit
+
+from spikegraph.data.checks import SHIFTED_SPLITS, SPLITS, check_graph
+from spikegraph.data.names import class_names, feature_names, node_ids
+from spikegraph.errors import InputError, require_choice
+
+PROTOCOLS = ("published", "disjoint")
+PROPERTIES = ("popularity", "locality", "density")
+_ENVIRONMENTS, _SPURIOUS_COLUMNS, _NOISE = 6, 10, 0.1
+_ALL_SPLITS = (*SPLITS, *SHIFTED_SPLITS)
+TRAIN, VAL, TEST, OOD_VAL, OOD_TEST = range(len(_ALL_SPLITS))
+# Gui et al. 2022: a pass's part, whether it favours aligned nodes, how strongly, and what share it takes.
+_PASSES = ((TRAIN, True, 0.8, 0.4), (OOD_TEST, False, 0.7, 0.6), (TRAIN, True, 0.8, 0.5), (TRAIN, True, 0.7, 1.0))
+_HELD_OUT = 0.15
+
+
+def with_parts(data: Data, parts: Tensor) -> Data:
+    """A copy of the graph with each labelled node in the split that `parts` numbers."""
+    kept = {name: value for name, value in data.to_dict().items() if not name.endswith("_mask")}
+    return Data(**kept, **{name: (parts == part) & (data.y.flatten() >= 0) for part, name in enumerate(_ALL_SPLITS)})
+
+
+def deal(count: int, shares: Sequence[float], generator: torch.Generator) -> Tensor:
+    """At random, part i for shares[i] of the places, and one more part for the rest."""
+    bounds = (torch.tensor(shares, dtype=torch.float64).cumsum(0) * count).round()
+    return torch.bucketize(torch.randperm(count, generator=generator), bounds, right=True)
+
+
+def _require_labelled(data: Data) -> None:
+    check_graph(data, getattr(data, "num_features", 0))
+    if data.y is None:
+        raise InputError("A shift needs a graph with labels `y`.")
+
+
+def covariate(data: Data, protocol: str = "disjoint", *, seed: int = 0) -> Data:
+    """Six copies of the graph, each with ten more columns that depend on the labels and on the copy.
+
+    Three copies are in distribution, and are split 50/25/25. `published` splits those copies' nodes, so most test
+    nodes have a twin in training. `disjoint` splits the original nodes, so none has.
+    """
+    require_choice("protocol", protocol, PROTOCOLS)
+    _require_labelled(data)
+    nodes, labels, classes = data.num_nodes, data.y.flatten().long(), class_names(data)
+    with torch.random.fork_rng(), torch.no_grad():
+        torch.manual_seed(seed)
+        known = one_hot(labels + 1, len(classes) + 1)[:, 1:].float()
+        of_label = GCN(len(classes), _SPURIOUS_COLUMNS, num_layers=2)(known, data.edge_index)
+        of_copy = torch.nn.Linear(_ENVIRONMENTS, _SPURIOUS_COLUMNS)(torch.eye(_ENVIRONMENTS))
+        spurious = of_label + of_copy[:, None] + _NOISE * torch.randn(_ENVIRONMENTS, *of_label.shape)
+    features = normalize(data.x.to_dense().float(), p=1).expand(_ENVIRONMENTS, -1, -1)
+    copies = Data(
+        x=torch.cat([features, spurious], dim=2).flatten(0, 1),
+        edge_index=torch.cat([data.edge_index + copy * nodes for copy in range(_ENVIRONMENTS)], dim=1),
+        edge_weight=None if data.edge_weight is None else data.edge_weight.repeat(_ENVIRONMENTS),
+        y=labels.repeat(_ENVIRONMENTS),
+        class_names=classes,
+        node_ids=[f"{node}/{copy}" for copy in range(_ENVIRONMENTS) for node in node_ids(data)],
+        feature_names=[*feature_names(data), *(f"spurious {column}" for column in range(_SPURIOUS_COLUMNS))],
+    )
+    half, generator = _ENVIRONMENTS // 2, torch.Generator().manual_seed(seed)
+    if protocol == "published":
+        inside = deal(half * nodes, (0.5, 0.25), generator)
+        return with_parts(copies, torch.cat([inside, torch.full_like(inside, OOD_TEST)]))
+    inside = deal(nodes, (0.5, 0.25), generator).repeat(half)
+    return with_parts(copies, torch.cat([inside, torch.where(inside == TEST, OOD_TEST, OOD_VAL)]))
+
+
+def concept(data: Data, aligned: Tensor, *, seed: int = 0) -> Data:
+    """Training favours the nodes that `aligned` marks, and the OOD test favours the others.
+
+    Mark the nodes whose label agrees with something that should not matter, such as their country.
+    """
+    _require_labelled(data)
+    aligned = torch.as_tensor(aligned)
+    if aligned.dtype != torch.bool or aligned.shape != (data.num_nodes,):
+        raise InputError(f"aligned must hold one boolean for each of the {data.num_nodes} nodes.")
+    generator, parts = torch.Generator().manual_seed(seed), torch.full((data.num_nodes,), OOD_VAL)
+    for part, favours_aligned, bias, share in _PASSES:
+        chance = share * torch.where(aligned == favours_aligned, bias, 1 - bias)
+        parts[(parts == OOD_VAL) & (torch.rand(len(parts), generator=generator) < chance)] = part
+    pool = parts == TRAIN
+    parts[pool] = deal(int(pool.sum()), (1 - 2 * _HELD_OUT, _HELD_OUT), generator)
+    return with_parts(data, parts)
+
+
+def structural(data: Data, by: str = "popularity", *, seed: int = 0) -> Data:
+    """The half of the nodes lowest in `popularity`, `locality` or `density` is out of distribution."""
+    require_choice("property", by, PROPERTIES)
+    _require_labelled(data)
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        split = NodePropertySplit(by, [0.3, 0.1, 0.1, 0.1, 0.4])(Data(edge_index=data.edge_index, num_nodes=data.num_nodes))
+    masks = [split[f"{name}_mask"] for name in ("id_train", "id_val", "id_test", "ood_val", "ood_test")]
+    return with_parts(data, torch.stack(masks).long().argmax(0))
