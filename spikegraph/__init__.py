@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from spikegraph.errors import InputError, SilentLayerWarning
+from spikegraph.errors import DriftWarning, InputError, SilentLayerWarning
 
 if TYPE_CHECKING:
     from spikegraph import calibration, metrics, plots, shifts
@@ -13,8 +13,11 @@ if TYPE_CHECKING:
     from spikegraph.training import fit
     from spikegraph.workflow.chips import deploy, export_bundle, profile
     from spikegraph.workflow.models import calibrate, evaluate, train
+    from spikegraph.workflow.predictions import explain, predict
+    from spikegraph.workflow.reports import write_report
 
 __all__ = [
+    "DriftWarning",
     "InputError",
     "Run",
     "Sight",
@@ -24,15 +27,18 @@ __all__ = [
     "calibration",
     "deploy",
     "evaluate",
+    "explain",
     "export_bundle",
     "fit",
     "load",
     "load_run",
     "metrics",
     "plots",
+    "predict",
     "profile",
     "shifts",
     "train",
+    "write_report",
 ]
 
 # Names resolve on first use, so that `spikegraph --help` does not wait for torch.
@@ -44,6 +50,8 @@ _NAMES_IN = {
     "training": ("fit",),
     "workflow.chips": ("deploy", "export_bundle", "profile"),
     "workflow.models": ("calibrate", "evaluate", "train"),
+    "workflow.predictions": ("explain", "predict"),
+    "workflow.reports": ("write_report",),
 }
 
 

@@ -4,6 +4,8 @@ import os
 import secrets
 from pathlib import Path
 
+from spikegraph.errors import InputError
+
 PARTIAL_SUFFIX = ".partial"
 
 
@@ -12,12 +14,24 @@ def partial_path(path: Path) -> Path:
     return path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
 
 
-def write_bytes(path: Path, content: bytes) -> None:
+def require_replaceable(path: Path, signature: bytes, force: bool) -> None:
+    """A file that starts with `signature` is an earlier output of the same kind. Any other is the user's own."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file.")
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is not an ordinary file. Name one.")
+    if path.exists() and not force:
+        with path.open("rb") as file:
+            if file.read(len(signature)) not in (signature, b""):
+                raise InputError(f"{path} holds something else. Choose another name, or replace it with --force.")
+
+
+def write_bytes(path: Path, *parts: bytes | memoryview) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = partial_path(path)
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            file.writelines(parts)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)

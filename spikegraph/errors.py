@@ -7,6 +7,14 @@ class InputError(ValueError):
     """A graph, file or setting that cannot be used. The message names the cause."""
 
 
+class DivergenceError(InputError):
+    """Training reached values that are not finite."""
+
+
+class DriftWarning(UserWarning):
+    """A new graph is unlike the one that the model was trained on."""
+
+
 class SilentLayerWarning(UserWarning):
     """A layer fired no spike, so the predictions do not depend on the graph."""
 

@@ -8,6 +8,8 @@ import hashlib
 import json
 import re
 import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +20,21 @@ from spikegraph.errors import InputError
 
 MANIFEST = "run.json"
 _LOCK = ".lock"
-_REPLACEABLE = re.compile(rf"[a-z]+-[0-9a-f]{{12}}\.(safetensors|json)|\..+\.[0-9a-f]{{8}}\{atomic.PARTIAL_SUFFIX}")
+_REPLACEABLE = re.compile(rf"[a-z]+-[0-9a-f]{{12}}\.(safetensors|json|npy)|\..+\.[0-9a-f]{{8}}\{atomic.PARTIAL_SUFFIX}")
 
 
-def _checksum(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+Content = Sequence[bytes | memoryview]  # in parts, so that a large array need not be copied
+
+
+def _checksum(content: Iterable[bytes | memoryview]) -> str:
+    digest = hashlib.sha256()
+    for part in content:
+        digest.update(part)
+    return digest.hexdigest()
 
 
 def _manifest_checksum(manifest: dict[str, Any]) -> str:
-    return _checksum(json.dumps(manifest, sort_keys=True).encode())
+    return _checksum([json.dumps(manifest, sort_keys=True).encode()])
 
 
 def check_writable(folder: Path, force: bool) -> None:
@@ -43,17 +51,20 @@ def check_writable(folder: Path, force: bool) -> None:
         raise InputError(f"{folder} holds other files and is not a run. Choose a new or empty folder.")
 
 
-def write(folder: Path, manifest: dict[str, Any], files: dict[str, bytes], force: bool) -> None:
+def write(folder: Path, manifest: dict[str, Any], files: Mapping[str, Content], force: bool) -> None:
     check_writable(folder, force)
     if not folder.exists():
         draft = atomic.partial_path(folder)
         try:
             _fill(draft, manifest, files)
             draft.rename(folder)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(folder)) from error  # name the folder that the user knows
         finally:
             shutil.rmtree(draft, ignore_errors=True)
         return
     with FileLock(folder / _LOCK):
+        check_writable(folder, force)  # another process may have just written here
         current = _fill(folder, manifest, files)
         for path in folder.iterdir():
             if _REPLACEABLE.fullmatch(path.name) and path.name not in current:
@@ -64,17 +75,18 @@ def _stored_name(name: str, checksum: str) -> str:
     return name.replace(".", f"-{checksum[:12]}.", 1)
 
 
-def _fill(folder: Path, manifest: dict[str, Any], files: dict[str, bytes]) -> set[str]:
+def _fill(folder: Path, manifest: dict[str, Any], files: Mapping[str, Content]) -> set[str]:
     checksums = {name: _checksum(content) for name, content in files.items()}
     for name, content in files.items():
-        atomic.write_bytes(folder / _stored_name(name, checksums[name]), content)
+        atomic.write_bytes(folder / _stored_name(name, checksums[name]), *content)
     manifest = manifest | {"files": checksums}
     text = json.dumps(manifest | {"checksum": _manifest_checksum(manifest)}, indent=2)
     atomic.write_bytes(folder / MANIFEST, f"{text}\n".encode())
     return {_stored_name(*item) for item in checksums.items()}
 
 
-def read(folder: Path, newest_version: int) -> tuple[dict[str, Any], dict[str, bytes]]:
+def read(folder: Path, newest_version: int) -> tuple[dict[str, Any], dict[str, Path]]:
+    """The manifest, and where each file is. Every checksum has been verified."""
     path = folder / MANIFEST
     if not path.is_file():
         raise InputError(f"There is no run at {folder}: {MANIFEST} is missing. `spikegraph train` makes one.")
@@ -95,7 +107,8 @@ def read(folder: Path, newest_version: int) -> tuple[dict[str, Any], dict[str, b
         stored = folder / _stored_name(name, checksum)
         if not stored.is_file():
             raise InputError(f"The run at {folder} is damaged: {stored.name} is missing.")
-        files[name] = stored.read_bytes()
-        if _checksum(files[name]) != checksum:
-            raise InputError(f"{stored} is damaged, cut short or was edited: its checksum does not match.")
+        with stored.open("rb") as file:
+            if _checksum(iter(partial(file.read, 2**22), b"")) != checksum:
+                raise InputError(f"{stored} is damaged, cut short or was edited: its checksum does not match.")
+        files[name] = stored
     return manifest, files

@@ -21,4 +21,6 @@ def total_bytes() -> int:
 def require_room(size: float, what: str, advice: str, room: int | None = None) -> None:
     room = total_bytes() if room is None else room
     if size > room:
-        raise InputError(f"{what} needs about {size / 2**30:,.1f} GiB of memory, and there is {room / 2**30:,.1f} GiB. {advice}")
+        raise InputError(
+            f"{what} needs about {size / 2**30:,.1f} GiB of memory, and there is {room / 2**30:,.1f} GiB. {advice}"
+        )

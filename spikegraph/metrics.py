@@ -40,10 +40,24 @@ def _checked(values: ArrayLike, labels: ArrayLike) -> tuple[NDArray, NDArray]:
     return probabilities, classes.astype(np.int64)
 
 
-def _binned_gap(confidence: NDArray, correct: NDArray, bins: int) -> float:
+def _bin_of(confidence: NDArray, bins: int) -> NDArray:
     require_count("bins", bins)
-    members = np.minimum((confidence * bins).astype(np.int64), bins - 1)
-    return float(np.abs(np.bincount(members, correct - confidence)).sum() / len(confidence))
+    return np.minimum((confidence * bins).astype(np.int64), bins - 1)
+
+
+def _binned_gap(confidence: NDArray, correct: NDArray, bins: int) -> float:
+    return float(np.abs(np.bincount(_bin_of(confidence, bins), correct - confidence)).sum() / len(confidence))
+
+
+def by_bin(probabilities: ArrayLike, labels: ArrayLike, bins: int) -> tuple[NDArray, NDArray, NDArray]:
+    """The mean confidence, the accuracy and the share of nodes in each bin that has any."""
+    predicted, classes = _checked(probabilities, labels)
+    members = np.unique(_bin_of(predicted.max(1), bins), return_inverse=True)[1]
+    counts = np.bincount(members)
+    confidence, right = (
+        np.bincount(members, values) / counts for values in (predicted.max(1), predicted.argmax(1) == classes)
+    )
+    return confidence, right, counts / len(classes)
 
 
 def accuracy(probabilities: ArrayLike, labels: ArrayLike) -> float:
@@ -65,7 +79,9 @@ def ece_floor(probabilities: ArrayLike, bins: int = BINS) -> float:
     return float(np.mean([_binned_gap(confidence, correct, bins) for correct in draws]))
 
 
-def ece_interval(probabilities: ArrayLike, labels: ArrayLike, bins: int = BINS, level: float = 0.95) -> tuple[float, float]:
+def ece_interval(
+    probabilities: ArrayLike, labels: ArrayLike, bins: int = BINS, level: float = 0.95
+) -> tuple[float, float]:
     """How far `ece` could move with another sample of as many nodes: a bootstrap interval, centred on it.
 
     Each resample adds sampling error of its own, which the centring takes out again.
@@ -94,7 +110,9 @@ def kde_ece(probabilities: ArrayLike, labels: ArrayLike) -> float:
     """
     predicted, classes = _checked(probabilities, labels)
     confidence, correct = predicted.max(1).clip(0, 1), predicted.argmax(1) == classes
-    reach = max(1.0, 3 * 1.06 * confidence.std() * len(classes) ** -0.2 * _KDE_CELLS)  # a triweight's sd is a third of it
+    reach = max(
+        1.0, 3 * 1.06 * confidence.std() * len(classes) ** -0.2 * _KDE_CELLS
+    )  # a triweight's sd is a third of it
     kernel = (1 - (np.arange(-int(reach), int(reach) + 1) / reach) ** 2) ** 3
     cells = np.minimum((confidence * _KDE_CELLS).astype(np.int64), _KDE_CELLS - 1)
     counts = np.stack([np.bincount(cells, weights, _KDE_CELLS) for weights in (np.ones(len(cells)), correct)])

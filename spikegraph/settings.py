@@ -107,8 +107,29 @@ def check_neurons(iterations: int, emit: str, beta: float, threshold: float, gam
 
 PRESETS = {
     "default": Settings(),
-    "paper": Settings(hidden=(128, 128, 64), steps=25, iterations=20, emit="last", encoding="bernoulli", peak_rate=0.4, range_sd=0, input_dropout=0.7, learning_rate=0.003, weight_decay=0.003),
-    "lean": Settings(hidden=(64, 32), steps=1, iterations=3, peak_rate=1.0, input_dropout=0.8, hidden_dropout=0.0, label_smoothing=0.2, learning_rate=0.03, rate_penalty=6.0),
+    "paper": Settings(
+        hidden=(128, 128, 64),
+        steps=25,
+        iterations=20,
+        emit="last",
+        encoding="bernoulli",
+        peak_rate=0.4,
+        range_sd=0,
+        input_dropout=0.7,
+        learning_rate=0.003,
+        weight_decay=0.003,
+    ),
+    "lean": Settings(
+        hidden=(64, 32),
+        steps=1,
+        iterations=3,
+        peak_rate=1.0,
+        input_dropout=0.8,
+        hidden_dropout=0.0,
+        label_smoothing=0.2,
+        learning_rate=0.03,
+        rate_penalty=6.0,
+    ),
 }
 
 

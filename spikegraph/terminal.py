@@ -1,4 +1,4 @@
-"""Progress and notices, on standard error."""
+"""Text for people: figures, and progress and notices on standard error."""
 
 import unicodedata
 from collections.abc import Callable, Iterator
@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 _LOG_SECONDS = 10
+_PREFIXES = ((1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""), (1e-3, "m"), (1e-6, "µ"), (1e-9, "n"), (1e-12, "p"))
 
 
 def printable(text: str) -> str:
@@ -17,6 +18,16 @@ def printable(text: str) -> str:
         ascii(character)[1:-1] if character != "\n" and unicodedata.category(character) in ("Cc", "Cs") else character
         for character in text
     )
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def with_unit(value: float, unit: str) -> str:
+    """Three figures and a metric prefix, as in 16.4 µJ."""
+    size, prefix = next((each for each in _PREFIXES if abs(value) >= 0.9995 * each[0]), _PREFIXES[-1])
+    return f"{value / size:.3g} {prefix}{unit}"
 
 
 def plain_console(*, stderr: bool = False) -> Console:

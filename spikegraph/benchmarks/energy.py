@@ -27,10 +27,15 @@ _SETTINGS: tuple[tuple[str, dict[str, Any]], ...] = (
 def _one_run(dataset: str, method: str, settings: dict[str, Any], seed: int) -> list[Row]:
     data = load(dataset, seed=seed)
     model = trained(method, data, seed, **settings)
-    row = {"dataset": dataset, "accuracy": scores_on(data.test_mask, logits_of(model, data, seed).softmax(1), data)["accuracy"]}
+    row = {
+        "dataset": dataset,
+        "accuracy": scores_on(data.test_mask, logits_of(model, data, seed).softmax(1), data)["accuracy"],
+    }
     if isinstance(model, Sight):
         summary = profile_model(model, data, seed).summary()
-        name = " ".join([method, *(f"{key}={str(value).strip('()').replace(' ', '')}" for key, value in settings.items())])
+        name = " ".join(
+            [method, *(f"{key}={str(value).strip('()').replace(' ', '')}" for key, value in settings.items())]
+        )
         return [row | {"method": name, "rho": summary["rho"], "energy_joules": summary["energy_joules"]}]
     names = {"dense_gcn": "gcn-dense", "sparse_gcn": "gcn-skipping-zeros"}
     return [

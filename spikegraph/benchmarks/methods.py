@@ -31,7 +31,7 @@ def untrained(method: str, data: Data, **settings: Any) -> Sight | Baseline:
     if family == "sight":
         return Sight(*shape, **{name: value for word in words for name, value in _SIGHT_WORDS[word].items()} | settings)
     if words == ["scaled"]:
-        settings |= {"features": "scaled", "range_sd": PRESETS["default"].range_sd}
+        settings = {"range_sd": PRESETS["default"].range_sd} | settings | {"features": "scaled"}
     return (AnchoredBaseline if words == ["gduq"] else Baseline)(*shape, backbone=family, **settings)
 
 

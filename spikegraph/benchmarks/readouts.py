@@ -34,7 +34,9 @@ def split_for(dataset: str, run: int) -> Data:
     graph = _graph(dataset)
     folds = stratified_parts(graph.y, [_FOLD_SHARE] * _FOLDS, seed=run // _FOLDS)
     test, validation = folds == _FOLDS, folds == run % _FOLDS
-    return Data(graph.x, graph.edge_index, y=graph.y, train_mask=~test & ~validation, val_mask=validation, test_mask=test)
+    return Data(
+        graph.x, graph.edge_index, y=graph.y, train_mask=~test & ~validation, val_mask=validation, test_mask=test
+    )
 
 
 def plain_logits(dataset: str, backbone: str, run: int, ledger: Ledger) -> Tensor:
@@ -52,5 +54,7 @@ def plain_logits(dataset: str, backbone: str, run: int, ledger: Ledger) -> Tenso
 def sight_model(dataset: str, run: int, ledger: Ledger) -> Sight:
     data = split_for(dataset, run)
     model = Sight(data.num_features, len(class_names(data)))
-    model.load_state_dict(ledger.tensors(("weights", dataset, "sight", run), lambda: trained("sight-default", data, run).state_dict()))
+    model.load_state_dict(
+        ledger.tensors(("weights", dataset, "sight", run), lambda: trained("sight-default", data, run).state_dict())
+    )
     return model.eval()

@@ -38,7 +38,9 @@ def _held_out(readout: Readout, labels: Tensor) -> Tensor:
     for fold in folds.unique():
         held = folds == fold
         for number, member in enumerate(_MEMBERS):
-            of_label[number, held] = _fitted(member, readout, known.at(~held))._probabilities(readout)[held, labels[held]]
+            of_label[number, held] = _fitted(member, readout, known.at(~held))._probabilities(readout)[
+                held, labels[held]
+            ]
     return of_label
 
 
@@ -69,5 +71,7 @@ class Auto(Calibrator):
         for member in members:
             prefix = f"{member.name}."
             member._classes, member.settings = self._classes, self.settings
-            member._state = {key.removeprefix(prefix): value for key, value in self._state.items() if key.startswith(prefix)}
+            member._state = {
+                key.removeprefix(prefix): value for key, value in self._state.items() if key.startswith(prefix)
+            }
         return torch.stack([member._probabilities(readout) for member in members]).mean(0)

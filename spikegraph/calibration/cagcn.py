@@ -46,7 +46,12 @@ class CaGcn(Calibrator):
             "second": logits.new_zeros(_HIDDEN, 1),
             "second_bias": logits.new_tensor([math.log(math.expm1(1 - _LEAST))]),
         }
-        return descend(lambda state: cross_entropy(own / _temperatures(near, gathered, state), known.labels), start, self._decay, _EPOCHS)
+        return descend(
+            lambda state: cross_entropy(own / _temperatures(near, gathered, state), known.labels),
+            start,
+            self._decay,
+            _EPOCHS,
+        )
 
     def _predict(self, readout: Readout) -> Tensor:
         logits, adjacency = readout.logits / self.temperature, _adjacency(readout)

@@ -35,10 +35,14 @@ class Dirichlet(Calibrator):
         strengths = _DIAGONAL_PRIOR * identity + self._penalties["off_diagonal"] * (1 - identity)
 
         def loss(state: State) -> Tensor:
-            penalty = (strengths * (state["weight"] - identity).square()).sum() + self._penalties["bias"] * state["bias"].square().sum()
+            penalty = (strengths * (state["weight"] - identity).square()).sum() + self._penalties["bias"] * state[
+                "bias"
+            ].square().sum()
             return cross_entropy(log_p @ state["weight"] + state["bias"], known.labels) + penalty / len(log_p)
 
         return minimise(loss, {"weight": identity, "bias": torch.zeros_like(log_p[0])})
 
     def _predict(self, readout: Readout) -> Tensor:
-        return ((readout.logits / self.temperature).log_softmax(1) @ self._state["weight"] + self._state["bias"]).softmax(1)
+        return (
+            (readout.logits / self.temperature).log_softmax(1) @ self._state["weight"] + self._state["bias"]
+        ).softmax(1)

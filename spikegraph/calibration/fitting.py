@@ -23,7 +23,11 @@ def folds_of(count: int) -> Tensor:
 
 def sample_of(count: int, most: int) -> Tensor:
     """Every position, or `most` of them at random."""
-    return torch.arange(count) if count <= most else torch.randperm(count, generator=torch.Generator().manual_seed(0))[:most]
+    return (
+        torch.arange(count)
+        if count <= most
+        else torch.randperm(count, generator=torch.Generator().manual_seed(0))[:most]
+    )
 
 
 def random_weights(inputs: int, outputs: int) -> Tensor:
@@ -35,7 +39,9 @@ def random_weights(inputs: int, outputs: int) -> Tensor:
 def minimise(loss: Callable[[State], Tensor], start: State) -> State:
     """L-BFGS, for a convex loss."""
     state = {name: value.clone().requires_grad_() for name, value in start.items()}
-    optimiser = torch.optim.LBFGS(list(state.values()), max_iter=200, tolerance_grad=1e-6, line_search_fn="strong_wolfe")
+    optimiser = torch.optim.LBFGS(
+        list(state.values()), max_iter=200, tolerance_grad=1e-6, line_search_fn="strong_wolfe"
+    )
 
     def closure() -> Tensor:
         optimiser.zero_grad()

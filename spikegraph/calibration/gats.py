@@ -70,14 +70,19 @@ class Gats(Calibrator):
 
     def _fit(self, readout: Readout, known: Labelled) -> State:
         self.settings["decay"] = self._decay
-        attention, own = _Attention(readout, known.index, known.trained_on), readout.logits[known.index] / self.temperature
+        attention, own = (
+            _Attention(readout, known.index, known.trained_on),
+            readout.logits[known.index] / self.temperature,
+        )
         start = {
             "heads": torch.linspace(-0.1, 0.1, _HEADS, dtype=own.dtype).repeat(own.shape[1], 1) / own.shape[1],
             "gammas": own.new_ones(2),
             "omega": own.new_zeros(1),
             "offset": own.new_tensor([1 - math.log(2)]),
         }
-        fitted = descend(lambda state: cross_entropy(own / attention.temperatures(state), known.labels), start, self._decay, _EPOCHS)
+        fitted = descend(
+            lambda state: cross_entropy(own / attention.temperatures(state), known.labels), start, self._decay, _EPOCHS
+        )
         return fitted | {"trained_on": known.trained_on.double(), "graph": _fingerprint(readout)}
 
     def _predict(self, readout: Readout) -> Tensor:

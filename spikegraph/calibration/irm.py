@@ -26,6 +26,8 @@ class Irm(Calibrator):
 
     def _predict(self, readout: Readout) -> Tensor:
         probabilities = (readout.logits / self.temperature).softmax(1)
-        mapped = np.interp(probabilities.numpy(), self._state["probabilities"].numpy(), self._state["frequencies"].numpy())
+        mapped = np.interp(
+            probabilities.numpy(), self._state["probabilities"].numpy(), self._state["frequencies"].numpy()
+        )
         scores = torch.from_numpy(mapped) + _TIE_BREAK * probabilities
         return scores / scores.sum(1, keepdim=True)

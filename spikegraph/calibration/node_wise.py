@@ -19,7 +19,9 @@ def _features(readout: Readout, state: State) -> Tensor:
     if readout.signals is not None and width > features.shape[1]:
         features = torch.cat([features, readout.signals], dim=1)
         if features.shape[1] != width:
-            raise InputError(f"The calibrator was fitted on {width - readout.context.shape[1]} signals, not {readout.signals.shape[1]}.")
+            raise InputError(
+                f"The calibrator was fitted on {width - readout.context.shape[1]} signals, not {readout.signals.shape[1]}."
+            )
     given = features.shape[1]
     standard = ((features - state["mean"][:given]) / state["spread"][:given]).clamp(-_REACH, _REACH)
     return pad(pad(standard, (0, width - given)), (1, 0), value=1.0)
@@ -31,7 +33,9 @@ def _sharpened(logits: Tensor, features: Tensor, weights: Tensor) -> Tensor:
 
 def _fisher_scoring(logits: Tensor, labels: Tensor, features: Tensor, ridge: Tensor) -> Tensor:
     def loss(weights: Tensor) -> float:
-        return float(cross_entropy(_sharpened(logits, features, weights), labels, reduction="sum") + ridge @ weights.square())
+        return float(
+            cross_entropy(_sharpened(logits, features, weights), labels, reduction="sum") + ridge @ weights.square()
+        )
 
     weights = torch.zeros_like(ridge)
     for _ in range(_ROUNDS):
@@ -74,4 +78,6 @@ class NodeWise(Calibrator):
         return state | {"weights": _fisher_scoring(logits, known.labels, _features(readout, state)[known.index], ridge)}
 
     def _predict(self, readout: Readout) -> Tensor:
-        return _sharpened(readout.logits / self.temperature, _features(readout, self._state), self._state["weights"]).softmax(1)
+        return _sharpened(
+            readout.logits / self.temperature, _features(readout, self._state), self._state["weights"]
+        ).softmax(1)

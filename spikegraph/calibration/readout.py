@@ -35,7 +35,7 @@ class Readout:
         total = torch.zeros_like(values)
         for sources, targets in self.edge_index.split(_EDGE_BLOCK, dim=1):
             total.index_add_(0, targets, values.index_select(0, sources))
-        return torch.where(self.degree[:, None] > 0, total / self.degree[:, None], values)
+        return torch.where(self.degree[:, None] > 0, total.div_(self.degree[:, None]), values)
 
     @cached_property
     def context(self) -> Tensor:
@@ -112,4 +112,8 @@ def checked_labels(readout: Readout, index: Tensor, labels: Tensor, train_index:
         )
     if labels.is_floating_point() or ((labels < 0) | (labels >= classes)).any():
         raise InputError(f"labels must be whole numbers from 0 to {classes - 1}.")
-    return Labelled(index.clone(), labels.long().clone(), index[:0] if train_index is None else positions(train_index, nodes, "train_index"))
+    return Labelled(
+        index.clone(),
+        labels.long().clone(),
+        index[:0] if train_index is None else positions(train_index, nodes, "train_index"),
+    )

@@ -96,7 +96,11 @@ class SimiMailbox(Calibrator):
     name = "simi-mailbox"
 
     def __init__(
-        self, clusters: int | None = None, lam: float | None = None, shrinkage: float | None = None, scaling: str = "min-max"
+        self,
+        clusters: int | None = None,
+        lam: float | None = None,
+        shrinkage: float | None = None,
+        scaling: str = "min-max",
     ) -> None:
         super().__init__()
         if clusters is not None:
@@ -116,7 +120,9 @@ class SimiMailbox(Calibrator):
     def _points(self, readout: Readout, scaling: Tensor) -> Tensor:
         """[confidence, scaled affinity]. A node with no neighbours takes the typical affinity."""
         origin, unit, typical = scaling.tolist()
-        return torch.stack([readout.logits.softmax(1).amax(1), (self._affinity(readout).nan_to_num(typical) - origin) / unit], dim=1)
+        return torch.stack(
+            [readout.logits.softmax(1).amax(1), (self._affinity(readout).nan_to_num(typical) - origin) / unit], dim=1
+        )
 
     def _fit_scaling(self, readout: Readout) -> Tensor:
         affinities = self._affinity(readout)

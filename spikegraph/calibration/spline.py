@@ -42,7 +42,11 @@ class Spline(Calibrator):
         heights = np.linalg.lstsq(basis(np.linspace(0, 1, count + 1)), cumulative, rcond=None)[0]
         levels, members = np.unique(np.quantile(confidence.numpy(), _PERCENTILES), return_inverse=True)
         corrections = np.bincount(members, basis(_PERCENTILES, 1) @ heights) / np.bincount(members)
-        return {"levels": torch.tensor(levels), "corrections": torch.tensor(corrections), "least": torch.tensor(0.5 / count).double()}
+        return {
+            "levels": torch.tensor(levels),
+            "corrections": torch.tensor(corrections),
+            "least": torch.tensor(0.5 / count).double(),
+        }
 
     def _predict(self, readout: Readout) -> Tensor:
         logits, least = readout.logits / self.temperature, self._state["least"]

@@ -3,7 +3,7 @@
 import sys
 import warnings
 
-from spikegraph.cli import bench, hardware, models
+from spikegraph.cli import bench, hardware, models, predictions, training
 from spikegraph.cli.app import app
 from spikegraph.errors import InputError
 from spikegraph.terminal import notice
@@ -11,7 +11,18 @@ from spikegraph_hardware.errors import BundleError, LavaError
 
 __all__ = ["main"]
 
-for _command in (models.demo, models.train, models.calibrate, models.evaluate, hardware.export, hardware.deploy, hardware.profile):
+for _command in (
+    training.demo,
+    training.train,
+    models.calibrate,
+    models.evaluate,
+    predictions.predict,
+    predictions.explain,
+    predictions.report,
+    hardware.export,
+    hardware.deploy,
+    hardware.profile,
+):
     app.command()(_command)
 app.add_typer(bench.app, name="bench")
 
@@ -27,9 +38,15 @@ def main(arguments: list[str] | None = None) -> None:
             _fail(error, 2)
         except (LavaError, OSError) as error:
             _fail(error, 1)
+        except MemoryError:
+            _fail(MemoryError("Out of memory. Try --batch-size, narrower layers or fewer features."), 1)
 
 
 def _fail(error: Exception, code: int) -> None:
     known_file = isinstance(error, OSError) and error.filename
-    notice(f"Error: {error.filename}: {error.strerror}." if isinstance(error, OSError) and known_file else f"Error: {error}")
+    notice(
+        f"Error: {error.filename}: {error.strerror}."
+        if isinstance(error, OSError) and known_file
+        else f"Error: {error}"
+    )
     sys.exit(code)

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from spikegraph import calibration
 from spikegraph.errors import InputError
 from spikegraph.settings import ENGINES
 
@@ -15,6 +16,8 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object. Progress goes to standard error.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace what is already at --out.")]
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A folder written by `spikegraph train`.")]
+CALIBRATORS = f"One of: {', '.join(calibration.names())}."
+Pictures = Annotated[Path | None, typer.Option(metavar="DIR", help="Save the pictures in this folder.")]
 Engine = Annotated[str, typer.Option(help=f"One of: {', '.join(ENGINES)}.")]
 Device = Annotated[str, typer.Option(help="A torch device, such as cpu or cuda.")]
 Overrides = Annotated[

@@ -47,4 +47,6 @@ def accuracy(
 
     rows = accuracy.run(datasets, methods, seeds, ledger.Ledger(cache))
     output.show({"rows": rows}, as_json, print)
+
+
 app.command()(accuracy)

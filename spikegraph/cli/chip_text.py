@@ -1,6 +1,7 @@
 """An export, a deployment and a profile, as a person reads them."""
 
-from spikegraph.cli.output import Result, line, list_pictures, percent, score_table, table, with_unit
+from spikegraph.cli.output import Result, line, list_pictures, score_table, table
+from spikegraph.terminal import percent, with_unit
 
 
 def _describe_fit(result: Result) -> None:
@@ -36,7 +37,10 @@ def describe_deployment(result: Result) -> None:
     if result["predictions"]:
         table(
             ("node", "in Lava", "in float", "confidence"),
-            ((row["node"], row["prediction"], row["float_prediction"], percent(row["confidence"])) for row in result["predictions"]),
+            (
+                (row["node"], row["prediction"], row["float_prediction"], percent(row["confidence"]))
+                for row in result["predictions"]
+            ),
             text_columns=3,
         )
     elif result["calibrated"]:
@@ -53,7 +57,11 @@ def describe_profile(result: Result) -> None:
     table(
         ("", "spikes", "ρ", "quietest step", "busiest step"),
         (
-            (name, f"{each['spikes']:,}", *(f"{rho:.4f}" for rho in (each["rho"], min(each["rho_by_step"]), max(each["rho_by_step"]))))
+            (
+                name,
+                f"{each['spikes']:,}",
+                *(f"{rho:.4f}" for rho in (each["rho"], min(each["rho_by_step"]), max(each["rho_by_step"]))),
+            )
             for name, each in firings.items()
         ),
     )
@@ -65,6 +73,9 @@ def describe_profile(result: Result) -> None:
         ("Estimated energy", *result["cost_models"]),
         ((name, *(with_unit(value, "J") for value in values)) for name, values in rows.items()),
     )
-    dense, sparse = (result["energy_joules"] / result[f"{kind}_gcn_joules"] if result[f"{kind}_gcn_joules"] else float("inf") for kind in ("dense", "sparse"))
+    dense, sparse = (
+        result["energy_joules"] / result[f"{kind}_gcn_joules"] if result[f"{kind}_gcn_joules"] else float("inf")
+        for kind in ("dense", "sparse")
+    )
     line("At 45 nm", f"{dense:.3g} times the dense GCN's energy, {sparse:.3g} times that of the GCN that skips zeros")
     list_pictures(result)

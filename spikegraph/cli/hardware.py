@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from spikegraph.cli import chip_text, output
-from spikegraph.cli.app import Force, Json, RunFolder
+from spikegraph.cli.app import Force, Json, Pictures, RunFolder
 from spikegraph_hardware.errors import LavaError
 
 
@@ -26,7 +26,9 @@ def export(
 
 def deploy(
     source: Annotated[Path, typer.Argument(metavar="RUN_OR_BUNDLE", help="A run's folder or a bundle.")],
-    target: Annotated[str, typer.Option(help="graph: a custom Process for each layer. stock: Lava's own Processes alone.")] = "graph",
+    target: Annotated[
+        str, typer.Option(help="graph: a custom Process for each layer. stock: Lava's own Processes alone.")
+    ] = "graph",
     node: Annotated[
         list[str] | None, typer.Option(metavar="ID", help="Run only this node's neighbourhood. Repeatable.")
     ] = None,
@@ -50,8 +52,10 @@ def profile(
         list[str] | None,
         typer.Option(metavar="NAME_OR_FILE", help="45nm, 45nm-int8, loihi1, or a JSON file of your own. Repeatable."),
     ] = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Save the pictures in this folder.")] = None,
-    node: Annotated[str | None, typer.Option(metavar="ID", help="Whose spikes to draw. Default: the first node.")] = None,
+    out: Pictures = None,
+    node: Annotated[
+        str | None, typer.Option(metavar="ID", help="Whose spikes to draw. Default: the first node.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Count spikes, synaptic operations and neuron updates, and estimate their energy beside a GCN's."""

@@ -7,10 +7,9 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
-from spikegraph.terminal import plain_console, printable
+from spikegraph.terminal import percent, plain_console, printable
 
 Result = dict[str, Any]
-_PREFIXES = ((1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""), (1e-3, "m"), (1e-6, "µ"), (1e-9, "n"), (1e-12, "p"))
 
 
 def show(result: Result, as_json: bool, describe: Callable[[Result], None]) -> None:
@@ -36,24 +35,22 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], text_columns
     console.print(grid)
 
 
-def percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"
-
-
 def score_table(title: str, rows: dict[str, dict[str, float]]) -> None:
     table(
-        (title, "accuracy", "ECE", "ECE floor", "NLL", "Brier"),
+        (title, "accuracy", "ECE", "95% interval", "floor", "NLL", "Brier"),
         (
-            (name, *(percent(row[key]) for key in ("accuracy", "ece", "ece_floor")), f"{row['nll']:.3f}", f"{row['brier']:.3f}")
+            (
+                name,
+                percent(row["accuracy"]),
+                percent(row["ece"]),
+                f"{row['ece_low']:.1%}–{row['ece_high']:.1%}",
+                percent(row["ece_floor"]),
+                f"{row['nll']:.3f}",
+                f"{row['brier']:.3f}",
+            )
             for name, row in rows.items()
         ),
     )
-
-
-def with_unit(value: float, unit: str) -> str:
-    """Three figures and a metric prefix, as in 16.4 µJ."""
-    size, prefix = next((each for each in _PREFIXES if abs(value) >= 0.9995 * each[0]), _PREFIXES[-1])
-    return f"{value / size:.3g} {prefix}{unit}"
 
 
 def list_pictures(result: Result) -> None:

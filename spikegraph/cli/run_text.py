@@ -1,6 +1,7 @@
-"""A run, as a person reads it."""
+"""A run, its predictions and an explanation, as a person reads them."""
 
-from spikegraph.cli.output import Result, line, score_table
+from spikegraph.cli.output import Result, line, list_pictures, score_table, table
+from spikegraph.terminal import percent
 
 
 def describe_run(result: Result) -> None:
@@ -12,12 +13,73 @@ def describe_run(result: Result) -> None:
         f"{training['preset']} preset, seed {result['seed']}; best of {training['epochs']} epochs was "
         f"{training['best_epoch']}; {training['seconds']:.1f} s, {training['engine']} engine on {training['device']}",
     )
-    settings = ", ".join(f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}" for name, value in calibrator["settings"].items())
+    settings = ", ".join(
+        f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}"
+        for name, value in calibrator["settings"].items()
+    )
     line("Calibrator", f"{calibrator['method']} ({settings})")
-    if result["test"]:
+    for each in training["self_training"]:
+        line(
+            f"Round {each['round']}",
+            f"{each['pseudo_labels']:,} pseudo-labels, validation accuracy {percent(each['validation_accuracy'])}",
+        )
+    if "rows" in result:
+        _describe_comparison(result["rows"])
+    elif result["test"]:
         rows = {"uncalibrated": result["uncalibrated"], calibrator["method"]: result["test"]}
+        rows |= {"shifted nodes": result["ood"]} if result["ood"] else {}
         score_table(f"{result['test']['nodes']:,} test nodes", rows)
     else:
         line("Test", "The graph has no test nodes to score.")
     if result.get("run"):
         line("Run", result["run"])
+    list_pictures(result)
+
+
+def _describe_comparison(rows: list[Result]) -> None:
+    def cells(row: Result) -> list[str]:
+        test = row["test"]
+        shares = [percent(test[key]) for key in ("accuracy", "ece", "ece_floor", "classwise_ece", "kde_ece")]
+        return [
+            row["method"] + "*" * row["can_change_class"],
+            *shares,
+            f"{test['nll']:.3f}",
+            f"{test['brier']:.3f}",
+            f"{row['seconds']:.1f}",
+        ]
+
+    table(("test nodes", "accuracy", "ECE", "floor", "by class", "KDE", "NLL", "Brier", "fit, s"), map(cells, rows))
+    line("", "* can change a node's class. To choose by these scores is to fit to the test nodes; `auto` does not.")
+
+
+def describe_predictions(result: Result) -> None:
+    sets = "" if result["mean_set_size"] is None else f", {result['mean_set_size']:.2f} classes a set"
+    line("Predicted", f"{result['nodes']:,} nodes, mean confidence {percent(result['mean_confidence'])}{sets}")
+    line("File", result["out"])
+
+
+def describe_explanation(result: Result) -> None:
+    line("Node", result["node"])
+    line("Prediction", f"{result['prediction']} at {percent(result['confidence'])}; next is {result['runner_up']}")
+    names = {
+        "features": [each["feature"] for each in result["features"]],
+        "neighbours": [f"{each['node']} ({each['prediction']})" for each in result["neighbours"]],
+        "edges": [" – ".join(each["ends"]) for each in result["edges"]],
+    }
+    for kind, listed in names.items():
+        rows = [
+            (name, f"{100 * each['support']:+.1f}", f"{each['doubt']:+.3f}")
+            for name, each in zip(listed, result[kind], strict=True)
+        ]
+        table((kind, "support", "doubt"), rows or [("none matters", "", "")])
+    line("Support", "the points by which the class's probability falls without it")
+    line("Doubt", "the nats by which the entropy falls without it")
+    errors = ("mismatch", "residual", "error_rate")
+    table(
+        ("(share of nodes below)", *errors),
+        (
+            (f"layer {depth}", *(f"{layer[name]:.3g} ({layer[f'{name}_percentile']:.0%})" for name in errors))
+            for depth, layer in enumerate(result["layers"], start=1)
+        ),
+    )
+    list_pictures(result)

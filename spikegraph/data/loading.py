@@ -1,24 +1,114 @@
 """`sg.load`."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import networkx as nx
 from torch_geometric.data import Data
 
+from spikegraph import terminal
 from spikegraph.data import named
+from spikegraph.data.assembly import assemble
 from spikegraph.data.checks import SPLITS
+from spikegraph.data.names import class_names
+from spikegraph.data.readers import arrays, networks, tables
+from spikegraph.data.readers.source import Choices, Source
+from spikegraph.data.schema import Schema
 from spikegraph.data.splits import add_split
-from spikegraph.errors import require_choice
+from spikegraph.errors import InputError
 
 # Named graphs with no public split are semi-supervised benchmarks, which label few nodes.
 NAMED_TRAIN_SHARE, NAMED_VAL_SHARE = 0.1, 0.1
 
+File = str | PathLike[str]
+Graph = File | Data | nx.Graph
 
-def load(graph: str, *, seed: int = 0) -> Data:
-    """A named dataset as a PyG `Data` with `train_mask`, `val_mask` and `test_mask`.
 
-    A public split is kept. Where there are several, `seed` picks one; where there is none, it seeds a
-    stratified one.
+def load(
+    graph: Graph | None = None,
+    *,
+    nodes: File | None = None,
+    edges: File | None = None,
+    features: File | None = None,
+    label: str | int | None = None,
+    id: str | int | None = None,
+    source: str | int | None = None,
+    target: str | int | None = None,
+    weight: str | int | None = None,
+    ignore: str | Sequence[str] = (),
+    directed: bool | None = None,
+    seed: int = 0,
+    like: Data | None = None,
+    quiet: bool = False,
+) -> Data:
+    """A PyG `Data` with `train_mask`, `val_mask` and `test_mask`. docs/graphs.md says how files are read.
+
+    Args:
+        graph: A dataset's name; a GraphML, GML or npz file; or a NetworkX or PyG graph.
+        nodes, edges: In place of `graph`, two tables.
+        features: A table of (node, feature, value) rows, or a .npy array, which is memory-mapped.
+        label, id, source, target, weight, ignore: Columns or attributes, where the usual names do not settle it.
+        directed: Left out, a table's edges go both ways, and a graph file's as it says.
+        seed: Seeds the split where none is given, and picks one where there are several.
+        like: A run's `data`. The graph is read with its columns and classes, to predict on, and gets no split.
+        quiet: Do not print what was understood. It is in the graph's `notes` either way.
     """
-    name = graph.lower()
-    require_choice("dataset", name, named.NAMES)
+    named_columns: dict[str, Any] = {"label": label, "id": id, "source": source, "target": target, "weight": weight}
+    choices = Choices(
+        **{role: str(name) for role, name in named_columns.items() if name is not None},
+        ignore=(ignore,) if isinstance(ignore, str) else tuple(map(str, ignore)),
+        directed=directed,
+    )
+    if (graph is None) == (nodes is None and edges is None) or (nodes is None) != (edges is None):
+        raise InputError("Give either a dataset's name or a graph file, or two tables with --nodes and --edges.")
+    if isinstance(graph, str) and graph.lower() in named.NAMES and not Path(graph).is_file():
+        if choices != Choices() or features is not None:
+            raise InputError(f"{graph} is a named dataset, which has no columns to choose.")
+        return _named(graph.lower(), seed)
+    schema = None
+    if like is not None:
+        schema = Schema.from_json(like.schema) if like.get("schema") else Schema(array_width=like.num_features)
+        choices = replace(choices, saved=schema.roles, directed=schema.directed if directed is None else directed)
+    if nodes is not None and edges is not None:
+        read = tables.read_tables(Path(nodes), Path(edges), choices)
+    else:
+        read = _read_graph(graph, choices, seed)
+    if features is not None:
+        add_features = (
+            arrays.with_array_features if Path(features).suffix.lower() == ".npy" else tables.with_listed_features
+        )
+        read = add_features(read, Path(features))
+    data = assemble(read, seed, schema, None if like is None else class_names(like))
+    for note in () if quiet else data.notes:
+        terminal.notice(note)
+    return data
+
+
+def _read_graph(graph: Graph | None, choices: Choices, seed: int) -> Source:
+    if isinstance(graph, Data):
+        return arrays.from_pyg(graph, choices, seed)
+    if isinstance(graph, nx.Graph):
+        return networks.from_networkx(graph, choices)
+    if not isinstance(graph, str | PathLike):
+        raise InputError(
+            f"The graph must be a name, a path, a NetworkX graph or a PyG Data, not {type(graph).__name__}."
+        )
+    path = Path(graph)
+    if path.suffix.lower() == ".npz":
+        return arrays.read_npz(path, choices, seed)
+    if path.suffix.lower() in networks.READERS:
+        return networks.read_network_file(path, choices)
+    if path.exists():
+        raise InputError(f"{path} is not a .graphml, .gml or .npz file. Give tables with --nodes FILE --edges FILE.")
+    raise InputError(
+        f"Unknown dataset {str(graph)!r}, and there is no such file. The datasets are: {', '.join(named.NAMES)}."
+    )
+
+
+def _named(name: str, seed: int) -> Data:
     data = named.read(name)
     if "train_mask" not in data:
         add_split(data, NAMED_TRAIN_SHARE, NAMED_VAL_SHARE, seed)
@@ -26,5 +116,7 @@ def load(graph: str, *, seed: int = 0) -> Data:
         if data[split].dim() == 2:
             data[split] = data[split][:, seed % data[split].shape[1]]
         data[split] = data[split].bool()
-    data.name = name
+    if name in named.SOURCES and named.SOURCES[name].folder == "Planetoid":
+        # These splits leave most labels unused. CiteSeer's featureless nodes have made-up ones.
+        data.conformal_mask = ~(data.train_mask | data.val_mask | data.test_mask) & data.x.any(1)
     return data

@@ -97,7 +97,9 @@ def _by_ranges(stage: _Transform | _Response, nodes: int, messages: Tensor) -> N
 class FusedEngine(Engine):
     def keys(self, pattern: Pattern | Full, nodes: Tensor, seed: int) -> Tensor:
         node_keys = _array(hashing.node_keys(seed, nodes))
-        keys = torch.empty(len(pattern.columns) if isinstance(pattern, Pattern) else len(nodes) * pattern.width, dtype=torch.uint32)
+        keys = torch.empty(
+            len(pattern.columns) if isinstance(pattern, Pattern) else len(nodes) * pattern.width, dtype=torch.uint32
+        )
         flat = keys.numpy()
 
         def work(start: int, stop: int) -> None:

@@ -44,7 +44,9 @@ def _aggregate_and_look_up(  # type: ignore[no-untyped-def]
     total = tl.zeros([block], tl.float32)
     edge, stop = tl.load(offsets + row), tl.load(offsets + row + 1)
     while edge < stop:
-        total += tl.load(strengths + edge) * tl.load(messages + tl.load(sources + edge) * steps * group + column, inside, 0.0)
+        total += tl.load(strengths + edge) * tl.load(
+            messages + tl.load(sources + edge) * steps * group + column, inside, 0.0
+        )
         edge += 1
     step, neuron = column // group, column % group
     drive = (total * scale + tl.load(bias + (row % groups) * group + neuron, inside, 0.0)) * _GRID

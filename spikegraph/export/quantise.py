@@ -29,7 +29,9 @@ def _array(tensor: Tensor) -> NDArray:
 
 
 def _csr(pattern: Pattern, values: NDArray) -> csr_matrix:
-    return csr_matrix((values, _array(pattern.columns), _array(pattern.offsets)), (pattern.height, pattern.width), copy=True)
+    return csr_matrix(
+        (values, _array(pattern.columns), _array(pattern.offsets)), (pattern.height, pattern.width), copy=True
+    )
 
 
 def _channels(pattern: Pattern | Full) -> csr_matrix:

@@ -43,14 +43,18 @@ class AnchoredBaseline(Baseline):
 
     def _fit_inputs(self, training_rows: Matrix) -> None:
         shares = self.mean.new_full((training_rows.pattern.height, 1), 1 / training_rows.pattern.height)
-        mean, mean_square = ((training_rows.with_values(training_rows.values**power).t() @ shares).flatten() for power in (1, 2))
+        mean, mean_square = (
+            (training_rows.with_values(training_rows.values**power).t() @ shares).flatten() for power in (1, 2)
+        )
         self.mean.copy_(mean)
         self.spread.copy_((mean_square - mean.square()).clamp_min(0).sqrt())
 
     def _anchor(self, features: Matrix, generator: torch.Generator) -> _AnchoredFeatures:
         device = self.mean.device
         anchors = self.mean + self.spread * torch.randn(_POOL, len(self.mean), generator=generator, device=device)
-        return _AnchoredFeatures(features, anchors, torch.randint(_POOL, (features.pattern.height,), generator=generator, device=device))
+        return _AnchoredFeatures(
+            features, anchors, torch.randint(_POOL, (features.pattern.height,), generator=generator, device=device)
+        )
 
     def _logits(self, graph: EncodedGraph, dropout: torch.Generator | None = None) -> Tensor:
         """One anchor in training. Otherwise the mean over several, softened by how much they disagree."""

@@ -19,7 +19,11 @@ def build_adjacency(backbone: str, edge_index: Tensor, edge_weight: Tensor | Non
     """Messages flow from edge_index[0] to edge_index[1]. Edge weights scale GraphSAGE's mean and GAT's attention."""
     check_edges(edge_index, nodes, edge_weight)
     edges = edge_index.long()
-    weights = torch.ones(edges.shape[1], dtype=torch.float32, device=edges.device) if edge_weight is None else edge_weight.float()
+    weights = (
+        torch.ones(edges.shape[1], dtype=torch.float32, device=edges.device)
+        if edge_weight is None
+        else edge_weight.float()
+    )
     every_node = torch.arange(nodes, device=edges.device)
     if backbone == "gcn":
         edges, weights = gcn_norm(edges, weights, nodes)  # which puts one loop for each node at the end
@@ -59,7 +63,9 @@ def paths_of(backbone: str, adjacency: SparseMatrix, scores: Tensor | None = Non
         pattern.derived[heads] = *_one_row_for_each_head(pattern, heads), pattern.rows()
     by_head, order, rows = pattern.derived[heads]
     as_target = scores[:, 1].index_select(0, pattern.columns[pattern.offsets[:-1]])
-    liking = leaky_relu(scores[:, 0].index_select(0, pattern.columns) + as_target.index_select(0, rows), ATTENTION_SLOPE)
+    liking = leaky_relu(
+        scores[:, 0].index_select(0, pattern.columns) + as_target.index_select(0, rows), ATTENTION_SLOPE
+    )
     attention = softmax(liking + adjacency.values.clamp_min(1e-30).log()[:, None], rows, num_nodes=pattern.height)
     return SparseMatrix(by_head, attention.flatten().index_select(0, order))
 

@@ -101,7 +101,9 @@ class Baseline(nn.Module):
     def _logits(self, graph: EncodedGraph, dropout: torch.Generator | None = None) -> Tensor:
         return self._pass(graph, dropout)
 
-    def _pass(self, graph: EncodedGraph, dropout: torch.Generator | None, prepare: Callable[[Matrix], Any] = lambda x: x) -> Tensor:
+    def _pass(
+        self, graph: EncodedGraph, dropout: torch.Generator | None, prepare: Callable[[Matrix], Any] = lambda x: x
+    ) -> Tensor:
         def dropped(values: Tensor, share: float) -> Tensor:
             if dropout is None or not share:
                 return values

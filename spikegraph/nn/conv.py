@@ -67,7 +67,12 @@ class SightConv(nn.Module):
     @property
     def _unit(self) -> Tensor:
         """The scale of the drives that matter: the threshold, or more where few iterations need a stronger drive."""
-        onset = self._threshold / (self.populations.prediction.beta ** torch.arange(self.populations.iterations, device=self.bias.device)).sum()
+        onset = (
+            self._threshold
+            / (
+                self.populations.prediction.beta ** torch.arange(self.populations.iterations, device=self.bias.device)
+            ).sum()
+        )
         return torch.maximum(self._threshold, onset / _USUAL_ONSET)
 
     @torch.no_grad()

@@ -34,4 +34,6 @@ class EncodedGraph:
         return EncodedGraph(self.rates.take_rows(sources), self.nodes[sources], adjacencies)
 
     def to(self, device: torch.device) -> "EncodedGraph":
-        return EncodedGraph(self.rates.to(device), self.nodes.to(device), tuple(each.to(device) for each in self.adjacencies))
+        return EncodedGraph(
+            self.rates.to(device), self.nodes.to(device), tuple(each.to(device) for each in self.adjacencies)
+        )

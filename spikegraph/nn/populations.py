@@ -77,7 +77,8 @@ class Populations(nn.Module):
     def error_table(self) -> Tensor:
         """The error population's spike count at each grid value, as uint8."""
         return self._tabulated(
-            "errors", lambda drive: torch.stack([each.error_spikes for each in self.trace(drive)]).sum(0).to(torch.uint8)
+            "errors",
+            lambda drive: torch.stack([each.error_spikes for each in self.trace(drive)]).sum(0).to(torch.uint8),
         )
 
     def slope_table(self) -> Tensor:
@@ -92,7 +93,9 @@ class Populations(nn.Module):
     @torch.no_grad()
     def _tabulated(self, name: str, outcome: Callable[[Tensor], Tensor]) -> Tensor:
         """Rebuilt when a neuron parameter has changed."""
-        parameters = [getattr(neurons, name) for neurons in (self.error, self.prediction) for name in ("beta", "threshold")]
+        parameters = [
+            getattr(neurons, name) for neurons in (self.error, self.prediction) for name in ("beta", "threshold")
+        ]
         device = parameters[0].device
         # Reading a value off the CPU would stall the device, so there a tensor's identity stands for it.
         marks = [value.item() if value.is_cpu else (value.data_ptr(), value._version) for value in parameters]

@@ -15,7 +15,9 @@ from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.simulation import Activity, Dropout, kept_inputs, kept_neurons
 
 
-def rate_activity(layers: Sequence[SightConv], graph: EncodedGraph, seed: int, engine: Engine, dropout: Dropout) -> Activity:
+def rate_activity(
+    layers: Sequence[SightConv], graph: EncodedGraph, seed: int, engine: Engine, dropout: Dropout
+) -> Activity:
     """Differentiable, where gradients are on."""
     values = graph.rates.values
     if dropout.inputs:

@@ -82,12 +82,21 @@ class Sight(nn.Module):
         graph = self._encode(x, edge_index, edge_weight)
         activity = self._activity(graph, seed, engine, dropout=self.training)
         _warn_if_silent(activity)
-        if not torch.is_grad_enabled() or not self.settings.spiking:
+        return (
+            self._differentiable_logits(graph, activity)
+            if torch.is_grad_enabled()
+            else self.readout(activity.rates[-1])
+        )
+
+    def _differentiable_logits(self, graph: EncodedGraph, activity: Activity) -> Tensor:
+        if not self.settings.spiking:
             return self.readout(activity.rates[-1])
         # x and the spikes drawn from it differ by noise, which carries no gradient.
         noiseless = graph.rates.values
         inputs: Matrix | Tensor = activity.inputs.with_values(activity.inputs.values + (noiseless - noiseless.detach()))
-        for layer, adjacency, rates, gain in zip(self.layers, graph.adjacencies, activity.rates, activity.gains, strict=True):
+        for layer, adjacency, rates, gain in zip(
+            self.layers, graph.adjacencies, activity.rates, activity.gains, strict=True
+        ):
             inputs = layer._with_gradient(rates, layer._drive(inputs, adjacency), gain)
         return self.readout(inputs)
 

@@ -86,7 +86,9 @@ class Simulation:
             self.scales.append(1 / (conv.populations.top_level * (1 - dropout.hidden)))
             if dropout.hidden:
                 layer_seed = derive_seed(seed, len(self.layers))
-                self.kept.append(kept_neurons(engine, self.layers[-1].shape, self.keys.device, layer_seed, dropout.hidden))
+                self.kept.append(
+                    kept_neurons(engine, self.layers[-1].shape, self.keys.device, layer_seed, dropout.hidden)
+                )
 
     def input_chunks(self) -> Iterator[Tensor]:
         # A hub can have far more sources than the layer has targets, and each source sends a message.

@@ -53,7 +53,9 @@ class _LayerCounter:
         self.stages = {name: Operations() for name in ("transform", "aggregate", "populations")}
         self.neurons = layer.shape[0] * layer.shape[1]
         self.updates = self.neurons * layer.neurons.iterations
-        self.firing = {"emitted": Firing([], self.neurons)} | {name: Firing([], self.updates) for name in ("prediction", "error")}
+        self.firing = {"emitted": Firing([], self.neurons)} | {
+            name: Firing([], self.updates) for name in ("prediction", "error")
+        }
 
     def add(self, spikes_by_channel: NDArray, step: reference.LayerStep) -> None:
         transform, aggregate, populations = self.stages.values()
@@ -89,7 +91,11 @@ def count_events(network: Network, readout_weight: NDArray) -> Events:
         adds=sum(counters[-1].firing["emitted"].spikes),
         multiply_adds=int(ever_fired.sum(0) @ np.count_nonzero(readout_weight, axis=1)),
     )
-    stages = {f"layer {depth} {name}": each for depth, counter in enumerate(counters, 1) for name, each in counter.stages.items()}
+    stages = {
+        f"layer {depth} {name}": each
+        for depth, counter in enumerate(counters, 1)
+        for name, each in counter.stages.items()
+    }
     return Events({"encoder": encoder, **stages, "readout": readout}, inputs, [each.firing for each in counters])
 
 

@@ -37,7 +37,8 @@ class Profile:
         return {
             "rho": sum(sum(each.spikes) for each in emitted) / sum(each.chances * len(each.spikes) for each in emitted),
             **{key: energy[HEADLINE][key] for key in ("energy_joules", "dense_gcn_joules", "sparse_gcn_joules")},
-            "spikes": sum(events.inputs.spikes) + sum(sum(layer[name].spikes) for layer in events.layers for name in ("prediction", "error")),
+            "spikes": sum(events.inputs.spikes)
+            + sum(sum(layer[name].spikes) for layer in events.layers for name in ("prediction", "error")),
             "synaptic_operations": totals["adds"] + totals["multiply_adds"],
             "neuron_updates": totals["active_updates"] + totals["inactive_updates"],
             "input": _rates(events.inputs),

@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
+from numpy.typing import NDArray
 
 from spikegraph.errors import require_choice
 from spikegraph.profiling.costs import HEADLINE
@@ -12,7 +13,10 @@ from spikegraph.report.canvas import BLUE, GREEN, GREY, ORANGE, RED, axes, liter
 
 def raster(profile: Profile, node: str | int, ax: Axes | None = None) -> Axes:
     """One node's error and prediction spikes: every neuron of every layer, at every iteration of every step."""
-    ax, trains = axes(ax), profile.spike_trains(node)
+    return draw_raster(profile.spike_trains(node), node, axes(ax))
+
+
+def draw_raster(trains: list[NDArray], node: str | int, ax: Axes) -> Axes:
     bounds = np.cumsum([0, *(train.shape[-1] for train in trains)])
     spikes = np.concatenate(trains, axis=-1)
     steps, iterations = spikes.shape[:2]

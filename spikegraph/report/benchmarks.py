@@ -19,7 +19,9 @@ def accuracy_against_energy(rows: list[Row], ax: Axes | None = None) -> Axes:
         colour = GREY if family.startswith("gcn") else COLOURS[families.index(family) % len(COLOURS)]
         style = {"color": colour, "markerfacecolor": "white" if changes else colour, "markersize": 6 if changes else 8}
         point = row["energy_joules"], row["accuracy"], row["accuracy_sd"]
-        ax.errorbar(*point, marker=_MARKERS[number % len(_MARKERS)], linestyle="", elinewidth=0.8, label=row["method"], **style)
+        ax.errorbar(
+            *point, marker=_MARKERS[number % len(_MARKERS)], linestyle="", elinewidth=0.8, label=row["method"], **style
+        )
     ax.set(xscale="log", xlabel="estimated energy for all nodes, 45 nm costs", ylabel="test accuracy (mean ± sd)")
     ax.xaxis.set_major_formatter(EngFormatter("J"))
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=1))

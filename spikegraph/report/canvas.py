@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from matplotlib.axes import Axes
@@ -12,8 +12,17 @@ from spikegraph import atomic
 from spikegraph.terminal import printable
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
-BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#777777"
+BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = (
+    "#0072B2",
+    "#E69F00",
+    "#009E73",
+    "#D55E00",
+    "#CC79A7",
+    "#56B4E9",
+    "#777777",
+)
 COLOURS = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY)
+MOST_POINTS = 5000  # of a scatter plot
 _SIZE = (7.0, 4.2)
 _LONGEST_LABEL = 40
 
@@ -44,7 +53,7 @@ def png(draw: Callable[..., object], size: tuple[float, float] = _SIZE) -> bytes
     return buffer.getvalue()
 
 
-def save_pictures(folder: Path, pictures: dict[str, Callable[..., object]]) -> list[str]:
+def save_pictures(folder: Path, pictures: Mapping[str, Callable[..., object]]) -> list[str]:
     paths = [folder / f"{name}.png" for name in pictures]
     for path, draw in zip(paths, pictures.values(), strict=True):
         atomic.write_bytes(path, png(draw))

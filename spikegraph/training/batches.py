@@ -72,7 +72,9 @@ class SampledBatches:
         weights = None if data.edge_weight is None else data.edge_weight.cpu()
         self._adjacency = build_adjacency(model.settings.backbone, data.edge_index.cpu(), weights, self._x.shape[0])
         generator = torch.Generator().manual_seed(0)
-        self.start = self._batch(train.at(torch.randperm(len(train.nodes), generator=generator)[:_STARTING_NODES]), generator).graph
+        self.start = self._batch(
+            train.at(torch.randperm(len(train.nodes), generator=generator)[:_STARTING_NODES]), generator
+        ).graph
 
     def _batch(self, part: Labelled, generator: torch.Generator) -> Batch:
         pick = partial(sample_rows, most=self._settings.neighbours, generator=generator)

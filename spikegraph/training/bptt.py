@@ -19,7 +19,11 @@ from spikegraph.nn.sight import Sight
 def backpropagate(model: Sight, graph: EncodedGraph, labels: Tensor, seed: int, engine: str) -> None:
     """Write each parameter's gradient to its `grad`, for labels at the graph's output nodes."""
     settings = model.settings
-    rates = _spike_rates(model, graph, seed, engine) if settings.spiking else model._activity(graph, seed, engine, dropout=True).rates
+    rates = (
+        _spike_rates(model, graph, seed, engine)
+        if settings.spiking
+        else model._activity(graph, seed, engine, dropout=True).rates
+    )
     loss = cross_entropy(model.readout(rates[-1]), labels, label_smoothing=settings.label_smoothing)
     for layer_rates in rates if settings.rate_penalty else ():
         rho = layer_rates.count_nonzero() / (layer_rates.numel() * (1 - settings.hidden_dropout))
@@ -51,5 +55,8 @@ def _levels(populations: Populations, drive: Tensor, engine: str) -> Tensor:
     index, change = grid_index(drive.detach()).flatten(), drive - drive.detach()
     if engine == "snntorch":
         return populations(grid_drive(index).view_as(drive) + change)
-    levels, slopes = (table.index_select(0, index).view_as(drive) for table in (populations.table().float(), populations.slope_table()))
+    levels, slopes = (
+        table.index_select(0, index).view_as(drive)
+        for table in (populations.table().float(), populations.slope_table())
+    )
     return levels.addcmul_(change, slopes)

@@ -47,7 +47,9 @@ class Checkpoint:
         if ranks.rank() or (started := monotonic()) < self._due:
             return
         notes = json.dumps({"job": self._job, "history": asdict(state.history)})
-        tensors = {name: value.cpu().clone() for name, value in state.tensors().items()} | {"notes": _as_tensor(notes.encode())}
+        tensors = {name: value.cpu().clone() for name, value in state.tensors().items()} | {
+            "notes": _as_tensor(notes.encode())
+        }
         tensors["checksum"] = _as_tensor(_digest(tensors[name] for name in sorted(tensors)).encode())
         atomic.write_bytes(self.path, safetensors.torch.save(tensors))
         self._due = monotonic() + max(_SECONDS_BETWEEN, (monotonic() - started) / _SHARE_OF_TIME)

@@ -55,7 +55,10 @@ def fit(
         history, note = state.history, ""
         while history.epochs < epochs and not _stalled(history, model.settings.patience):
             state.run_epoch(seed)
-            if history.epochs % math.ceil(VALIDATE_EVERY * history.epochs / history.updates) == 0 or history.epochs == epochs:
+            if (
+                history.epochs % math.ceil(VALIDATE_EVERY * history.epochs / history.updates) == 0
+                or history.epochs == epochs
+            ):
                 note = f", validation accuracy {state.validate():.1%}"
             update(history.epochs / epochs, f"epoch {history.epochs}{note}")
             if saved:
@@ -78,7 +81,9 @@ def start(model: Sight | Baseline, data: Data, seed: int, engine: str = "auto") 
 def _stalled(history: History, patience: int) -> bool:
     """`patience` counts updates."""
     waited = history.epochs - history.best_epoch
-    return bool(history.validation) and waited >= max(patience * history.epochs / history.updates, min(patience, _LEAST_PATIENCE))
+    return bool(history.validation) and waited >= max(
+        patience * history.epochs / history.updates, min(patience, _LEAST_PATIENCE)
+    )
 
 
 def _split(data: Data, name: str, model: Sight | Baseline) -> Labelled:

@@ -23,7 +23,9 @@ class BaselineLearner(Learner):
         model.encoder.fit(familiar_features(data).to(device))
         graph = model._encode(x, *edges)
         model._fit_inputs(graph.rates.take_rows(train.nodes.to(device)))
-        self.train, self.validation = (Batch(graph.around(part.nodes.to(device)), part.labels.to(device)) for part in (train, validation))
+        self.train, self.validation = (
+            Batch(graph.around(part.nodes.to(device)), part.labels.to(device)) for part in (train, validation)
+        )
         rate, decay = model.settings.learning_rate, model.settings.weight_decay
         self.groups = [
             parameter_group([each for each in model.parameters() if each.dim() > 1], rate, decay, len(train.nodes)),

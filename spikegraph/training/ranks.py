@@ -62,7 +62,9 @@ def average_updates(parameters: Sequence[Tensor], labels: int) -> None:
     """Give every rank the mean of the ranks' updates, each weighted by how many labels it came from."""
     if count() == 1:
         return
-    parts = [each.grad.flatten() if labels and each.grad is not None else each.new_zeros(each.numel()) for each in parameters]
+    parts = [
+        each.grad.flatten() if labels and each.grad is not None else each.new_zeros(each.numel()) for each in parameters
+    ]
     total = add_up(torch.cat([*parts, parts[0].new_ones(1)]).mul_(labels))
     for parameter, part in zip(parameters, (total[:-1] / total[-1]).split([len(each) for each in parts]), strict=True):
         parameter.grad = part.view_as(parameter)

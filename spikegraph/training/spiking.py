@@ -53,11 +53,18 @@ class SightLearner(Learner):
                 if model.settings.backpropagates:
                     backpropagate(model, batch.graph, batch.labels, spike_seed, self.engine)
                 else:
-                    local_update(model, batch.graph, model._activity(batch.graph, spike_seed, self.engine, dropout=True), batch.labels)
+                    local_update(
+                        model,
+                        batch.graph,
+                        model._activity(batch.graph, spike_seed, self.engine, dropout=True),
+                        batch.labels,
+                    )
             ranks.average_updates(list(model.parameters()), 0 if batch is None else len(batch.labels))
             # A step in the weights leaves the mean drive where it was. Only the bias moves that.
             assert first.weight.grad is not None and first.bias.grad is not None
-            first.weight.grad.view(len(self.centre), -1, first.out_channels).addcmul_(self.centre[:, None, None], first.bias.grad, value=-1)
+            first.weight.grad.view(len(self.centre), -1, first.out_channels).addcmul_(
+                self.centre[:, None, None], first.bias.grad, value=-1
+            )
             before = self._mean_drive()
             yield
             first.bias -= self._mean_drive() - before
@@ -67,7 +74,9 @@ class SightLearner(Learner):
         return (self.centre @ first.weight).view(-1, first.out_channels).sum(0)
 
     def validate(self, model: Sight) -> Iterator[tuple[Tensor, Tensor]]:
-        return ((model._logits(batch.graph, self.seed, self.engine), batch.labels) for batch in self.batches.validation())
+        return (
+            (model._logits(batch.graph, self.seed, self.engine), batch.labels) for batch in self.batches.validation()
+        )
 
 
 def _mean_input(model: Sight, graph: EncodedGraph) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from spikegraph.engines.hashing import derive_seed
-from spikegraph.errors import InputError
+from spikegraph.errors import DivergenceError
 from spikegraph.training import ranks
 from spikegraph.training.learner import Learner
 
@@ -54,7 +54,7 @@ class State:
             totals += torch.stack([logits.argmax(1) == labels, losses, torch.ones_like(losses)]).sum(1)
         correct, loss, nodes = ranks.add_up(totals).tolist()
         if not math.isfinite(loss):
-            raise InputError(f"Training diverged at epoch {self.history.epochs}. Lower learning_rate.")
+            raise DivergenceError(f"Training diverged at epoch {self.history.epochs}. Lower learning_rate.")
         check = {"epoch": self.history.epochs, "accuracy": correct / nodes, "nll": loss / nodes}
         if all(check["nll"] < earlier["nll"] for earlier in self.history.validation):
             self.history.best_epoch = self.history.epochs

@@ -20,7 +20,9 @@ PROBED = ("output", "prediction", "error")
 def shared_bytes(circuit: Circuit) -> int:
     """Each connection between two Processes is a channel of 4-byte words. A probe adds one of 8-byte words."""
     size = {name: population.size for name, population in circuit.populations.items()}
-    words = sum(size[each.source] + sum(size[name.rstrip("*")] for name in each.targets) for each in circuit.projections)
+    words = sum(
+        size[each.source] + sum(size[name.rstrip("*")] for name in each.targets) for each in circuit.projections
+    )
     words += sum(3 * size[layer_name(depth, name)] for depth in range(len(circuit.network.layers)) for name in PROBED)
     return 4 * words * CHANNEL_MESSAGES
 

@@ -82,7 +82,9 @@ def _supervise(command: list[str], folder: Path, timeout: float | None, on_progr
             if timeout is not None and now - started > timeout:
                 raise LavaError(f"Lava did not finish within the time-out of {timeout:g} s, and was stopped.")
             if timeout is None and now - last_progress > STALL_SECONDS:
-                raise LavaError(f"Lava finished no step in {STALL_SECONDS} s, and was stopped. Set a time-out to wait longer.")
+                raise LavaError(
+                    f"Lava finished no step in {STALL_SECONDS} s, and was stopped. Set a time-out to wait longer."
+                )
     finally:
         last_words = _end_group(process)
     return "\n".join([*printed, last_words[-4000:]])

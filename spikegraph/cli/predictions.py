@@ -1,0 +1,112 @@
+"""Commands that say what a run predicts, and why."""
+
+import warnings
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spikegraph import atomic
+from spikegraph.cli import graphs, output, run_text
+from spikegraph.cli.app import Force, Json, Pictures, RunFolder
+from spikegraph.errors import DriftWarning
+
+NewGraph = Annotated[str | None, typer.Argument(help=f"{graphs.GRAPHS} Default: the run's own graph.")]
+
+
+def predict(
+    context: typer.Context,
+    run: RunFolder,
+    out: Annotated[
+        Path, typer.Option(metavar="FILE.csv", help="The file to write. Earlier predictions there are replaced.")
+    ],
+    graph: NewGraph = None,
+    nodes: graphs.Nodes = None,
+    edges: graphs.Edges = None,
+    features: graphs.Features = None,
+    label: graphs.Label = None,
+    id: graphs.Id = None,
+    source: graphs.Source = None,
+    target: graphs.Target = None,
+    weight: graphs.Weight = None,
+    ignore: graphs.Ignore = None,
+    directed: graphs.Directed = None,
+    coverage: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="Add sets of classes that hold the true one this often, as in 0.9."),
+    ] = None,
+    scores: Annotated[
+        bool, typer.Option(help="Add each node's uncertainty scores, and check a new graph for drift.")
+    ] = True,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Write each node's class, calibrated confidence, probabilities and uncertainty scores to a CSV file."""
+    from spikegraph.report import spreadsheet
+    from spikegraph.runs import load_run
+    from spikegraph.workflow import predictions
+
+    atomic.require_replaceable(out, spreadsheet.SIGNATURE, force)
+    with warnings.catch_warnings(record=True) as raised:
+        warnings.simplefilter("always", DriftWarning)
+        table = predictions.predict(load_run(run), graph, coverage=coverage, scores=scores, **graphs.reading(context))
+    for each in raised:
+        warnings.showwarning(each.message, each.category, each.filename, each.lineno)
+    atomic.write_bytes(out, spreadsheet.csv_bytes(table))
+    result = {
+        "out": str(out),
+        "nodes": len(table),
+        "columns": list(table.columns),
+        "mean_confidence": float(table["confidence"].mean()),
+        "mean_set_size": None if coverage is None else float(table["prediction_set"].map(len).mean()),
+        "drifted": any(each.category is DriftWarning for each in raised) if scores else None,
+    }
+    output.show(result, as_json, run_text.describe_predictions)
+
+
+def explain(
+    context: typer.Context,
+    run: RunFolder,
+    node: Annotated[str, typer.Option(metavar="ID", help="The node to explain.")],
+    graph: NewGraph = None,
+    nodes: graphs.Nodes = None,
+    edges: graphs.Edges = None,
+    features: graphs.Features = None,
+    id: graphs.Id = None,
+    source: graphs.Source = None,
+    target: graphs.Target = None,
+    weight: graphs.Weight = None,
+    directed: graphs.Directed = None,
+    top: Annotated[int, typer.Option(min=1, help="How many features, neighbours and edges to list.")] = 5,
+    out: Pictures = None,
+    as_json: Json = False,
+) -> None:
+    """Show which features, neighbours and edges drive a node's class and its uncertainty."""
+    from spikegraph.runs import load_run
+    from spikegraph.workflow import predictions
+
+    explanation, pictures = predictions.explain(load_run(run), node, graph, top=top, **graphs.reading(context)), []
+    if out:
+        from spikegraph.report import canvas, doubt
+
+        drawings = (doubt.neighbourhood, doubt.errors_by_layer, doubt.errors_by_iteration, doubt.spikes)
+        pictures = canvas.save_pictures(out, {draw.__name__: partial(draw, explanation) for draw in drawings})
+    output.show(explanation.summary() | {"pictures": pictures}, as_json, run_text.describe_explanation)
+
+
+def report(
+    run: RunFolder,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="The file to write. Default: report.html in the run.")
+    ] = None,
+    lava: Annotated[bool, typer.Option(help="Run the network in Lava, and report the check.")] = True,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Write one self-contained HTML page: accuracy, reliability, PC errors, doubtful nodes, spikes, energy and Lava."""
+    from spikegraph.runs import load_run
+    from spikegraph.workflow import reports
+
+    path = reports.write_report(load_run(run), out or run / "report.html", lava=lava, force=force)
+    output.show({"report": str(path)}, as_json, lambda result: output.line("Report", result["report"]))

@@ -1,0 +1,137 @@
+"""Commands that make runs."""
+
+import glob
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from platformdirs import user_cache_path
+
+from spikegraph import calibration, folder
+from spikegraph.cli import chip_text, graphs, output, run_text
+from spikegraph.cli.app import CALIBRATORS, Device, Engine, Force, Json, Overrides, parse_overrides
+from spikegraph.cli.hardware import require_exact
+from spikegraph.errors import DivergenceError, InputError, require_choice
+from spikegraph.settings import BACKBONES, ENGINES, PRESETS, from_preset
+from spikegraph.terminal import notice
+
+
+def demo(
+    out: Annotated[Path | None, typer.Option(metavar="RUN", help="Keep the run and its report in this folder.")] = None,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Train, calibrate, run in Lava and write a report, on a graph of handwritten digits that needs no download."""
+    if out:
+        folder.check_writable(out, force)
+    notice("Training SIGHT on scikit-learn's digits, each joined to its nearest neighbours.")
+    from spikegraph.data.loading import load
+    from spikegraph.workflow import chips, models, reports
+
+    run = models.train(load("digits"), calibrator="simi-mailbox")
+    if out:
+        run.save(out, force=force)
+    notice("Running the trained network in Lava.")
+    deployment = chips.deploy(run).summary()
+    report = reports.write_report(
+        run, out / "report.html" if out else user_cache_path("spikegraph") / "demo.html", lava=deployment
+    )
+
+    def describe(result: output.Result) -> None:
+        run_text.describe_run(result)
+        chip_text.describe_deployment(result["deploy"])
+        output.line("Report", result["report"])
+
+    output.show(
+        models.summary(run) | {"run": out and str(out), "deploy": deployment, "report": str(report)}, as_json, describe
+    )
+    require_exact(deployment)
+
+
+def _discard(checkpoint: Path) -> None:
+    """It, those of further rounds of self-training, and any that a kill left half written."""
+    name = glob.escape(checkpoint.name)
+    for path in (checkpoint, *checkpoint.parent.glob(f"{name}.[0-9]*"), *checkpoint.parent.glob(f".{name}.*.partial")):
+        path.unlink(missing_ok=True)
+
+
+def train(
+    context: typer.Context,
+    out: Annotated[Path, typer.Option(metavar="RUN", help="The folder to write the run to.")],
+    graph: Annotated[str | None, typer.Argument(help=graphs.GRAPHS)] = None,
+    nodes: graphs.Nodes = None,
+    edges: graphs.Edges = None,
+    features: graphs.Features = None,
+    label: graphs.Label = None,
+    id: graphs.Id = None,
+    source: graphs.Source = None,
+    target: graphs.Target = None,
+    weight: graphs.Weight = None,
+    ignore: graphs.Ignore = None,
+    directed: graphs.Directed = None,
+    preset: Annotated[str, typer.Option(help=f"One of: {', '.join(PRESETS)}.")] = "default",
+    backbone: Annotated[str | None, typer.Option(help=f"One of: {', '.join(BACKBONES)}. Default: gcn.")] = None,
+    calibrator: Annotated[str, typer.Option(help=CALIBRATORS)] = calibration.DEFAULT,
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Fixes the weights, the spikes and any split.")] = 0,
+    device: Device = "cpu",
+    engine: Engine = "auto",
+    epochs: Annotated[int | None, typer.Option(min=1, help="Train for at most this many epochs.")] = None,
+    batch_size: Annotated[
+        int | None, typer.Option(min=1, help="Train on sampled neighbourhoods of so many nodes at a time.")
+    ] = None,
+    self_training: Annotated[
+        int, typer.Option(min=0, metavar="ROUNDS", help="Take confident predictions as labels, and train again.")
+    ] = 0,
+    overrides: Overrides = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from the checkpoint of a training that was stopped.")
+    ] = False,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Train SIGHT on a graph, calibrate it on the validation nodes, and save the run."""
+    flags = {"backbone": backbone, "epochs": epochs, "batch_size": batch_size}
+    settings = parse_overrides(overrides) | {name: value for name, value in flags.items() if value is not None}
+    from_preset(preset, **settings)
+    require_choice("calibrator", calibrator, calibration.names())
+    require_choice("engine", engine, ENGINES)
+    folder.check_writable(out, force)
+    checkpoint = Path(f"{out.resolve()}.checkpoint")
+    if checkpoint.exists() and not (resume or force):
+        raise InputError(
+            f"{checkpoint} holds a training that was stopped. Go on with --resume, or start afresh with --force."
+        )
+    from spikegraph.data.loading import load
+    from spikegraph.devices import find_device
+    from spikegraph.training import ranks
+    from spikegraph.workflow import models
+
+    with ranks.joined(find_device(device)) as chosen:
+        writes = ranks.rank() == 0
+        data = load(graph, seed=seed, quiet=not writes, **graphs.reading(context))
+        if writes and not resume:
+            _discard(checkpoint)
+        try:
+            run = models.train(
+                data,
+                preset=preset,
+                calibrator=calibrator,
+                seed=seed,
+                device=chosen,
+                engine=engine,
+                self_training=self_training,
+                checkpoint=checkpoint,
+                **settings,
+            )
+        except DivergenceError:
+            _discard(checkpoint)
+            raise
+        except KeyboardInterrupt:
+            notice("Stopped. The same command with --resume goes on from the last checkpoint.")
+            raise
+    if writes:
+        run.save(out, force=force)
+        _discard(checkpoint)
+        output.show(
+            models.summary(run) | {"run": str(out), "notes": data.get("notes", [])}, as_json, run_text.describe_run
+        )

@@ -1,0 +1,113 @@
+"""From a user's columns to features. What is learnt of each column is saved, and serves a new graph too."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from spikegraph.data.readers.numbers import MISSING, numbers
+from spikegraph.data.readers.source import Table, plain_name, some
+from spikegraph.errors import InputError
+
+MAX_CATEGORIES = 1000
+_HEAVY_TAIL = 20  # the furthest value from the median, in typical distances
+_FAR_FROM_ZERO = 1e3  # in ranges; further out, float32 would lose the differences
+
+
+@dataclass(frozen=True)
+class Number:
+    name: str
+    median: float  # fills the gaps
+    flag_missing: bool
+    origin: float = 0.0
+    tail_unit: float | None = None  # a heavy-tailed value becomes asinh((value - origin) / tail_unit)
+
+    def feature_names(self) -> list[str]:
+        return [self.name, f"{self.name} is missing"][: 1 + self.flag_missing]
+
+    def encode(self, table: Table, column: str, notes: list[str]) -> NDArray:
+        values = numbers(table, column, required=True)
+        assert values is not None
+        filled = np.nan_to_num(values, nan=self.median) - self.origin
+        features = [filled if self.tail_unit is None else np.arcsinh(filled / self.tail_unit), np.isnan(values)]
+        return np.stack(features[: 1 + self.flag_missing], axis=1)
+
+
+@dataclass(frozen=True)
+class Category:
+    name: str
+    values: list[str]
+
+    def feature_names(self) -> list[str]:
+        return [f"{self.name}={value}" for value in self.values]
+
+    def encode(self, table: Table, column: str, notes: list[str]) -> NDArray:
+        words = _words(table, column)
+        places = pd.Index(self.values, dtype=object).get_indexer(pd.Index(words, dtype=object))
+        if unseen := sorted(set(words[places < 0]) - {""}):
+            notes.append(
+                f"Warning: {column!r} has values that training did not see, which count as empty: {some(unseen)}."
+            )
+        return places[:, None] == np.arange(len(self.values))
+
+
+Column = Number | Category
+
+
+def column_from_json(saved: dict[str, Any]) -> Column:
+    return Category(**saved) if "values" in saved else Number(**saved)
+
+
+def _words(table: Table, column: str) -> pd.Series:
+    return table.texts(column).map(plain_name).astype(object)
+
+
+def _number(name: str, values: NDArray) -> Number:
+    present = values[~np.isnan(values)]
+    median, gaps = float(np.median(present)), len(present) < len(values)
+    distances = np.abs(present[present != median] - median)
+    if len(distances) and distances.max() > _HEAVY_TAIL * np.median(distances):
+        return Number(name, median, gaps, median, float(np.median(distances)))
+    return Number(
+        name, median, gaps, median if len(distances) and abs(median) > _FAR_FROM_ZERO * distances.max() else 0.0
+    )
+
+
+def learn_columns(table: Table, ids: list[str], notes: list[str]) -> list[Column]:
+    columns: list[Column] = []
+    left_out: dict[str, list[str]] = {"free text": [], "empty": [], "row numbers or a copy of the ids": []}
+    for name in table.columns:
+        series = table.columns[name]
+        is_copy = str(series.iloc[0]) == ids[0] and table.texts(name).tolist() == ids and len(ids) > 2
+        if is_copy or name.startswith("Unnamed: 0"):
+            left_out["row numbers or a copy of the ids"].append(name)
+        elif (values := numbers(table, name)) is not None:
+            if np.isnan(values).all():
+                left_out["empty"].append(name)
+            else:
+                columns.append(_number(name, values))
+        else:
+            words = _words(table, name)
+            distinct = sorted(set(words) - {""})
+            if len(set(distinct) - MISSING) > max(3, min(MAX_CATEGORIES, (words != "").sum() / 2)):
+                left_out["free text"].append(name)
+            else:
+                columns.append(Category(name, distinct))
+    notes += [f"Left out as {reason}: {some(names)}." for reason, names in left_out.items() if names]
+    return columns
+
+
+def encode_columns(columns: list[Column], table: Table, notes: list[str]) -> NDArray:
+    found = (
+        [table.find(column.name) for column in columns]
+        if any(each.name not in table.columns for each in columns)
+        else [each.name for each in columns]
+    )
+    if missing := [column.name for column, name in zip(columns, found, strict=True) if name is None]:
+        raise InputError(f"{table.origin} lacks the column(s) {some(missing)}, which the model was trained on.")
+    blocks = [
+        column.encode(table, str(name), notes).astype(np.float32) for column, name in zip(columns, found, strict=True)
+    ]
+    return np.concatenate([np.empty((len(table.places), 0), np.float32), *blocks], axis=1)

@@ -1,0 +1,1 @@
+"""Users' files, as they save them, to a `Source`. docs/graphs.md says what is understood."""

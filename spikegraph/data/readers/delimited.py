@@ -1,0 +1,161 @@
+"""One table, from a text file with any usual separator or from Parquet."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pyarrow import ArrowException, parquet, types
+
+from spikegraph.data.readers import limits
+from spikegraph.data.readers.source import Table, plain_name, read_text
+from spikegraph.errors import InputError
+from spikegraph.memory import require_room
+
+IsHeader = Callable[[list[str], list[list[str]]], bool]  # from a row and some rows below it
+
+_SEPARATORS = ("\t", ";", "|", ",")
+_SAMPLED_ROWS = 50
+_MOST_TITLES = 10
+_LEADING_COMMENTS = re.compile(r"(?:[#%](?:[ %][^\r\n]*)?(?:\r\n|\r|\n))*")  # a hashtag has no space after its sign
+
+
+def read_table(path: Path, is_header: IsHeader) -> Table:
+    if path.suffix.lower() in (".parquet", ".pq"):
+        return _read_parquet(path)
+    limits.require_readable(path, limits.BYTES_A_TEXT_BYTE)
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".json", ".gz", ".zip", ".pt", ".pkl"):
+        raise InputError(f"{path}: tables are read from CSV, TSV, plain text or Parquet. Save it as one of those.")
+    text = read_text(path)
+    if "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text: it holds zero bytes. Save it as UTF-8.")
+    numbered = list(_rows(path, text, _dialect(text)))
+    if not numbered:
+        raise InputError(f"{path} is empty.")
+    lines, rows = [line for line, _ in numbered], [row for _, row in numbered]
+    header = _header_position(rows, is_header)
+    first = header or 0
+    width = len(rows[first])
+    if width > limits.MAX_COLUMNS:
+        raise InputError(f"{path} has {width:,} columns, and the limit is {limits.MAX_COLUMNS:,}. Use --features.")
+    for line, row in islice(numbered, first, None):
+        if len(row) != width:
+            raise InputError(
+                f"{path}, line {line}: {len(row)} cell(s), where line {lines[first]} has {width}. Give every row as "
+                "many cells, put quotes around a cell that holds the separator, and delete any title or footer."
+            )
+    start = 0 if header is None else header + 1
+    cells = np.array(rows[start:], object).reshape(-1, width)
+    names = [str(column + 1) for column in range(width)] if header is None else rows[header]
+    # A separator at the end of each line leaves a column with no name and nothing in it.
+    used = [
+        column for column in range(width) if (header is not None and names[column].strip()) or cells[:, column].any()
+    ]
+    columns = [pd.Series(cells[:, column], dtype=object) for column in used]
+    names = _distinct(path, [names[column].strip() or f"Unnamed: {column}" for column in used])
+    return Table(
+        str(path), dict(zip(names, columns, strict=True)), np.array(lines[start:]), has_header=header is not None
+    )
+
+
+def _parser(text: str, dialect: dict[str, Any]) -> Any:
+    comments = _LEADING_COMMENTS.match(text)
+    assert comments is not None
+    lines = io.StringIO(re.sub(r"[^\r\n]", "", comments[0]) + text[comments.end() :], newline="")
+    if dialect["delimiter"] == " ":
+        return csv.reader((line.replace("\t", " ").strip() for line in lines), **dialect)
+    return csv.reader(lines, **dialect)
+
+
+def _rows(path: Path, text: str, dialect: dict[str, Any]) -> Iterator[tuple[int, list[str]]]:
+    """Each row that has something in it, with the line on which it starts."""
+    parser, line = _parser(text, dialect | {"strict": dialect["delimiter"] != "\t"}), 1
+    try:
+        for row in parser:
+            if "".join(row).strip():
+                if dialect["delimiter"] == "\t" and parser.line_num > line and "\t" in "".join(row):
+                    raise csv.Error("a quote is not closed")
+                yield line, row
+            line = parser.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {line}: {error}. Check the quotes there; a quote inside quotes is doubled."
+        ) from error
+
+
+def _dialect(text: str) -> dict[str, Any]:
+    """The separator that cuts the most of the first rows into equally many cells. Spaces are the last resort."""
+
+    def sample(separator: str) -> list[list[str]]:
+        try:
+            rows = _parser(text[: 2**20], {"delimiter": separator})
+            return list(islice((row for row in rows if "".join(row).strip()), _SAMPLED_ROWS))
+        except csv.Error:
+            return []
+
+    def evenness(separator: str) -> float:
+        widths = Counter(map(len, sample(separator)))
+        return max((count / widths.total() for width, count in widths.items() if width > 1), default=0)
+
+    best = max(_SEPARATORS, key=evenness)
+    if evenness(best) < 0.5:
+        return {"delimiter": " ", "skipinitialspace": True}
+    # A space after every separator is layout. After only some, it belongs to the cell.
+    return {"delimiter": best, "skipinitialspace": all(cell[:1] in " " for row in sample(best) for cell in row[1:])}
+
+
+def _header_position(rows: list[list[str]], is_header: IsHeader) -> int | None:
+    """Rows of one cell may stand above a header, as titles."""
+    for position, row in enumerate(rows[:_MOST_TITLES]):
+        filled = sum(bool(cell.strip()) for cell in row)
+        if filled > 1 or len(rows[-1]) == 1:
+            return position if is_header(row, rows[position + 1 : position + _SAMPLED_ROWS]) else None
+        if len(row) == 2 and not row[0] and is_header(row, []):  # pandas leaves its index unnamed
+            return position
+    return None
+
+
+def _distinct(path: Path, names: list[str]) -> list[str]:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InputError(f"{path} has {count} columns called {plain_name(name)!r}. Rename all but one.")
+    return names
+
+
+def _read_parquet(path: Path) -> Table:
+    limits.require_readable(path)
+    try:
+        file = parquet.ParquetFile(path)
+        require_room(16 * file.metadata.num_rows * file.metadata.num_columns, f"Reading {path}", "Use fewer columns.")
+        table = file.read()
+    except (ArrowException, OSError) as error:
+        raise InputError(f"{path} is not a Parquet file, or is damaged or cut short.") from error
+    columns: dict[str, pd.Series] = {}
+    for name, values in zip(_distinct(path, table.column_names), table.columns, strict=True):
+        if types.is_nested(values.type):
+            columns |= spread_out(name, values.to_pylist())
+        else:
+            columns[name.replace("__index_level_", "Unnamed: ").removesuffix("__")] = values.to_pandas(
+                integer_object_nulls=True
+            )
+    return Table(str(path), columns, np.arange(1, table.num_rows + 1), "row")
+
+
+def spread_out(name: str, values: list[Any]) -> dict[str, pd.Series]:
+    """Vectors of one length become a column for each place. Anything else that is nested becomes text."""
+    values = [value.tolist() if hasattr(value, "tolist") else value for value in values]
+    lengths = {len(value) if isinstance(value, list | tuple) else 0 for value in values if value is not None}
+    if len(lengths) == 1 and (length := lengths.pop()):
+        places = zip(*([None] * length if value is None else value for value in values), strict=True)
+        return {f"{name}[{place}]": _flat(list(column)) for place, column in enumerate(places)}
+    return {name: _flat(values)}
+
+
+def _flat(values: list[Any]) -> pd.Series:
+    return pd.Series(["" if value is None or value != value else str(value) for value in values], dtype=object)

@@ -1,0 +1,25 @@
+"""How large an input may be. docs/graphs.md states the same figures."""
+
+from pathlib import Path
+
+from spikegraph.errors import InputError
+from spikegraph.memory import require_room
+
+MAX_COLUMNS = 100_000
+MAX_CLASSES = 10_000
+MAX_NESTING = 64
+BYTES_A_TEXT_BYTE = 20  # once each cell is a Python string
+
+
+def require_readable(path: Path, bytes_a_byte: float = 0) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a graph file in it, or its tables with --nodes and --edges.")
+    if not path.exists():
+        raise InputError(f"There is no file {path}.")
+    advice = "Save the tables as Parquet, and numeric features as a .npy file for --features."
+    require_room(path.stat().st_size * bytes_a_byte, f"Reading {path}", advice)
+
+
+def require_shallow(depth: int, place: str) -> None:
+    if depth > MAX_NESTING:
+        raise InputError(f"{place}: nested more than {MAX_NESTING} deep. Export the graph with flat attributes.")

@@ -1,0 +1,114 @@
+"""What every reader gives: the graph in the user's own terms, before it becomes numbers."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
+
+from spikegraph.errors import InputError
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user said of the columns. `saved` holds a run's columns, which a new graph is read by."""
+
+    label: str | None = None
+    id: str | None = None
+    source: str | None = None
+    target: str | None = None
+    weight: str | None = None
+    ignore: tuple[str, ...] = ()
+    directed: bool | None = None
+    saved: dict[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns of text, or of numbers where the file has types."""
+
+    origin: str
+    columns: dict[str, pd.Series]
+    places: NDArray  # each row's line or number
+    unit: str = "line"
+    has_header: bool = True  # without one, the columns are called 1, 2 and so on
+
+    def place(self, row: int) -> str:
+        return f"{self.origin}, {self.unit} {self.places[row]}"
+
+    def find(self, *names: str) -> str | None:
+        """The first of these names that is a column's, in any letter case."""
+        plain = {plain_name(column): column for column in reversed(self.columns)}
+        found = (name if name in self.columns else plain.get(plain_name(name)) for name in names)
+        return next((column for column in found if column is not None), None)
+
+    def require(self, name: str, flag: str) -> str:
+        """A column by its name, or by its position: 1 is the first and -1 the last."""
+        if (found := self.find(name)) is not None:
+            return found
+        if name.removeprefix("-").isdecimal() and 0 < abs(int(name)) <= len(self.columns):
+            return list(self.columns)[int(name) - (int(name) > 0)]
+        raise InputError(f"{self.origin} has no column {name!r} for {flag}. {self.listing()}")
+
+    def listing(self) -> str:
+        if not self.has_header:
+            return f"No header was found, so its columns are numbered from 1 to {len(self.columns)}."
+        return f"Its columns are: {some(list(self.columns), 20)}."
+
+    def texts(self, column: str) -> pd.Series:
+        return as_texts(self.columns[column])
+
+
+@dataclass(frozen=True)
+class Listed:
+    """Features that came as (node, feature, value) rows."""
+
+    names: list[str]
+    values: csr_matrix
+
+
+@dataclass
+class Source:
+    name: str
+    ids: list[str]
+    labels: pd.Series | None  # text, and empty where unknown
+    edges: NDArray  # [2, edges]: rows of the nodes
+    weights: NDArray | None
+    directed: bool
+    attributes: Table  # the columns that may become features
+    parts: NDArray | None = None  # each node's split, where the file gives one; -1 for none
+    listed: Listed | None = None
+    array: NDArray | None = None  # features that are numbers already; may be memory-mapped
+    roles: dict[str, str] = field(default_factory=dict)  # which column was the id, the label and so on
+    notes: list[str] = field(default_factory=list)
+
+
+def plain_name(name: str) -> str:
+    return name.strip().casefold()
+
+
+def some(names: list[str], most: int = 6) -> str:
+    shown = ", ".join(repr(name[:40]) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def as_texts(values: pd.Series) -> pd.Series:
+    """Whole numbers lose the ".0" that one missing value gives their column, and what is missing becomes empty."""
+    if values.dtype == object and pd.api.types.infer_dtype(values, skipna=False) == "string":
+        return values
+    codes, distinct = pd.factorize(values)
+    whole = pd.api.types.is_float_dtype(distinct) and all(float(value).is_integer() for value in distinct)
+    texts = np.array([*(str(int(value) if whole else value) for value in distinct), ""], object)
+    return pd.Series(texts[codes], dtype=object)
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_bytes().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8, in Excel as 'CSV UTF-8'."
+        ) from error

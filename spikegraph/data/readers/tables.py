@@ -1,0 +1,98 @@
+"""A node table and an edge table, with perhaps a third file of features."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_matrix
+
+from spikegraph.data.readers import roles
+from spikegraph.data.readers.delimited import IsHeader, read_table
+from spikegraph.data.readers.numbers import MISSING, is_number, numbers
+from spikegraph.data.readers.source import Choices, Listed, Source, plain_name
+from spikegraph.errors import InputError
+
+_END_NAMES = [name for pair in roles.ENDS for name in pair]
+
+
+def _names_in(row: list[str], *names: str | None) -> bool:
+    """A flag that gives a position is no sign of a header."""
+    return bool({plain_name(name) for name in names if name and not is_number(name)} & set(map(plain_name, row)))
+
+
+def _heads_numbers(row: list[str], below: list[list[str]]) -> bool:
+    """Whether a word stands above a column of numbers."""
+    columns = zip(row, *(each for each in below if len(each) == len(row)), strict=True)
+    return any(
+        plain_name(top) not in MISSING
+        and not is_number(top)
+        and any(cells)
+        and all(is_number(cell) for cell in cells if cell)
+        for top, *cells in columns
+    )
+
+
+def _header_unless_of_nodes(ids: pd.Index, ends: int, *names: str | None) -> IsHeader:
+    """For a table whose rows start with node ids."""
+
+    def is_header(row: list[str], below: list[list[str]]) -> bool:
+        if all(cell in ids for cell in row[:ends]):
+            return False
+        return _names_in(row, *names) or not any(cell in ids or is_number(cell) for cell in row[:ends])
+
+    return is_header
+
+
+def read_tables(nodes_path: Path, edges_path: Path, choices: Choices) -> Source:
+    saved = (choices.saved or {}).values()
+
+    def heads_nodes(row: list[str], below: list[list[str]]) -> bool:
+        return (
+            _names_in(row, choices.id, choices.label, *choices.ignore, *saved, *roles.IDS, *roles.LABELS[:2])
+            or (_heads_numbers(row, below) if below else _names_in(row, *roles.LABELS))
+            or _is_stranger(row, below, edges_path)
+        )
+
+    nodes = read_table(nodes_path, heads_nodes)
+    ids = roles.node_ids(nodes, choices)[1]
+    edges = read_table(
+        edges_path, _header_unless_of_nodes(ids, 2, choices.source, choices.target, choices.weight, *_END_NAMES)
+    )
+    return roles.from_tables(nodes_path.name, nodes, edges, choices)
+
+
+def _is_stranger(row: list[str], below: list[list[str]], edges_path: Path) -> bool:
+    """Whether no cell of the row comes again, below it or as an end of an edge. A node's class or id would."""
+    if not below or any(map(is_number, row)) or any(set(row) & set(each) for each in below):
+        return False
+    edges = read_table(edges_path, lambda top, _: _names_in(top, *_END_NAMES))
+    return not any(edges.texts(column).eq(row[0]).any() for column in edges.columns)
+
+
+def with_listed_features(source: Source, path: Path) -> Source:
+    """Rows of (node, feature, value). With no third column each value is 1."""
+    ids = pd.Index(source.ids, dtype=object)
+    table = read_table(path, _header_unless_of_nodes(ids, 1, *roles.IDS))
+    if len(table.columns) not in (2, 3):
+        raise InputError(
+            f"{path} must have the columns node, feature and value. Put a wide table's columns in the node table. {table.listing()}"
+        )
+    node, value = table.find(*roles.IDS), table.find("value")
+    feature = table.find("feature", "feature_id")
+    others = (column for column in table.columns if column not in (node, feature, value))
+    node, feature, value = node or next(others), feature or next(others, None), value or next(others, None)
+    if feature is None:
+        raise InputError(f"{path} has no column that names the feature. {table.listing()}")
+    rows = roles.rows_of_nodes(table, node, ids, source.attributes.origin)
+    columns, names = pd.factorize(table.texts(feature), sort=True)
+    values = np.ones(len(rows)) if value is None else numbers(table, value, required=True)
+    assert values is not None
+    cells = pd.DataFrame({"row": rows, "column": columns, "value": np.nan_to_num(values)}).drop_duplicates()
+    if (clash := cells.duplicated(["row", "column"])).any():
+        row = int(clash.idxmax())
+        raise InputError(
+            f"{table.place(row)}: node {ids[rows[row]]!r} already has another value for feature {names[columns[row]]!r}."
+        )
+    matrix = csr_matrix((cells["value"], (cells["row"], cells["column"])), (len(ids), len(names)), np.float32)
+    return replace(source, listed=Listed(list(names), matrix))

@@ -1,0 +1,95 @@
+"""How a source's nodes become a feature matrix. A run keeps it, to read a new graph the same way."""
+
+import json
+from dataclasses import asdict, dataclass, field
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from spikegraph.data.columns import Column, column_from_json, encode_columns, learn_columns
+from spikegraph.data.readers.source import Source, some
+from spikegraph.data.structure import Structure, structural_names
+from spikegraph.errors import InputError
+from spikegraph.memory import require_room
+
+
+@dataclass(frozen=True)
+class Schema:
+    roles: dict[str, str] = field(default_factory=dict)
+    directed: bool | None = None
+    columns: list[Column] = field(default_factory=list)
+    listed: list[str] = field(default_factory=list)
+    array_width: int = 0
+    landmarks: list[str] | None = None  # for structural features
+
+    @classmethod
+    def learn(cls, source: Source) -> "Schema":
+        columns = learn_columns(source.attributes, source.ids, source.notes)
+        listed, width = (
+            source.listed.names if source.listed else [],
+            0 if source.array is None else source.array.shape[1],
+        )
+        landmarks = None
+        if not (columns or listed or width):
+            landmarks = [source.ids[row] for row in Structure(source.edges, len(source.ids)).landmarks()]
+        return cls(source.roles, source.directed, columns, listed, width, landmarks)
+
+    @classmethod
+    def from_json(cls, text: str) -> "Schema":
+        saved = json.loads(text)
+        return cls(**saved | {"columns": [column_from_json(column) for column in saved["columns"]]})
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    def feature_names(self) -> list[str]:
+        if self.landmarks is not None:
+            return structural_names(self.landmarks)
+        of_columns = [name for column in self.columns for name in column.feature_names()]
+        return [*of_columns, *self.listed, *(f"feature {place}" for place in range(self.array_width))]
+
+    def features(self, source: Source) -> NDArray:
+        """Float32. An array that is the only features is passed on as it is, so that it can stay on disk."""
+        width = 0 if source.array is None else source.array.shape[1]
+        if self.array_width and width != self.array_width:
+            raise InputError(
+                f"The model was trained on an array of {self.array_width} features, and {source.name} has {width}."
+            )
+        if self.array_width and not (self.columns or self.listed):
+            return np.asarray(source.array, np.float32, order="C")
+        nodes, features = len(source.ids), len(self.feature_names())
+        require_room(
+            8 * nodes * features, f"Holding {features:,} features of {nodes:,} nodes", "Leave some out with --ignore."
+        )
+        if self.landmarks is not None:
+            return Structure(source.edges, nodes).features(self._landmark_rows(source))
+        blocks = [encode_columns(self.columns, source.attributes, source.notes), self._listed(source)]
+        return np.concatenate([*blocks, *([source.array] if self.array_width else [])], axis=1, dtype=np.float32)
+
+    def _landmark_rows(self, source: Source) -> NDArray:
+        rows = pd.Index(source.ids, dtype=object).get_indexer(pd.Index(self.landmarks, dtype=object))
+        if (rows < 0).mean() > 0.5:
+            source.notes.append(
+                f"Warning: the model tells a node's place by its nearness to {len(rows)} nodes of the training graph, "
+                f"and {(rows < 0).sum()} of those are not in this one."
+            )
+        return rows
+
+    def _listed(self, source: Source) -> NDArray:
+        block = np.zeros((len(source.ids), len(self.listed)), np.float32)
+        if not self.listed:
+            return block
+        if source.listed is None:
+            raise InputError(
+                "The model was trained with a file of (node, feature, value) rows. Give one with --features."
+            )
+        places, entries = (
+            pd.Index(self.listed, dtype=object).get_indexer(source.listed.names),
+            source.listed.values.tocoo(),
+        )
+        if unseen := [name for name, place in zip(source.listed.names, places, strict=True) if place < 0]:
+            source.notes.append(f"Warning: features that training did not see are left out: {some(unseen)}.")
+        known = places[entries.col] >= 0
+        block[entries.row[known], places[entries.col[known]]] = entries.data[known]
+        return block

@@ -1,0 +1,66 @@
+"""Features for a graph that has none: each node's role, and its place as nearness to some landmark nodes."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.sparse import csr_matrix, diags
+
+from spikegraph.engines.matrices import Pattern, SparseMatrix
+
+_MOST_LANDMARKS, _MOST_CELLS = 1024, 2**24
+_FEWEST_LANDMARKS = 32
+_NEAREST = 24  # a node's place is told by so many landmarks
+_RESTART, _WALK_STEPS = 0.1, 16
+_LEVELS = np.arange(0, 21) / 2  # of log2: each role is spread over these, so that a linear layer can pick out a range
+_ROLES = ("degree", "neighbours' degree", "PageRank")
+
+
+class Structure:
+    """Of the graph with its directions and weights left aside."""
+
+    def __init__(self, edges: NDArray, nodes: int) -> None:
+        edges = edges[:, edges[0] != edges[1]]
+        linked = csr_matrix((np.ones(edges.shape[1]), tuple(edges)), (nodes, nodes))
+        self.links = ((linked + linked.T) > 0).astype(np.float64)
+        self.degree = np.diff(self.links.indptr).astype(np.float64)
+        self.mean_of_neighbours = (diags(1 / self.degree.clip(1)) @ self.links).tocsr()
+        self.pagerank = np.ones(nodes)
+        for _ in range(2 * _WALK_STEPS):
+            self.pagerank = 0.15 + 0.85 * (self.mean_of_neighbours.T @ self.pagerank)
+
+    def landmarks(self) -> NDArray:
+        """The most central nodes, and first those that are the centre of their own neighbourhood."""
+        rank = self.pagerank.round(9)
+        peak = rank >= self.links.multiply(rank).tocsr().max(axis=1).toarray().ravel()
+        count = max(_FEWEST_LANDMARKS, min(_MOST_LANDMARKS, _MOST_CELLS // len(rank)))
+        return np.lexsort((-rank, ~(peak & (self.degree > 0))))[:count]
+
+    def features(self, landmarks: NDArray) -> NDArray:
+        """`landmarks` holds rows, and -1 for one that this graph lacks."""
+        roles = np.log2(
+            np.stack([self.degree, self.mean_of_neighbours @ self.degree, self.pagerank / 0.15], axis=1).clip(1)
+        )
+        by_level = (1 - np.abs(roles.clip(max=_LEVELS[-1])[:, :, None] - _LEVELS)).clip(0).reshape(len(roles), -1)
+        return np.concatenate([by_level, self._nearness(landmarks)], axis=1, dtype=np.float32)
+
+    def _nearness(self, landmarks: NDArray) -> NDArray:
+        """Personalised PageRank from each node to its nearest landmarks, as a share of the greatest."""
+        mean = self.mean_of_neighbours
+        pattern = Pattern(*(torch.from_numpy(each).long() for each in (mean.indptr, mean.indices)), mean.shape[1])
+        step = SparseMatrix(pattern, torch.from_numpy(mean.data * (1 - _RESTART)).float())
+        present = np.flatnonzero(landmarks >= 0)
+        visits = torch.zeros(mean.shape[0], len(landmarks))
+        for _ in range(_WALK_STEPS):
+            visits = step @ visits
+            visits[landmarks[present], present] += 1 / torch.from_numpy(self.degree[landmarks[present]].clip(1)).float()
+        visits /= visits.amax(1, keepdim=True).clamp_min(1e-30)
+        # What falls with the weakest landmark kept goes to zero, so that a tie there changes nothing.
+        floor = visits.topk(_NEAREST + 1).values[:, -1:] if len(landmarks) > _NEAREST else 0
+        return visits.sub_(floor).clamp_(min=0).sqrt_().numpy()
+
+
+def structural_names(landmarks: list[str]) -> list[str]:
+    return [
+        *(f"{role} near {2**level:.3g}" for role in _ROLES for level in _LEVELS),
+        *(f"close to {node}" for node in landmarks),
+    ]

@@ -1,0 +1,133 @@
+"""Pictures of predictive-coding errors: over a graph, and around one node."""
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from scipy.stats import spearmanr
+
+from spikegraph.errors import InputError, require_choice
+from spikegraph.report.activity import draw_raster
+from spikegraph.report.canvas import BLUE, COLOURS, GREY, MOST_POINTS, ORANGE, RED, axes, literal
+from spikegraph.uncertainty.explanation import Explanation
+
+ERRORS = {"mismatch": "mismatch (P − Z)²", "residual": "residual ‖R‖²"}
+_BINS = 10
+_MOST_NAMED = 8
+
+
+def error_against_confidence(predictions: pd.DataFrame, error: str = "residual", ax: Axes | None = None) -> Axes:
+    """A PC error, averaged over the layers, against confidence: each node, tenths of the nodes, and a straight fit."""
+    require_choice("error", error, ERRORS)
+    columns = predictions.filter(regex=rf"^{error}_\d+$")
+    if columns.empty:
+        raise InputError("These predictions have no scores. Predict with scores=True.")
+    ax, confidence, values = axes(ax), predictions["confidence"].to_numpy(float), columns.mean(axis=1).to_numpy(float)
+    sample = np.random.default_rng(0).permutation(len(values))[:MOST_POINTS]
+    ax.scatter(confidence[sample], values[sample], 5, GREY, alpha=0.3, linewidths=0, label="node")
+    tenths = np.array_split(confidence.argsort(), min(_BINS, len(values)))
+    by_bin = np.array([[confidence[each].mean(), values[each].mean()] for each in tenths])
+    ax.scatter(*by_bin.T, 36, BLUE, zorder=3, label="mean of a tenth")
+    title = f"{error.capitalize()} against confidence"
+    if np.ptp(confidence) > 1e-6 and np.ptp(values) > 0:
+        ends = np.array([confidence.min(), confidence.max()])
+        ax.plot(ends, np.polyval(np.polyfit(confidence, values, 1), ends), color=ORANGE, label="straight fit")
+        title += f"\nSpearman {spearmanr(confidence, values)[0]:+.2f} by node, {spearmanr(*by_bin.T)[0]:+.2f} by bin"
+        ax.set_ylim(0, 1.15 * max(np.quantile(values, 0.995), by_bin[:, 1].max()))
+    ax.set(xlabel="confidence", ylabel=ERRORS[error])
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.set_title(title, loc="left")
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 0.99), frameon=False, fontsize=8)
+    return ax
+
+
+def neighbourhood(explanation: Explanation, error: str = "residual", ax: Axes | None = None) -> Axes:
+    """The node and those near it, coloured by a PC error. The listed edges are blue for support and red for doubt."""
+    require_choice("error", error, ERRORS)
+    ax, drawing = axes(ax), explanation._drawing
+    graph = nx.empty_graph(len(drawing.names))
+    graph.add_edges_from(drawing.edges)
+    layout = nx.kamada_kawai_layout(graph)
+    places = np.array([layout[node] for node in range(len(graph))])
+    support = {frozenset(edge["ends"]): edge["support"] for edge in explanation.edges}
+    effects = [support.get(frozenset(drawing.names[end] for end in edge), 0) for edge in graph.edges]
+    colours = [BLUE if effect > 0 else RED if effect < 0 else "#cccccc" for effect in effects]
+    ax.add_collection(
+        LineCollection(
+            [places[list(edge)] for edge in graph.edges],
+            colors=colours,
+            linewidths=[2.2 if effect else 0.7 for effect in effects],
+            zorder=1,
+        )
+    )
+    sizes = [330, *[90] * (len(graph) - 1)]
+    dots = ax.scatter(
+        *places.T, sizes, drawing.errors[error], cmap="viridis", vmin=0, edgecolors="black", linewidths=0.6, zorder=2
+    )
+    named = {explanation.node, *(each["node"] for each in explanation.neighbours[:_MOST_NAMED])}
+    for name, place, size in zip(drawing.names, places, sizes, strict=True):
+        if name in named:
+            box = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 1}
+            ax.annotate(
+                literal(name),
+                place,
+                (0, 3 + size**0.5 / 2),
+                textcoords="offset points",
+                ha="center",
+                fontsize=8,
+                bbox=box,
+            )
+    ax.margins(0.12)
+    ax.set_axis_off()
+    ax.figure.colorbar(dots, ax=ax, label=ERRORS[error])
+    ax.set_title(
+        f"Around node {literal(explanation.node)}\nblue edges support its class, red ones oppose it", loc="left"
+    )
+    return ax
+
+
+def errors_by_layer(explanation: Explanation, ax: Axes | None = None) -> Axes:
+    """Where the node's errors stand among all nodes'. Each bar is labelled with the error itself."""
+    ax, places = axes(ax), np.arange(len(explanation.layers))
+    for shift, name, colour in zip((-0.27, 0, 0.27), ("mismatch", "residual", "error_rate"), COLOURS, strict=False):
+        bars = ax.bar(
+            places + shift,
+            [layer[f"{name}_percentile"] for layer in explanation.layers],
+            0.25,
+            color=colour,
+            label=name.replace("_", " "),
+        )
+        ax.bar_label(bars, [f"{layer[name]:.2g}" for layer in explanation.layers], padding=2, fontsize=8)
+    ax.set_xticks(places, [f"layer {depth + 1}" for depth in places])
+    ax.set(ylim=(0, 1.08), ylabel="share of nodes with a smaller error")
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.set_title(f"Errors of node {literal(explanation.node)}", loc="left", pad=20)
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 0.98), ncols=3, frameon=False)
+    return ax
+
+
+def errors_by_iteration(explanation: Explanation, ax: Axes | None = None) -> Axes:
+    """The node's mismatch as the K iterations go on."""
+    ax = axes(ax)
+    for depth, layer in enumerate(explanation.layers):
+        values = layer["mismatch_by_iteration"]
+        ax.plot(
+            range(1, len(values) + 1),
+            values,
+            marker="o",
+            markersize=4,
+            color=COLOURS[depth % len(COLOURS)],
+            label=f"layer {depth + 1}",
+        )
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(xlabel="iteration", ylabel=ERRORS["mismatch"], ylim=(0, None))
+    ax.set_title(f"Mismatch of node {literal(explanation.node)}", loc="left")
+    ax.legend(frameon=False)
+    return ax
+
+
+def spikes(explanation: Explanation, ax: Axes | None = None) -> Axes:
+    """The node's error and prediction spikes."""
+    return draw_raster(explanation._drawing.trains, explanation.node, axes(ax))

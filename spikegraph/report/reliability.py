@@ -1,0 +1,126 @@
+"""Pictures of calibration."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from matplotlib.axes import Axes
+from matplotlib.colors import CenteredNorm
+from matplotlib.ticker import PercentFormatter
+from torch import Tensor
+
+from spikegraph import metrics
+from spikegraph.calibration.base import Calibrator
+from spikegraph.calibration.fitting import sample_of
+from spikegraph.calibration.readout import checked_labels, checked_readout
+from spikegraph.calibration.simi_mailbox import SimiMailbox
+from spikegraph.errors import InputError
+from spikegraph.report.canvas import COLOURS, GREY, MOST_POINTS, axes, literal
+
+_CELLS = 5
+_FEWEST_IN_A_CELL = 5
+
+
+def reliability(
+    probabilities: Tensor | Mapping[str, Tensor], labels: Tensor, bins: int = metrics.BINS, ax: Axes | None = None
+) -> Axes:
+    """Accuracy against confidence, for one set of probabilities or several by name. A dot's area is its share of nodes."""
+    ax = axes(ax)
+    ax.plot([0, 1], [0, 1], ":", color=GREY)
+    named = probabilities if isinstance(probabilities, Mapping) else {"model": probabilities}
+    lines, texts = [], []
+    for number, (name, values) in enumerate(named.items()):
+        confidence, accuracy, shares = metrics.by_bin(values, labels, bins)
+        colour = COLOURS[(len(named) - 1 - number) % len(COLOURS)]
+        lines += ax.plot(confidence, accuracy, color=colour, linewidth=1)
+        ax.scatter(confidence, accuracy, 6 + 400 * shares, colour, alpha=0.7, linewidths=0, clip_on=False)
+        texts.append(
+            f"{literal(name)}: ECE {metrics.ece(values, labels, bins):.1%}, floor {metrics.ece_floor(values, bins):.1%}"
+        )
+    ax.set(xlim=(0, 1.02), ylim=(0, 1.04), xlabel="confidence", ylabel="accuracy")
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    ax.set_title(f"Reliability on {len(labels):,} nodes", loc="left")
+    ax.legend(lines, texts, loc="lower right", frameon=False)
+    return ax
+
+
+def _quantile_cells(values: np.ndarray, digits: str) -> tuple[np.ndarray, list[str]]:
+    inner = np.unique(np.quantile(values, np.arange(1, _CELLS) / _CELLS))
+    cells = np.unique(np.searchsorted(inner, values), return_inverse=True)[1]
+    return cells, [f"≤ {values[cells == cell].max():{digits}}" for cell in range(cells.max() + 1)]
+
+
+def affinity_gaps(
+    logits: Tensor,
+    edge_index: Tensor,
+    index: Tensor,
+    labels: Tensor,
+    probabilities: Tensor | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Confidence less accuracy on the nodes `index`, by fifths of confidence and of neighbourhood affinity.
+
+    `probabilities` covers the whole graph. Left out, it is the softmax of the logits.
+    """
+    ax, readout = axes(ax), checked_readout(logits, edge_index)
+    known = checked_labels(readout, index, labels, None)
+    shown = (
+        readout.logits.softmax(1) if probabilities is None else torch.as_tensor(probabilities).detach().cpu().double()
+    )
+    confidence, predicted = shown[known.index].max(1)
+    affinity = readout.affinity.nan_to_num(readout.affinity.nanmean().nan_to_num(0.5).item())[known.index]
+    (rows, row_names), (columns, column_names) = (
+        _quantile_cells(affinity.numpy(), ".6g"),
+        _quantile_cells(confidence.numpy(), ".1%"),
+    )
+    totals, counts = np.zeros((2, len(row_names), len(column_names)))
+    np.add.at(totals, (rows, columns), 100 * (confidence - (predicted == known.labels).double()).numpy())
+    np.add.at(counts, (rows, columns), 1)
+    gaps = np.ma.masked_where(counts < min(_FEWEST_IN_A_CELL, counts.max()), totals / counts.clip(1))
+    reach = max(10.0, float(np.abs(gaps).max()))
+    image = ax.imshow(gaps, cmap="RdBu_r", norm=CenteredNorm(halfrange=reach), origin="lower", aspect="auto")
+    for row, column in np.argwhere(counts > 0):
+        gap = gaps[row, column]
+        text = f"{'' if gap is np.ma.masked else format(gap, '+.1f')}\nn={counts[row, column]:.0f}"
+        ax.text(
+            column,
+            row,
+            text,
+            ha="center",
+            va="center",
+            fontsize=8,
+            color="white" if abs(gap) > 0.6 * reach else "black",
+        )
+    ax.set_xticks(range(len(column_names)), column_names)
+    ax.set_yticks(range(len(row_names)), row_names)
+    ax.set(xlabel="confidence", ylabel="neighbourhood affinity")
+    ax.figure.colorbar(image, ax=ax, label="points too confident")
+    ax.set_title("Confidence less accuracy", loc="left")
+    return ax
+
+
+def clusters(calibrator: Calibrator, logits: Tensor, edge_index: Tensor, ax: Axes | None = None) -> Axes:
+    """A fitted Simi-Mailbox calibrator's clusters, each with its temperature."""
+    if not isinstance(calibrator, SimiMailbox):
+        raise InputError(f"Only simi-mailbox and confidence-groups have clusters, and this is {calibrator.name}.")
+    ax, (points, groups, temperatures) = axes(ax), calibrator._clusters(checked_readout(logits, edge_index))
+    sample = sample_of(len(points), MOST_POINTS)
+    for group in sorted(groups.unique().tolist(), key=lambda each: points[groups == each, 0].mean()):
+        label = f"T = {temperatures[group]:.2f} ({int((groups == group).sum()):,})"
+        ax.scatter(
+            *points[sample][groups[sample] == group].t(),
+            s=7,
+            color=f"C{group % 10}",
+            marker="o^s"[group // 10 % 3],
+            linewidths=0,
+            alpha=0.7,
+            label=label,
+        )
+    ax.set(xlabel="confidence before calibration", ylabel="neighbourhood affinity, scaled")
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.set_title(f"Clusters of {calibrator.name}; one temperature would be {calibrator.temperature:.2f}", loc="left")
+    ax.legend(
+        title="cluster (nodes)", loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=8, markerscale=2
+    )
+    return ax

@@ -1,0 +1,1 @@
+"""Where the model is unsure, and why. Nothing here reads a test label."""

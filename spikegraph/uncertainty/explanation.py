@@ -1,0 +1,163 @@
+"""Which features, neighbours and edges drive one node's class and its uncertainty.
+
+The rate model's gradient draws up a short list. Each item on it is then really removed, and the spiking network run again.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch_geometric.data import Data
+
+from spikegraph.data.names import class_names, feature_names, node_ids
+from spikegraph.nn.sight import Sight
+from spikegraph.uncertainty.neighbourhood import Neighbourhood
+from spikegraph.uncertainty.pc_errors import Observation
+
+_SHORT_LIST = 30
+_MOST_DRAWN = 60
+
+
+class Effects(NamedTuple):
+    """Of removing each item by itself, strongest support first."""
+
+    items: Tensor
+    support: Tensor  # the fall in the class's probability
+    doubt: Tensor  # the fall in entropy
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """What the pictures need beyond the summary."""
+
+    names: list[str]  # the node first
+    edges: list[tuple[int, int]]
+    errors: dict[str, NDArray]  # each drawn node's, averaged over the layers
+    trains: list[NDArray]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """The outcome of `sg.explain`. docs/uncertainty.md explains each field."""
+
+    node: str
+    prediction: str
+    confidence: float
+    runner_up: str
+    features: list[dict[str, Any]]
+    neighbours: list[dict[str, Any]]
+    edges: list[dict[str, Any]]
+    layers: list[dict[str, Any]]
+    _drawing: Drawing = field(repr=False)
+
+    def summary(self) -> dict[str, Any]:
+        """What `spikegraph explain --json` prints."""
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
+
+
+def _totals(keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+    distinct, members = keys.unique(return_inverse=True)
+    return distinct, values.new_zeros(len(distinct)).index_add_(0, members, values)
+
+
+def measure_effects(near: Neighbourhood, label: int, temperature: float, most: int = _SHORT_LIST) -> dict[str, Effects]:
+    before = (near.logits() / temperature).softmax(0)
+
+    def tried(items: Tensor, slopes: Tensor, without: Callable[[Tensor], Tensor]) -> Effects:
+        items = items[slopes.abs().argsort(descending=True, stable=True)[: min(most, int(slopes.count_nonzero()))]]
+        after = torch.stack([before, *((without(item[None]) / temperature).softmax(0) for item in items)])
+        entropy, order = torch.special.entr(after).sum(1), after[1:, label].argsort(stable=True)
+        return Effects(items[order], before[label] - after[1:, label][order], entropy[0] - entropy[1:][order])
+
+    by_feature, by_edge = near.slopes(label)
+    senders, between = near.edges[0], near.edges[0] != near.edges[1]
+    others = (senders != near.node) & between & torch.isin(senders, near.nodes)
+    return {
+        "features": tried(torch.arange(len(by_feature)), by_feature, near.without_features),
+        "neighbours": tried(*_totals(senders[others], by_edge[others].abs()), near.without_nodes),
+        "edges": tried(*_totals(near.pairs()[between], by_edge[between]), near.without_edges),
+    }
+
+
+def _listed(effects: Effects, top: int, describe: Callable[[int], dict[str, Any]]) -> list[dict[str, Any]]:
+    """The `top` that most support the class, then the `top` that add most doubt."""
+    supporting = [place for place in range(len(effects.items)) if effects.support[place] > 0][:top]
+    doubting = [
+        place for place in effects.doubt.argsort(descending=True, stable=True).tolist() if effects.doubt[place] > 0
+    ][:top]
+    return [
+        describe(int(effects.items[place]))
+        | {"support": effects.support[place].item(), "doubt": effects.doubt[place].item()}
+        for place in dict.fromkeys(supporting + doubting)
+    ]
+
+
+def _nearest_first(near: Neighbourhood, weighty: Tensor) -> list[int]:
+    """The node, its neighbours and theirs, as many as a picture can hold. In each ring the weighty come first."""
+    drawn, (senders, receivers) = [near.node], near.edges
+    for _ in near.model.layers:
+        ring = senders[torch.isin(receivers, torch.tensor(drawn))].unique()
+        drawn = list(dict.fromkeys([*drawn, *weighty[torch.isin(weighty, ring)].tolist(), *ring.tolist()]))[
+            :_MOST_DRAWN
+        ]
+    return drawn
+
+
+@torch.no_grad()
+def explain_node(
+    model: Sight,
+    data: Data,
+    node: int,
+    seed: int,
+    observed: Observation,
+    probabilities: Tensor,
+    temperature: float,
+    top: int,
+) -> Explanation:
+    ids, classes, features = node_ids(data), class_names(data), feature_names(data)
+    label, second = probabilities[node].argsort(descending=True, stable=True).repeat(2)[:2].tolist()
+    near = Neighbourhood(model, data, node, seed)
+    effects = measure_effects(near, label, temperature, max(_SHORT_LIST, 3 * top))
+    layers, trains = [], []
+    for depth, (layer, drives) in enumerate(zip(model.layers, near.drives(), strict=True)):
+        spikes = torch.stack([torch.stack(each, dim=1) for each in layer.populations.trace(drives)], dim=1)
+        trains.append(spikes.bool().numpy())
+        # The estimate after k iterations is the prediction population's rate so far, or its latest spike.
+        latest = spikes[:, :, 1].mean(0)
+        estimates = (
+            latest.cumsum(0) / torch.arange(1, len(latest) + 1)[:, None] if model.settings.emit == "count" else latest
+        )
+        errors = {name: getattr(observed, name)[:, depth] for name in ("mismatch", "residual", "error_rate")}
+        layers.append(
+            {name: values[node].item() for name, values in errors.items()}
+            | {f"{name}_percentile": (values < values[node]).float().mean().item() for name, values in errors.items()}
+            | {"mismatch_by_iteration": (drives.mean(0) - estimates).square().mean(1).tolist()}
+        )
+    drawn = _nearest_first(
+        near, effects["neighbours"].items[effects["neighbours"].support.abs().argsort(descending=True)]
+    )
+    place = {row: number for number, row in enumerate(drawn)}
+    inside = near.edges[:, torch.isin(near.edges, torch.tensor(drawn)).all(0)].t().tolist()
+    return Explanation(
+        node=ids[node],
+        prediction=classes[label],
+        confidence=probabilities[node, label].item(),
+        runner_up=classes[second],
+        features=_listed(effects["features"], top, lambda column: {"feature": features[column]}),
+        neighbours=_listed(
+            effects["neighbours"],
+            top,
+            lambda row: {"node": ids[row], "prediction": classes[int(probabilities[row].argmax())]},
+        ),
+        edges=_listed(effects["edges"], top, lambda pair: {"ends": [ids[row] for row in divmod(pair, 2**32)]}),
+        layers=layers,
+        _drawing=Drawing(
+            [ids[row] for row in drawn],
+            [(place[sender], place[receiver]) for sender, receiver in inside if sender != receiver],
+            {name: getattr(observed, name)[drawn].mean(1).numpy() for name in ("mismatch", "residual")},
+            trains,
+        ),
+    )

@@ -1,0 +1,74 @@
+"""What is measured of each node of a graph, before any of it is combined."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cosine_similarity
+from torch_geometric.data import Data
+
+from spikegraph.calibration.readout import Readout, checked_readout
+from spikegraph.data.checks import check_graph
+from spikegraph.engines.hashing import derive_seed
+from spikegraph.engines.matrices import Matrix
+from spikegraph.memory import require_room
+from spikegraph.nn.sight import Sight
+from spikegraph.uncertainty.pc_errors import Observation, observe
+
+DRAWS = 5
+_BYTES_A_VALUE = 16
+
+
+@dataclass(frozen=True)
+class Evidence:
+    observed: Observation
+    readout: Readout
+    inputs: Matrix  # the encoder's rates
+    spread: Tensor  # of the predicted class's probability, over draws of the input spikes
+    likeness: Tensor  # the cosine between what the node sends to the first layer and what its neighbours send
+
+    @property
+    def energy(self) -> Tensor:
+        return propagated_energy(self.readout)
+
+    def columns(self, probabilities: Tensor) -> dict[str, Tensor]:
+        by_layer = {name: getattr(self.observed, name) for name in ("mismatch", "residual")}
+        return {
+            "entropy": torch.special.entr(probabilities).sum(1),
+            "spread": self.spread,
+            "energy": self.energy,
+            "error_rate": self.observed.error_rate.mean(1),
+            **{
+                f"{name}_{depth}": column
+                for name, values in by_layer.items()
+                for depth, column in enumerate(values.t(), start=1)
+            },
+        }
+
+
+def propagate(readout: Readout, values: Tensor, rounds: int = 2) -> Tensor:
+    """Each round takes [nodes, any] values half way to their neighbours' mean."""
+    for _ in range(rounds):
+        values = (values + readout.neighbour_mean(values)) / 2
+    return values
+
+
+def propagated_energy(readout: Readout) -> Tensor:
+    """GNNSafe's score (Wu et al. 2023)."""
+    return propagate(readout, -readout.logits.logsumexp(1, keepdim=True)).flatten()
+
+
+@torch.no_grad()
+def gather_evidence(model: Sight, data: Data, seed: int) -> Evidence:
+    check_graph(data, model.in_channels)
+    size = _BYTES_A_VALUE * data.num_nodes * sum(model.settings.hidden)
+    require_room(size, f"Scoring {data.num_nodes:,} nodes", "Predict with --no-scores, which works a chunk at a time.")
+    graph = model._encode(data.x, data.edge_index, data.edge_weight)
+    observed = observe(model, graph, seed)
+    draws = [observed.logits, *(model._logits(graph, derive_seed(seed, draw)) for draw in range(1, DRAWS))]
+    predicted = observed.logits.argmax(1, keepdim=True)
+    spread = torch.cat([logits.softmax(1).gather(1, predicted) for logits in draws], dim=1).std(1)
+    readout, sent = checked_readout(observed.logits, data.edge_index), graph.rates @ model.layers[0].weight
+    sent -= sent.mean(0)
+    likeness = cosine_similarity(sent, readout.neighbour_mean(sent)).where(readout.degree > 0, torch.nan)
+    return Evidence(observed, readout, graph.rates, spread, likeness)

@@ -1,0 +1,74 @@
+"""Gather a run's numbers for its pictures and its HTML report."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from spikegraph import atomic, calibration
+from spikegraph.data.checks import labelled_nodes
+from spikegraph.errors import InputError
+from spikegraph.report import activity, doubt, page, reliability
+from spikegraph.runs import Run
+from spikegraph.workflow import chips, models, predictions
+from spikegraph_hardware.errors import BundleError, LavaError
+
+_LEAST_CERTAIN = 15
+
+Drawings = dict[str, Callable[..., object]]
+
+
+def _scored_split(run: Run) -> str:
+    return "test_mask" if run.data.test_mask.any() else "val_mask"
+
+
+def calibration_pictures(run: Run, output: models.Output) -> Drawings:
+    index, labels = labelled_nodes(run.data, _scored_split(run), run.model.out_channels)
+    probabilities, edges = output.probabilities(run.calibrator), run.data.edge_index
+    grouping = (
+        run.calibrator
+        if run.calibrator.name in ("simi-mailbox", "confidence-groups")
+        else output.fit(calibration.create("simi-mailbox"))
+    )
+    return {
+        "reliability": partial(
+            reliability.reliability,
+            {"uncalibrated": output.logits.softmax(1)[index], run.calibrator.name: probabilities[index]},
+            labels,
+        ),
+        "gaps": partial(reliability.affinity_gaps, output.logits, edges, index, labels, probabilities),
+        "clusters": partial(reliability.clusters, grouping, output.logits, edges),
+    }
+
+
+def write_report(run: Run, path: str | Path, *, lava: bool | dict[str, Any] = True, force: bool = False) -> Path:
+    """Write one self-contained HTML file. It replaces an earlier report, and any other file only with `force`.
+
+    Args:
+        lava: Whether to run the network in Lava for the check, or the summary of a deployment that has been run.
+    """
+    path = Path(path)
+    atomic.require_replaceable(path, page.SIGNATURE, force)
+    table, output = predictions.predict(run), models.output_of(run.model, run.data, run.seed)
+    unlabelled = table[~(run.data.train_mask | run.data.val_mask).numpy()]
+    doubtful = (unlabelled if len(unlabelled) else table).nlargest(_LEAST_CERTAIN, "probably_wrong")
+    pictures = calibration_pictures(run, output)
+    pictures |= {error: partial(doubt.error_against_confidence, table, error) for error in ("mismatch", "residual")}
+    sections: dict[str, Any] = {
+        "profile": None,
+        "deployment": lava if isinstance(lava, dict) else None,
+        "failure": None,
+    }
+    try:
+        profile = chips.profile(run)
+        sections["profile"] = profile.summary()
+        pictures |= {name: partial(getattr(activity, name), profile) for name in ("rates", "energy")}
+        pictures["raster"] = partial(activity.raster, profile, doubtful["node"].iloc[0])
+        if lava is True:
+            sections["deployment"] = chips.deploy(run).summary()
+    except (InputError, BundleError, LavaError) as error:  # the rest of the report still stands
+        sections["failure"] = str(error)
+    atomic.write_bytes(
+        path, page.render(pictures, run=models.summary(run), doubtful=doubtful.to_dict("records"), **sections)
+    )
+    return path
