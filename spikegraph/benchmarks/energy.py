@@ -5,7 +5,7 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from spikegraph.benchmarks.ledger import Ledger, Row, summarise
+from spikegraph.benchmarks.ledger import Ledger, Row, summarise, words
 from spikegraph.benchmarks.methods import logits_of, scores_on, trained
 from spikegraph.data.loading import load
 from spikegraph.nn.sight import Sight
@@ -17,7 +17,7 @@ _SETTINGS: tuple[tuple[str, dict[str, Any]], ...] = (
     ("lean", {"rate_penalty": 0}),
     ("lean", {"hidden": (32, 16)}),
     ("lean", {"steps": 2}),
-    ("lean", {"emit": "last"}),
+    ("lean", {"hidden": (48, 24)}),
     ("default", {}),
     ("default", {"steps": 4}),
     ("paper", {}),
@@ -33,9 +33,7 @@ def _one_run(dataset: str, method: str, settings: dict[str, Any], seed: int) -> 
     }
     if isinstance(model, Sight):
         summary = profile_model(model, data, seed).summary()
-        name = " ".join(
-            [method, *(f"{key}={str(value).strip('()').replace(' ', '')}" for key, value in settings.items())]
-        )
+        name = " ".join([method, *words(settings)])
         return [row | {"method": name, "rho": summary["rho"], "energy_joules": summary["energy_joules"]}]
     names = {"dense_gcn": "gcn-dense", "sparse_gcn": "gcn-skipping-zeros"}
     return [
@@ -48,6 +46,6 @@ def run(datasets: Sequence[str], seeds: int, ledger: Ledger) -> list[Row]:
     methods = [*((f"sight-{preset}", settings) for preset, settings in _SETTINGS), ("gcn", {})]
     records = []
     for dataset, (method, settings), seed in product(datasets, methods, range(seeds)):
-        job = "energy", dataset, method, *(f"{key}={value}" for key, value in settings.items()), seed
+        job = "energy", dataset, method, *words(settings), seed
         records += ledger.result(job, partial(_one_run, dataset, method, settings, seed))
     return summarise(records, by=("dataset", "method"))

@@ -2,9 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import mean, stdev
+from time import monotonic
 from typing import Any
 
 import safetensors.torch
@@ -16,6 +18,7 @@ from spikegraph import atomic
 from spikegraph.terminal import notice
 
 Row = dict[str, Any]
+_SECONDS_BETWEEN_NOTICES = 2
 
 
 def _default_folder() -> Path:
@@ -28,12 +31,14 @@ def _default_folder() -> Path:
 
 class Ledger:
     def __init__(self, folder: Path | None = None) -> None:
-        self.folder = folder or _default_folder()
+        self.folder, self._noticed = folder or _default_folder(), -math.inf
 
     def _kept(self, job: Sequence[object], suffix: str, compute: Callable[[], bytes]) -> bytes:
         path = self.folder / f"{'_'.join(map(str, job))}.{suffix}"
         if not path.exists():
-            notice(" ".join(map(str, job)))
+            if suffix != "json" or monotonic() - self._noticed > _SECONDS_BETWEEN_NOTICES:
+                notice(" ".join(map(str, job)))
+                self._noticed = monotonic()
             atomic.write_bytes(path, compute())
         return path.read_bytes()
 
@@ -58,3 +63,8 @@ def summarise(records: Iterable[Row], by: Sequence[str]) -> list[Row]:
             row[f"{name}_sd"] = stdev(values) if len(values) > 1 else None
         rows.append(row)
     return rows
+
+
+def words(settings: Mapping[str, object]) -> list[str]:
+    """As `--set` takes them."""
+    return [f"{name}={str(value).strip('()').replace(' ', '')}" for name, value in settings.items()]

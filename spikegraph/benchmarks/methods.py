@@ -1,12 +1,15 @@
 """Train a method by name. Every benchmark uses this, so all methods get the same loop, data and seeds."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+from sklearn.metrics import roc_auc_score
 from torch import Tensor
 from torch_geometric.data import Data
 
 from spikegraph import calibration, metrics
+from spikegraph.benchmarks.ledger import Ledger
 from spikegraph.data.names import class_names
 from spikegraph.nn.anchored import AnchoredBaseline
 from spikegraph.nn.baselines import Baseline
@@ -55,3 +58,14 @@ def calibrated(logits: Tensor, data: Data, method: str = "temperature", **option
 
 def scores_on(mask: Tensor, probabilities: Tensor, data: Data) -> dict[str, float]:
     return metrics.summary(probabilities[mask], data.y[mask])
+
+
+def auroc(scores: Tensor, positive: Tensor) -> float | None:
+    return float(roc_auc_score(positive, scores)) if 0 < positive.sum() < len(positive) else None
+
+
+def kept_sight(job: Sequence[object], data: Data, seed: int, ledger: Ledger) -> Sight:
+    """The default preset, trained once for all the tables that need it."""
+    model = Sight(data.num_features, len(class_names(data)))
+    model.load_state_dict(ledger.tensors(("weights", *job, seed), lambda: trained("sight", data, seed).state_dict()))
+    return model.eval()

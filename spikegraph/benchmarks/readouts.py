@@ -2,16 +2,13 @@
 
 from functools import cache
 
-import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
 from spikegraph.benchmarks.ledger import Ledger
 from spikegraph.benchmarks.methods import logits_of, trained
 from spikegraph.data.loading import load
-from spikegraph.data.names import class_names
 from spikegraph.data.splits import stratified_parts
-from spikegraph.nn.sight import Sight
 from spikegraph.training.learner import FULL_DECAY_NODES
 
 HETEROPHILOUS = ("chameleon", "squirrel", "actor", "texas", "wisconsin", "cornell")
@@ -48,13 +45,3 @@ def plain_logits(dataset: str, backbone: str, run: int, ledger: Ledger) -> Tenso
         return {"logits": logits_of(trained(backbone, data, run, **settings), data)}
 
     return ledger.tensors(("logits", dataset, backbone, run), compute)["logits"]
-
-
-@torch.no_grad()
-def sight_model(dataset: str, run: int, ledger: Ledger) -> Sight:
-    data = split_for(dataset, run)
-    model = Sight(data.num_features, len(class_names(data)))
-    model.load_state_dict(
-        ledger.tensors(("weights", dataset, "sight", run), lambda: trained("sight-default", data, run).state_dict())
-    )
-    return model.eval()

@@ -68,7 +68,7 @@ def describe_explanation(result: Result) -> None:
     }
     for kind, listed in names.items():
         rows = [
-            (name, f"{100 * each['support']:+.1f}", f"{each['doubt']:+.3f}")
+            (name, f"{100 * each['support']:+.2f}", f"{each['doubt']:+.4f}")
             for name, each in zip(listed, result[kind], strict=True)
         ]
         table((kind, "support", "doubt"), rows or [("none matters", "", "")])

@@ -14,7 +14,7 @@ from torch_geometric.data import Data
 
 from spikegraph.data.names import class_names, feature_names, node_ids
 from spikegraph.nn.sight import Sight
-from spikegraph.uncertainty.neighbourhood import Neighbourhood
+from spikegraph.uncertainty.neighbourhood import Neighbourhood, pairs_of
 from spikegraph.uncertainty.pc_errors import Observation
 
 _SHORT_LIST = 30
@@ -78,7 +78,7 @@ def measure_effects(near: Neighbourhood, label: int, temperature: float, most: i
     return {
         "features": tried(torch.arange(len(by_feature)), by_feature, near.without_features),
         "neighbours": tried(*_totals(senders[others], by_edge[others].abs()), near.without_nodes),
-        "edges": tried(*_totals(near.pairs()[between], by_edge[between]), near.without_edges),
+        "edges": tried(*_totals(pairs_of(near.edges)[between], by_edge[between]), near.without_edges),
     }
 
 

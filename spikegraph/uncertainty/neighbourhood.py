@@ -17,6 +17,11 @@ from spikegraph.nn.sight import Sight
 _SAMPLED_ROWS = 1024
 
 
+def pairs_of(edges: Tensor) -> Tensor:
+    """For each edge, a number that its reverse shares."""
+    return edges[0].minimum(edges[1]) << 32 | edges[0].maximum(edges[1])
+
+
 class Neighbourhood:
     """Attributes:
     nodes: The rows of the nodes that the node can hear from, sorted.
@@ -58,13 +63,8 @@ class Neighbourhood:
         values = self.typical[columns].where(torch.isin(columns, features), self.rates.values)
         return self.logits(self.graph(rates=self.rates.with_values(values)))
 
-    def pairs(self) -> Tensor:
-        """For each edge, a number that its reverse shares."""
-        low, high = self.edges.aminmax(dim=0)
-        return low << 32 | high
-
     def without_edges(self, pairs: Tensor) -> Tensor:
-        return self.logits(self.graph(kept=~torch.isin(self.pairs(), pairs)))
+        return self.logits(self.graph(kept=~torch.isin(pairs_of(self.edges), pairs)))
 
     def without_nodes(self, nodes: Tensor) -> Tensor:
         return self.logits(self.graph(kept=~torch.isin(self.edges, nodes).any(0)))

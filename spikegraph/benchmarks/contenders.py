@@ -1,0 +1,102 @@
+"""The networks that `bench speed` times, each as a forward pass and a training epoch over the whole graph."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, dropout
+from torch_geometric.data import Data
+from torch_geometric.nn import GCNConv
+
+from spikegraph.benchmarks.methods import untrained
+from spikegraph.engines.base import Layer
+from spikegraph.engines.loop import LoopEngine
+from spikegraph.nn.sight import Sight
+from spikegraph.nn.simulation import Simulation
+from spikegraph.settings import PRESETS, Settings
+from spikegraph.training.loop import start
+
+Works = dict[str, Callable[[], object]]
+_WARM_EPOCHS = 20  # so that the spike rates are those of a network that is learning
+
+
+class JellyEngine(LoopEngine):
+    """The same loop on SpikingJelly's neurons."""
+
+    def __init__(self, settings: Settings) -> None:
+        from spikingjelly.activation_based.neuron import LIFNode
+
+        self.settings = settings
+        self.error, self.prediction = (
+            LIFNode(1 / (1 - settings.beta), False, settings.threshold, 0.0).eval() for _ in range(2)
+        )
+
+    def _settle(self, drive: Tensor) -> Tensor:
+        self.error.reset()
+        self.prediction.reset()
+        estimate, count = drive, torch.zeros_like(drive)
+        for _ in range(self.settings.iterations):
+            estimate = self.prediction(drive + self.settings.gamma * self.error(drive - estimate))
+            count = count + estimate if self.settings.emit == "count" else estimate
+        return count
+
+    def respond(self, layer: Layer, messages: Tensor) -> Tensor:
+        return super().respond(replace(layer, settle=self._settle), messages)
+
+
+def gcn(data: Data, preset: str) -> Works:
+    """PyG's layers at the preset's widths, with the adjacency cached, and dropout on the hidden layers alone."""
+    widths = (data.num_features, *PRESETS[preset].hidden)
+    layers = nn.ModuleList(
+        [*(GCNConv(*pair, cached=True) for pair in pairwise(widths)), nn.Linear(widths[-1], int(data.y.max()) + 1)]
+    )
+    optimiser = torch.optim.Adam(layers.to(data.x.device).parameters(), fused=True)
+
+    def logits(training: bool) -> Tensor:
+        x = data.x
+        for conv in list(layers)[:-1]:
+            x = dropout(conv(x, data.edge_index).relu(), 0.5, training)
+        return layers[-1](x)
+
+    @torch.enable_grad()
+    def epoch() -> None:
+        optimiser.zero_grad()
+        cross_entropy(logits(True), data.y).backward()
+        optimiser.step()
+
+    return {"forward": lambda: logits(False), "epoch": epoch}
+
+
+def sight(data: Data, preset: str, engine: str, warm: bool = True, **settings: Any) -> Works:
+    """`epoch` has a label at every node. `fit_epoch` is what `fit` does: only the nodes that the labelled ones hear."""
+    everywhere = Data(
+        data.x, data.edge_index, y=data.y, train_mask=torch.ones_like(data.train_mask), val_mask=data.val_mask
+    )
+    model = untrained(f"sight-{preset}", data, **settings).to(data.x.device)
+    assert isinstance(model, Sight)
+    states = {"epoch": start(model, everywhere, 0), "fit_epoch": start(model, data, 0)}
+    for _ in range(_WARM_EPOCHS if warm else 0):
+        states["fit_epoch"].run_epoch(0)
+    if engine == "spikingjelly":
+        jelly = JellyEngine(model.settings)
+        return {
+            "forward": lambda: model.readout(
+                Simulation(model.layers, model._encode(data.x, data.edge_index), model.settings, 0, jelly)
+                .activity()
+                .rates[-1]
+            )
+        }
+    for state in states.values():
+        vars(state.learner)["engine"] = engine
+    return {
+        "forward": lambda: model(data.x, data.edge_index, seed=0, engine=engine),
+        "epoch": lambda: states["epoch"].run_epoch(0),
+        "fit_epoch": lambda: states["fit_epoch"].run_epoch(0),
+    }
+
+
+def contender(method: str, data: Data, preset: str, **options: Any) -> Works:
+    return gcn(data, preset) if method == "gcn" else sight(data, preset, method, **options)

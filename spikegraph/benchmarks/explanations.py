@@ -1,0 +1,97 @@
+"""How far the class's probability falls when an explanation's top five are removed, against five at random."""
+
+from collections.abc import Callable
+from statistics import mean
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.explain import Explainer, GNNExplainer
+from torch_geometric.utils import k_hop_subgraph
+
+from spikegraph.benchmarks.ledger import Ledger, Row
+from spikegraph.benchmarks.methods import kept_sight, trained
+from spikegraph.data.loading import load
+from spikegraph.nn.baselines import Baseline
+from spikegraph.nn.sight import Sight
+from spikegraph.uncertainty.explanation import measure_effects
+from spikegraph.uncertainty.neighbourhood import Neighbourhood, pairs_of
+
+_REMOVED, _NODES, _RANDOM_DRAWS = 5, 30, 5
+
+# For features and for edges: the ranking, and the class's probability without some of them.
+Ranked = dict[str, tuple[Tensor, Callable[[Tensor], float]]]
+
+
+@torch.no_grad()
+def _by_sight(model: Sight, data: Data, node: int, seed: int) -> Ranked:
+    near = Neighbourhood(model, data, node, seed)
+    label = int(near.logits().argmax())
+    effects = measure_effects(near, label, temperature=1.0)
+    return {
+        "features": (
+            effects["features"].items,
+            lambda removed: near.without_features(removed).softmax(0)[label].item(),
+        ),
+        "edges": (effects["edges"].items, lambda removed: near.without_edges(removed).softmax(0)[label].item()),
+    }
+
+
+def _by_gnn_explainer(model: Baseline, data: Data, node: int) -> Ranked:
+    nodes, edges, place, _ = k_hop_subgraph(
+        node, len(model.convs) + 1, data.edge_index, relabel_nodes=True, directed=True
+    )
+    x, pairs, row = data.x[nodes], pairs_of(nodes[edges]), int(place)
+    task = {"mode": "multiclass_classification", "task_level": "node", "return_type": "raw"}
+    masks = Explainer(model, GNNExplainer(), "model", task, "common_attributes", "object")(x, edges, index=row)
+    label = int(masks.target[row])
+    distinct, members = pairs.unique(return_inverse=True)
+    by_pair = torch.zeros(len(distinct)).index_add_(0, members, masks.edge_mask)
+
+    def probability(features: Tensor, kept: Tensor) -> float:
+        return model(features, kept)[row].softmax(0)[label].item()
+
+    return {
+        "features": (
+            (masks.node_mask[0] * x.any(0)).argsort(descending=True),
+            lambda removed: probability(x.index_fill(1, removed, 0), edges),
+        ),
+        "edges": (
+            distinct[by_pair.argsort(descending=True)],
+            lambda removed: probability(x, edges[:, ~torch.isin(pairs, removed)]),
+        ),
+    }
+
+
+def one_run(dataset: str, seed: int, ledger: Ledger) -> list[Row]:
+    """On test nodes with more than five features and five edges, as only there is five at random a choice."""
+    data = load(dataset, seed=seed)
+    sight, gcn = kept_sight((dataset, "whole"), data, seed, ledger), trained("gcn", data, seed)
+    degree = torch.bincount(data.edge_index[1], minlength=data.num_nodes)
+    eligible = (data.test_mask & (degree > _REMOVED) & (data.x.count_nonzero(1) > _REMOVED)).nonzero().flatten()
+    falls: dict[str, list[tuple[float, float]]] = {}
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        for node in eligible[torch.randperm(len(eligible))[:_NODES]].tolist():
+            own = {
+                "features": data.x[node].nonzero().flatten(),
+                "edges": pairs_of(data.edge_index[:, data.edge_index[1] == node]),
+            }
+            draws = {
+                kind: [items[torch.randperm(len(items))[:_REMOVED]] for _ in range(_RANDOM_DRAWS)]
+                for kind, items in own.items()
+            }
+            for method, ranked in (
+                ("sight", _by_sight(sight, data, node, seed)),
+                ("gcn-gnnexplainer", _by_gnn_explainer(gcn, data, node)),
+            ):
+                for kind, (ranking, without) in ranked.items():
+                    whole = without(ranking[:0])
+                    falls.setdefault(f"{method} {kind}", []).append(
+                        (whole - without(ranking[:_REMOVED]), whole - mean(map(without, draws[kind])))
+                    )
+    means = {method: [mean(column) for column in zip(*pairs, strict=True)] for method, pairs in falls.items()}
+    return [
+        {"method": method, "top_fall": top, "random_fall": chance, "ratio": top / chance if chance > 0 else None}
+        for method, (top, chance) in means.items()
+    ]

@@ -1,0 +1,114 @@
+"""`bench ood`: telling unfamiliar nodes from familiar ones (Wu et al. 2023), and wrong predictions from right ones."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import product
+
+import torch
+from scipy.stats import spearmanr
+from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.utils import stochastic_blockmodel_graph
+
+from spikegraph.benchmarks import explanations
+from spikegraph.benchmarks.ledger import Ledger, Row, summarise
+from spikegraph.benchmarks.methods import auroc, calibrated, kept_sight, logits_of, trained
+from spikegraph.calibration.readout import checked_readout
+from spikegraph.data.checks import SPLITS, labelled_nodes
+from spikegraph.data.loading import load
+from spikegraph.uncertainty.mistakes import MistakeScore
+from spikegraph.uncertainty.novelty import NoveltyScore
+from spikegraph.uncertainty.scores import gather_evidence, propagated_energy
+
+
+def _unfamiliar(data: Data, kind: str, seed: int) -> tuple[Data, Data, Tensor]:
+    """The graph to train on, the graph that holds the OOD nodes, and which they are."""
+    nodes, classes = data.num_nodes, int(data.y.max()) + 1
+    changed = Data(data.x, data.edge_index)
+    if kind == "label":
+        known, unknown = data.y > classes // 2, data.y < classes // 2
+        home = Data(
+            data.x, data.edge_index, y=data.y, ood_test_mask=~known, **{name: data[name] & known for name in SPLITS}
+        )
+        return home, home, unknown
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        if kind == "structure":
+            density = data.num_edges / nodes / (nodes - 1)
+            sizes = [len(block) for block in torch.arange(nodes).tensor_split(classes)]
+            changed.edge_index = stochastic_blockmodel_graph(sizes, density * (0.5 + torch.eye(classes)))
+        else:
+            changed.x = torch.lerp(
+                data.x[torch.randint(nodes, (nodes,))], data.x[torch.randint(nodes, (nodes,))], torch.rand(nodes, 1)
+            )
+    return data, changed, torch.ones(nodes, dtype=torch.bool)
+
+
+def _detection(dataset: str, seed: int, ledger: Ledger) -> list[Row]:
+    rows = []
+    for kind in ("structure", "feature", "label"):
+        home, away, unfamiliar = _unfamiliar(load(dataset, seed=seed), kind, seed)
+        sight = kept_sight((dataset, "label" if kind == "label" else "whole"), home, seed, ledger)
+        gcn = trained("gcn", home, seed, features="unit-sum", weight_decay=5e-4)  # row-normalised, as GNNSafe's is
+        evidence = [gather_evidence(sight, graph, seed) for graph in (home, away)]
+        novelty = NoveltyScore(evidence[0], *(home[name].nonzero().flatten() for name in SPLITS[:2]))
+        scores = {
+            "sight-unfamiliar": [novelty(each) for each in evidence],
+            "sight-energy": [each.energy for each in evidence],
+            "sight-mismatch": [each.observed.mismatch.mean(1) for each in evidence],
+            "sight-residual": [each.observed.residual.mean(1) for each in evidence],
+            "gcn-gnnsafe": [
+                propagated_energy(checked_readout(logits_of(gcn, graph), graph.edge_index)) for graph in (home, away)
+            ],
+        }
+        for method, (at_home, abroad) in scores.items():
+            pooled = torch.cat([at_home[home.test_mask], abroad[unfamiliar]])
+            rows.append((method, kind, auroc(pooled, torch.arange(len(pooled)) >= home.test_mask.sum())))
+    by_method = {method: {kind: value for name, kind, value in rows if name == method} for method in scores}
+    return [
+        {
+            "method": method,
+            **{f"{kind}_auroc": value for kind, value in values.items()},
+            "mean_auroc": sum(map(float, values.values())) / 3,
+        }
+        for method, values in by_method.items()
+    ]
+
+
+def _mistakes(dataset: str, seed: int, ledger: Ledger) -> list[Row]:
+    data = load(dataset, seed=seed)
+    model = kept_sight((dataset, "whole"), data, seed, ledger)
+    evidence, validation = gather_evidence(model, data, seed), labelled_nodes(data, "val_mask", model.out_channels)
+    observed, probabilities = evidence.observed, calibrated(evidence.observed.logits, data)
+    confidence, predicted = probabilities.max(1)
+    scores = {
+        "confidence": -confidence,
+        "probably-wrong": MistakeScore(evidence, probabilities, *validation)(evidence, probabilities),
+        "probably-wrong without PC errors": MistakeScore(evidence, probabilities, *validation, pc_errors=False)(
+            evidence, probabilities
+        ),
+        "mismatch": observed.mismatch.mean(1),
+        "residual": observed.residual.mean(1),
+        "error-rate": observed.error_rate.mean(1),
+    }
+    test = data.test_mask
+    return [
+        {
+            "method": method,
+            "auroc": auroc(score[test], (predicted != data.y)[test]),
+            "spearman_with_confidence": float(spearmanr(score[test], confidence[test])[0]),
+        }
+        for method, score in scores.items()
+    ]
+
+
+_TABLES = {"detection": _detection, "mistakes": _mistakes, "explanations": explanations.one_run}
+
+
+def run(table: str, datasets: Sequence[str], seeds: int | None, ledger: Ledger) -> list[Row]:
+    records = (
+        {"dataset": dataset} | row
+        for dataset, seed in product(datasets, range(seeds or 5))
+        for row in ledger.result((table, dataset, seed), partial(_TABLES[table], dataset, seed, ledger))
+    )
+    return summarise(records, by=("dataset", "method"))

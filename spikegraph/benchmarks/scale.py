@@ -1,0 +1,82 @@
+"""Time and memory on large generated graphs: of training and predicting, and of fitting calibrators."""
+
+from functools import partial
+
+import torch
+
+from spikegraph import calibration
+from spikegraph.benchmarks.contenders import contender
+from spikegraph.benchmarks.generated import generated_graph
+from spikegraph.benchmarks.ledger import Row
+from spikegraph.benchmarks.methods import untrained
+from spikegraph.benchmarks.stopwatch import in_fresh_process, seconds, side_by_side, watched_memory
+from spikegraph.terminal import notice
+from spikegraph.training.loop import start
+from spikegraph.workflow import models, predictions
+
+_SIZES = (100_000, 1_000_000)
+_EDGES_A_NODE = 10
+_EPOCHS = 8
+_CALIBRATED = {"nodes": 170_000, "features": 40, "classes": 40}
+
+
+def _train_and_predict(nodes: int) -> Row:
+    with watched_memory() as memory:
+        data = generated_graph(nodes, _EDGES_A_NODE * nodes)
+        with torch.no_grad():
+            state = start(untrained("sight", data), data, 0)
+            epoch = min(seconds(partial(state.run_epoch, 0)) for _ in range(3))
+        del state
+        run = models.train(data, epochs=_EPOCHS, progress=False)
+        predicting = seconds(partial(predictions.predict, run))
+    test = run.scores["test"] or {}
+    return {
+        "nodes": nodes,
+        "method": "fused",
+        "epoch_seconds": epoch,
+        "predict_seconds": predicting,
+        "accuracy": test["accuracy"],
+        "peak_bytes": memory["peak_bytes"],
+    }
+
+
+@torch.no_grad()
+def training(repeats: int, device: torch.device) -> list[Row]:
+    """The default preset. On a CPU it trains for a few epochs and predicts; on a GPU it times each engine's epoch."""
+    rows = []
+    for nodes in _SIZES:
+        notice(f"Training on {nodes:,} nodes.")
+        if device.type == "cpu":
+            rows.append(in_fresh_process(_train_and_predict, nodes))
+            continue
+        data = generated_graph(nodes, _EDGES_A_NODE * nodes).to(device)
+        for method in ("gcn", "tensor", "triton", "snntorch"):
+            rows.append(
+                {
+                    "nodes": nodes,
+                    "method": method,
+                    "epoch_seconds": side_by_side(
+                        {0: contender(method, data, "default", warm=False)["epoch"]}, repeats
+                    )[0],
+                }
+            )
+    return rows
+
+
+def _fit(method: str, edges: int) -> Row:
+    data = generated_graph(edges=edges, **_CALIBRATED)
+    logits = data.x + 2.5 * torch.nn.functional.one_hot(data.y)
+
+    index = torch.arange(30_000)  # as many as Arxiv has
+    calibration.create(method).fit(logits[:99], data.edge_index[:, :0], torch.arange(99), data.y[:99])  # the imports
+    with watched_memory() as memory:
+        taken = seconds(partial(calibration.create(method).fit, logits, data.edge_index, index, data.y[index]))
+    return {"method": method, "edges": edges, "seconds": taken, "added_bytes": memory["added_bytes"]}
+
+
+def calibrators() -> list[Row]:
+    cases = [(method, 1_200_000) for method in ("temperature", "auto", "cagcn", "gats")]
+    return [
+        in_fresh_process(_fit, *case)
+        for case in (*cases, *(("simi-mailbox", edges) for edges in (1_200_000, 4_800_000, 19_200_000)))
+    ]

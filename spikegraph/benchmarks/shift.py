@@ -1,0 +1,89 @@
+"""`bench shift`: the SIGHT paper's tables, under its protocol and under one with no test node's twin in training."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
+from itertools import product
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from spikegraph.benchmarks.ledger import Ledger, Row, summarise, words
+from spikegraph.benchmarks.methods import auroc, calibrated, logits_of, scores_on, trained
+from spikegraph.benchmarks.papers import reported
+from spikegraph.data import concept_graphs, shifts
+from spikegraph.data.loading import load
+
+# Half of the nodes are labelled here, so the decay that suits twenty labels a class is off.
+_SIGHT = {"epochs": 100, "learning_rate": 0.01, "weight_decay": 0, "hidden_dropout": 0, "range_sd": 0}
+_PLAIN = {"epochs": 200, "features": "raw", "range_sd": 0}
+_CALIBRATORS = ("cagcn", "dirichlet", "ets", "gats", "irm", "order-invariant", "spline", "vector")
+_CHANGES = {"iterations": (5, 30), "steps": (4, 25), "learning_rate": (0.001, 0.05)}
+_METHODS = {
+    "gcn": ("gcn", "gcn-scaled", "gcn-gduq", "sight"),
+    "gat": ("gat", "gat-scaled", "gat-gduq", "sight-gat"),
+    "ablations": ("sight", "sight-nospiking", "sight-nopc", "sight-neither"),
+    "gat-ablations": ("sight-gat", "sight-gat-nospiking", "sight-gat-nopc", "sight-gat-neither"),
+}
+_CONCEPT = {"cbas": concept_graphs.cbas, "twitch": concept_graphs.twitch}
+_LARGE = ("pubmed", "twitch")
+
+Case = tuple[str, str, dict[str, Any], str]  # protocol, method, changed settings, calibrator
+
+
+@lru_cache(maxsize=1)
+def _graph(dataset: str, protocol: str, seed: int) -> Data:
+    return _CONCEPT[dataset](seed=seed) if dataset in _CONCEPT else shifts.covariate(load(dataset), protocol, seed=seed)
+
+
+def _one_run(dataset: str, case: Case, seed: int, ledger: Ledger) -> Row:
+    protocol, method, changes, calibrator = case
+    data = _graph(dataset, protocol, seed)
+
+    def train() -> dict[str, Tensor]:
+        settings: dict[str, Any] = (_SIGHT if method.startswith("sight") else _PLAIN) | changes
+        return {"logits": logits_of(trained(method, data, seed, **settings), data, seed)}
+
+    logits = ledger.tensors(("shift", dataset, protocol, method, *words(changes), seed), train)["logits"]
+    probabilities, row = calibrated(logits, data, calibrator), {}
+    confidence, predicted = probabilities.max(1)
+    for part, mask in (("id", data.test_mask), ("ood", data.ood_test_mask)):
+        scores = scores_on(mask, probabilities, data) | {"auroc": auroc(confidence[mask], (predicted == data.y)[mask])}
+        row |= {f"{part}_{name}": scores[name] for name in ("accuracy", "ece", "nll", "brier", "auroc")}
+    pooled = torch.logical_or(data.test_mask, data.ood_test_mask)
+    return row | {"error_auroc": auroc(confidence[pooled], (predicted == data.y)[pooled])}
+
+
+def _cases(table: str, dataset: str) -> Iterator[Case]:
+    protocols = ("concept",) if dataset in _CONCEPT else shifts.PROTOCOLS
+    if table == "calibrators":
+        for method, calibrator in product(("gcn", "sight", "gat", "sight-gat"), ("temperature", *_CALIBRATORS, "auto")):
+            yield protocols[0], method, {}, calibrator
+    elif table == "sensitivity":
+        for changes in ({}, *({name: value} for name, values in _CHANGES.items() for value in values)):
+            yield protocols[0], "sight", changes, "temperature"
+    else:
+        for protocol, method in product(protocols if table == "gcn" else protocols[:1], _METHODS[table]):
+            yield protocol, method, {}, "temperature"
+
+
+def run(table: str, datasets: Sequence[str], seeds: int | None, ledger: Ledger) -> list[Row]:
+    records = []
+    for dataset in datasets:
+        for seed, case in product(range(seeds or (3 if dataset in _LARGE else 5)), _cases(table, dataset)):
+            protocol, method, changes, calibrator = case
+            names = {
+                "dataset": dataset,
+                "protocol": protocol,
+                "method": " ".join([method, *words(changes)]),
+                "calibrator": calibrator,
+            }
+            records.append(
+                names | ledger.result(("shift", *names.values(), seed), partial(_one_run, dataset, case, seed, ledger))
+            )
+    rows = summarise(records, by=("dataset", "protocol", "method", "calibrator"))
+    for row in rows:
+        key = row["dataset"], row["method"], *([] if row["calibrator"] == "temperature" else [row["calibrator"]])
+        row["paper"] = {} if row["protocol"] == "disjoint" else reported("shift", *key)
+    return rows

@@ -1,0 +1,137 @@
+"""`bench speed`: our engines beside SpikingJelly and a PyG GCN, and how the time grows."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib.util import find_spec
+
+import torch
+
+from spikegraph.benchmarks.contenders import contender, sight
+from spikegraph.benchmarks.generated import generated_graph
+from spikegraph.benchmarks.ledger import Row
+from spikegraph.benchmarks.methods import trained
+from spikegraph.benchmarks.stopwatch import in_fresh_process, side_by_side, threads, watched_memory
+from spikegraph.data.loading import load
+from spikegraph.nn.sight import Sight
+from spikegraph.terminal import notice
+
+_MOST_NODES_FOR_LOOPS = 5000  # on a CPU; beyond, one pass takes minutes
+_SLOW = ("snntorch", "spikingjelly")
+
+
+def _on(count: int, work: Callable[[], object]) -> None:
+    with threads(count):
+        work()
+
+
+@torch.no_grad()
+def _memory(dataset: str, method: str, preset: str, settings: dict[str, int]) -> dict[str, int]:
+    data = load(dataset)
+    for work in contender(method, generated_graph(200, 400, 8), preset, warm=False, steps=1).values():
+        work()  # the libraries' own start-up is not the method's
+    with threads(1), watched_memory() as memory:
+        works = contender(method, data, preset, warm=False, **settings)
+        works.get("epoch", works["forward"])()
+    return memory
+
+
+@torch.no_grad()
+def engines(datasets: Sequence[str], preset: str, repeats: int, device: torch.device) -> list[Row]:
+    rows, on_cpu = [], device.type == "cpu"
+    for dataset in datasets:
+        data = load(dataset).to(device)
+        methods = ["gcn", *(["fused"] if on_cpu else ["triton"] if find_spec("triton") else []), "tensor"]
+        if not on_cpu or data.num_nodes <= _MOST_NODES_FOR_LOOPS:
+            methods += _SLOW if find_spec("spikingjelly") else _SLOW[:1]
+        notice(f"Timing {', '.join(methods)} on {dataset}.")
+        works, counts = {method: contender(method, data, preset) for method in methods}, (1, 2) if on_cpu else (1,)
+        times = side_by_side(
+            {
+                (method, count, kind): partial(_on, count, work)
+                for method in methods
+                for count in counts
+                for kind, work in works[method].items()
+            },
+            repeats,
+        )
+        for method in methods:
+            memory = in_fresh_process(_memory, dataset, method, preset, {})["added_bytes"] if on_cpu else None
+            for count in counts:
+                row = {
+                    "dataset": dataset,
+                    "device": str(device),
+                    "method": method,
+                    "threads": count,
+                    "added_bytes": memory,
+                }
+                row |= {
+                    f"{kind}_seconds": times.get((method, count, kind)) for kind in ("forward", "epoch", "fit_epoch")
+                }
+                loop, epoch = times.get(("snntorch", count, "forward")), row["epoch_seconds"]
+                row["forward_speedup"] = loop and loop / row["forward_seconds"]
+                row["epoch_against_gcn"] = epoch and epoch / times["gcn", count, "epoch"]
+                rows.append(row)
+    return rows
+
+
+@torch.no_grad()
+def growth(preset: str, repeats: int) -> list[Row]:
+    """On a generated graph of 5,000 nodes, one thread."""
+    usual = generated_graph(5000, 20_000)
+    works = {
+        ("edges", edges): sight(generated_graph(5000, edges), preset, "fused", warm=False)["forward"]
+        for edges in (20_000, 60_000, 200_000)
+    }
+    for varied in ("steps", "iterations"):
+        works |= {
+            (varied, value): sight(usual, preset, "fused", warm=False, **{varied: value})["forward"]
+            for value in (5, 10, 20, 50)
+        }
+    with threads(1):
+        times = side_by_side(works, repeats)
+    return [
+        {"varied": varied, "value": value, "forward_seconds": seconds} for (varied, value), seconds in times.items()
+    ]
+
+
+def memory(datasets: Sequence[str], preset: str) -> list[Row]:
+    return [
+        {"dataset": dataset, "steps": steps} | in_fresh_process(_memory, dataset, "fused", preset, {"steps": steps})
+        for dataset in datasets
+        for steps in (25, 250)
+    ]
+
+
+@torch.no_grad()
+def limits(datasets: Sequence[str], preset: str, repeats: int) -> list[Row]:
+    """Every multiply-add of the fused engine loads four bytes of a weight or a message. One thread."""
+    square, stream, rows = torch.rand(1024, 1024), torch.rand(2**26), []
+    for dataset in datasets:
+        data = load(dataset)
+        model = trained(f"sight-{preset}", data, 0, epochs=20)
+        assert isinstance(model, Sight)
+        graph = model._encode(data.x, data.edge_index)
+        edges, operations = len(graph.adjacencies[0].values), 0
+        for chunk in model._simulate(graph, 0).chunks():
+            for spikes, width in zip((chunk.fired, *chunk.levels), model.settings.hidden, strict=False):
+                operations += (int(spikes.count_nonzero()) + edges * len(spikes)) * width
+        with threads(1):
+            times = side_by_side(
+                {"pass": partial(model._logits, graph, 0), "product": lambda: square @ square, "stream": stream.sum},
+                repeats,
+            )
+        ours, peak, bandwidth = (
+            operations / times["pass"],
+            len(square) ** 3 / times["product"],
+            4 * len(stream) / times["stream"],
+        )
+        rows.append(
+            {
+                "dataset": dataset,
+                "multiply_adds_a_second": ours,
+                "peak_multiply_adds_a_second": peak,
+                "share_of_arithmetic": ours / peak,
+            }
+            | {"memory_bytes_a_second": bandwidth, "loads_against_memory": 4 * ours / bandwidth}
+        )
+    return rows

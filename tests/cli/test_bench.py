@@ -1,0 +1,87 @@
+import pytest
+import torch
+
+from graphs import communities
+from spikegraph.benchmarks import accuracy, explanations, scale, speed
+from spikegraph.benchmarks.ledger import summarise
+from spikegraph.benchmarks.papers import reported
+from spikegraph.cli.bench_text import cell
+
+
+@pytest.fixture
+def bench(cli, tmp_path, monkeypatch):
+    """The commands, with one small graph in the place of every dataset."""
+
+    def call(*arguments):
+        outcome = cli(
+            "bench",
+            *arguments,
+            "--dataset",
+            "cora",
+            "--seeds",
+            1,
+            *([] if arguments[0] == "speed" else ["--cache", tmp_path]),
+        )
+        return outcome.json["rows"] if "--json" in arguments else outcome.out
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(
+        "spikegraph.data.named.read",
+        lambda name: communities(150).update({"y": torch.arange(150) % 3 * 2 + torch.arange(150) // 75}),
+    )
+    monkeypatch.setattr("spikegraph.benchmarks.readouts._graph", lambda name: communities(150))
+    monkeypatch.setattr("spikegraph.training.loop._stalled", lambda history, patience: history.epochs >= 8)
+    monkeypatch.setattr(explanations, "_NODES", 1)
+    monkeypatch.setattr(explanations, "_REMOVED", 2)
+    for module in (speed, scale):
+        monkeypatch.setattr(module, "in_fresh_process", lambda work, *arguments: work(*arguments))
+    return call
+
+
+def test_rows_are_means_with_their_spread_and_the_papers_figure():
+    (row,) = summarise([{"method": "a", "ood_accuracy": value} for value in (0.5, 0.7, 0.9)], by=["method"])
+    assert cell(row | {"paper": reported("shift", "cora", "sight")}, "ood_accuracy") == "70.0 ± 20.0 [95.6]"
+
+
+def test_a_rerun_trains_nothing(bench, monkeypatch):
+    rows = bench("accuracy", "--json")
+    assert [row["method"] for row in rows] == ["gcn", "sight-default", "sight-paper"]
+    monkeypatch.setattr(accuracy, "trained", None)
+    assert bench("accuracy", "--json") == rows
+
+
+def test_shift_always_has_both_protocols_and_the_scaled_gcn(bench):
+    rows = bench("shift", "--json")
+    assert {(row["protocol"], row["method"]) for row in rows} >= {
+        (protocol, method) for protocol in ("published", "disjoint") for method in ("sight", "gcn-scaled")
+    }
+    assert all(0 <= row["ood_ece"] <= 1 and 0 <= row["ood_accuracy"] <= 1 for row in rows)
+    assert "[95.6]" in bench("shift", "--table", "ablations")
+
+
+def test_calibration_prints_the_papers_figure(bench):
+    assert "[1.97]" in bench("calibration")
+    assert len(bench("calibration", "--table", "conformal", "--table", "self-training", "--json")) == 1 + 6
+
+
+def test_ood_has_its_baselines(bench):
+    assert {"gcn-gnnsafe", "confidence", "gcn-gnnexplainer edges"} <= {
+        row["method"] for row in bench("ood", "--table", "all", "--json")
+    }
+
+
+def test_energy_draws_both_gcns(bench, tmp_path):
+    assert {"gcn-dense", "gcn-skipping-zeros", "sight-lean", "sight-paper"} <= {
+        row["method"] for row in bench("energy", "--json")
+    }
+    assert (tmp_path / "energy-cora.png").exists()
+
+
+def test_speed_times_every_engine_at_both_thread_counts(bench, monkeypatch, tmp_path):
+    monkeypatch.setattr(scale, "_SIZES", (300,))
+    rows = bench("speed", "--preset", "lean", "--table", "all", "--json")
+    assert {(row["method"], row["threads"]) for row in rows if row["table"] == "engines"} >= {
+        (method, count) for method in ("gcn", "fused", "tensor", "snntorch") for count in (1, 2)
+    }
+    assert {row["table"] for row in rows} == {"engines", "growth", "limits", "memory", "scale"}
+    assert (tmp_path / "growth.png").exists()

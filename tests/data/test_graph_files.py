@@ -1,0 +1,228 @@
+import gzip
+import io
+import random
+import subprocess
+import sys
+import zipfile
+
+import networkx as nx
+import numpy as np
+import pytest
+import scipy.sparse
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch_geometric.data import Data
+
+import spikegraph as sg
+from graphs import communities, trained
+from spikegraph.data import named
+
+
+def club(order=range(34), name="m{}".format, sizes=True):
+    original, graph = nx.karate_club_graph(), nx.Graph()
+    graph.add_nodes_from(
+        (name(node), {"club": original.nodes[node]["club"]} | ({"size": node / 2} if sizes else {})) for node in order
+    )
+    graph.add_weighted_edges_from(
+        (name(one), name(other), weight) for one, other, weight in original.edges(data="weight")
+    )
+    return graph
+
+
+def through(form, graph, folder):
+    if form == "networkx":
+        return sg.load(graph, label="club")
+    if form == "npz":
+        adjacency, nodes = nx.to_scipy_sparse_array(graph), graph.nodes.values()
+        parts = {f"adj_{part}": getattr(adjacency, part) for part in ("data", "indices", "indptr", "shape")}
+        np.savez(
+            folder / "g.npz",
+            **parts,
+            attr_matrix=[[each["size"]] for each in nodes],
+            labels=[each["club"] for each in nodes],
+            node_names=list(graph),
+        )
+        return sg.load(folder / "g.npz")
+    getattr(nx, f"write_{form}")(graph, folder / f"g.{form}")
+    return sg.load(folder / f"g.{form}", label="club")
+
+
+@pytest.mark.parametrize("form", ["networkx", "graphml", "gml", "npz"])
+@given(seed=st.integers(0, 999))
+def test_every_form_gives_the_graph_whatever_its_names_and_order(form, seed, tmp_path):
+    def name(node):
+        return f"é <{node * 7919 % (1009 + 34 * seed)}> & {node}"
+
+    data = through(form, club(random.Random(seed).sample(range(34), 34), name), tmp_path)
+    rows = [data.node_ids.index(name(node)) for node in range(34)]
+    assert data.x[rows].flatten().tolist() == [node / 2 for node in range(34)]
+    assert [data.class_names[data.y[rows[node]]] for node in (0, 33)] == ["Mr. Hi", "Officer"]
+    found = torch.sparse_coo_tensor(data.edge_index, data.edge_weight, check_invariants=True).to_dense()[rows][:, rows]
+    assert found.tolist() == nx.to_numpy_array(nx.karate_club_graph()).tolist()
+
+
+def test_a_directed_file_stays_directed_and_vectors_become_columns():
+    graph = nx.DiGraph([(0, 1), (1, 2), (2, 3)])
+    nx.set_node_attributes(graph, {node: {"y": node % 2, "x": np.array([node, 1.0])} for node in graph})
+    data = sg.load(graph)
+    assert (data.num_edges, data.feature_names) == (3, ["x[0]", "x[1]"])
+    assert sg.load(graph, directed=False).num_edges == 6
+
+
+def test_platonovs_layout_picks_a_split_by_seed(tmp_path):
+    masks = {
+        f"{name}_masks": np.stack([np.arange(6) % 3 == (part + split) % 3 for split in range(2)])
+        for part, name in enumerate(("train", "val", "test"))
+    }
+    np.savez(
+        tmp_path / "g.npz",
+        node_features=np.eye(6),
+        node_labels=[0, 0, 0, 1, 1, 1],
+        edges=[[0, 1], [1, 2], [4, 5]],
+        **masks,
+    )
+    data = sg.load(tmp_path / "g.npz", seed=1)
+    assert (data.num_edges, data.train_mask.nonzero().flatten().tolist()) == (6, [1, 4])
+
+
+def test_a_pickle_in_an_npz_is_never_opened(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return open, (str(tmp_path / "sprung"), "w")
+
+    trap, matrix = np.array([Trap()]), scipy.sparse.csr_matrix(np.eye(4))
+    arrays = {
+        f"{name}_{part}": getattr(matrix, part)
+        for name in ("adj", "attr")
+        for part in ("data", "indices", "indptr", "shape")
+    }
+    np.savez(tmp_path / "names.npz", **arrays, labels=[0, 0, 1, 1], class_names=trap)
+    assert sg.load(tmp_path / "names.npz").x.equal(torch.eye(4))
+    np.savez(tmp_path / "labels.npz", **arrays, labels=trap)
+    with pytest.raises(sg.InputError, match="pickled"):
+        sg.load(tmp_path / "labels.npz")
+    assert not (tmp_path / "sprung").exists()
+
+
+GRAPHML = '<graphml xmlns="http://graphml.graphdrawing.org/xmlns">\n<graph edgedefault="undirected">\n<node id="a"/>\n{}</graph></graphml>'
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("g.graphml", GRAPHML.format('<node id="a"/>'), "line 4: duplicate id 'a'"),
+        ("g.graphml", GRAPHML.format('<edge source="a" target="b"/>'), "line 4: an edge names the unknown node 'b'"),
+        ("g.graphml", GRAPHML.format("<data>" * 70), "nested more than 64"),
+        ("g.graphml", '<!DOCTYPE g [<!ENTITY a "b">]>' + GRAPHML.format(""), "entities"),
+        ("g.graphml", GRAPHML[:90], "could not be read"),
+        ("g.gml", "graph [ node [ id 1 ] edge [ source 1 target 2 ] ]", "undefined target 2"),
+        ("g.gml", "graph [ " + "a [ " * 70, "nested more than 64"),
+        ("g.npz", "PK", "damaged"),
+        ("g.csv", "a,b", "--nodes"),
+    ],
+)
+def test_a_faulty_file_is_refused_by_name(name, content, message, tmp_path):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(sg.InputError, match=f"{name}.*{message}"):
+        sg.load(tmp_path / name)
+
+
+def test_a_pyg_graph_gets_a_split_and_keeps_the_rest():
+    original = communities()
+    data = sg.load(Data(original.x, original.edge_index, y=original.y))
+    assert (data.x.equal(original.x), data.edge_index.equal(original.edge_index), int(data.train_mask.sum())) == (
+        True,
+        True,
+        144,
+    )
+
+
+@pytest.mark.parametrize("by", ["place", "role"])
+def test_structural_features_tell_place_and_role(by):
+    graph = (
+        nx.planted_partition_graph(3, 50, 0.15, 0.005, seed=0)
+        if by == "place"
+        else nx.barabasi_albert_graph(150, 2, seed=0)
+    )
+    labels = {node: node // 50 if by == "place" else min(graph.degree[node], 4) for node in graph}
+    bare = nx.Graph(graph.edges)
+    nx.set_node_attributes(bare, labels, "label")
+    assert (
+        trained(sg.load(bare), epochs=80, backbone="gcn" if by == "place" else "sage").scores["test"]["accuracy"] > 0.85
+    )
+
+
+def test_structural_features_do_not_depend_on_the_order_of_the_nodes():
+    def by_name(data):
+        return {
+            (node, name): round(value, 3)
+            for node, row in zip(data.node_ids, data.x.tolist(), strict=True)
+            for name, value in zip(data.feature_names, row, strict=True)
+        }
+
+    one, other = (sg.load(club(order, sizes=False), label="club") for order in (range(34), range(33, -1, -1)))
+    assert by_name(one) == pytest.approx(by_name(other), abs=0.002)
+
+
+def write_webkb(root):
+    raw = root / "WebKB" / "texas" / "raw"
+    raw.mkdir(parents=True)
+    (raw / "out1_node_feature_label.txt").write_text(
+        "head\n" + "".join(f"{node}\t1,0\t{node % 2}\n" for node in range(20_000))
+    )
+    (raw / "out1_graph_edges.txt").write_text("head\n0\t1\n")
+    for split in range(10):
+        np.savez(
+            raw / f"texas_split_0.6_0.2_{split}.npz",
+            **{f"{name}_mask": np.ones(20_000, bool) for name in ("train", "val", "test")},
+        )
+
+
+def test_two_first_loads_at_once_both_succeed(tmp_path, monkeypatch):
+    write_webkb(tmp_path)
+    monkeypatch.setenv("SPIKEGRAPH_DATA", str(tmp_path))
+    script = "from spikegraph import load; print(flush=True); input(); print(load('texas').num_nodes)"
+    loaders = [
+        subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        for _ in range(2)
+    ]
+    for loader in loaders:
+        loader.stdout.readline()
+    for loader in loaders:
+        print(file=loader.stdin, flush=True)
+    assert [loader.communicate()[0].strip() for loader in loaders] == ["20000", "20000"]
+
+
+def test_a_failed_download_gets_one_message(tmp_path, monkeypatch, cli):
+    def offline(self):
+        raise OSError("no route")
+
+    monkeypatch.setenv("SPIKEGRAPH_DATA", str(tmp_path))
+    monkeypatch.setattr("torch_geometric.datasets.Planetoid.download", offline)
+    cli("train", "cora", "--out", tmp_path / "run").refuses("Could not download", "no route", "SPIKEGRAPH_DATA")
+
+
+def test_arxiv_and_reddit_are_read_from_their_published_layouts(tmp_path, monkeypatch):
+    monkeypatch.setenv("SPIKEGRAPH_DATA", str(tmp_path))
+    tables = {"raw/node-feat": "1,2\n3,4\n5,6", "raw/edge": "0,1", "raw/node-label": "0\n1\n1"}
+    tables |= {f"split/time/{part}": str(node) for node, part in enumerate(("train", "valid", "test"))}
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name, rows in tables.items():
+            archive.writestr(f"arxiv/{name}.csv.gz", gzip.compress(rows.encode()))
+    (tmp_path / "Arxiv").mkdir()
+    (tmp_path / "Arxiv" / "arxiv.zip").write_bytes(buffer.getvalue())
+    (raw := tmp_path / "Reddit" / "raw").mkdir(parents=True)
+    np.savez(raw / "reddit_data.npz", feature=np.arange(1.0, 7).reshape(3, 2), label=[0, 1, 1], node_types=[1, 2, 3])
+    scipy.sparse.save_npz(raw / "reddit_graph.npz", scipy.sparse.coo_matrix(([1, 1], ([0, 1], [1, 0])), (3, 3)))
+    for data in (sg.load("arxiv"), sg.load("reddit")):
+        assert (data.x[2].tolist(), data.edge_index.tolist(), data.val_mask.tolist()) == (
+            [5, 6],
+            [[0, 1], [1, 0]],
+            [False, True, False],
+        )
+
+
+def test_digits_needs_no_download():
+    data = named.read("digits")
+    assert (data.num_nodes, data.num_features, data.is_undirected()) == (1797, 64, True)

@@ -1,0 +1,51 @@
+"""Small graphs and models that the tests share."""
+
+import torch
+from torch_geometric.data import Data
+from torch_geometric.utils import to_undirected
+
+import spikegraph as sg
+
+SMALL = {"hidden": (16, 8), "steps": 4, "iterations": 6, "epochs": 40, "learning_rate": 0.02, "hidden_dropout": 0.2}
+SMALL_FLAGS = ["--set", "hidden=16,8", "--set", "steps=4", "--set", "learning_rate=0.02", "--epochs", "30"]
+NO_EDGES = torch.zeros(2, 0, dtype=torch.long)
+
+
+def communities(nodes=240, seed=0):
+    """Three classes. Each has eight words that it uses more often, and most edges stay in a class."""
+    generator = torch.Generator().manual_seed(seed)
+    y = torch.arange(nodes) % 3
+    chances = torch.where(torch.arange(24) // 8 == y[:, None], 0.35, 0.12)
+    x = (torch.rand(nodes, 24, generator=generator) < chances).float()
+    linked = torch.rand(nodes, nodes, generator=generator) < torch.where(y[:, None] == y, 4.0, 0.7) / nodes
+    part = torch.arange(nodes) // 3 % 10
+    edges = to_undirected(linked.fill_diagonal_(False).nonzero().t())
+    return Data(x, edges, y=y, train_mask=part < 3, val_mask=(part >= 3) & (part < 7), test_mask=part >= 7)
+
+
+def fitted(data, seed=0, **settings):
+    model = sg.Sight(data.num_features, 3, **SMALL | settings)
+    sg.fit(model, data, seed=seed, progress=False)
+    return model
+
+
+def trained(data, **options):
+    return sg.train(data, progress=False, **SMALL | options)
+
+
+def accuracy(model, data):
+    with torch.no_grad():
+        return (model(data.x, data.edge_index).argmax(1) == data.y)[data.test_mask].float().mean().item()
+
+
+def same_weights(one, other):
+    return all(
+        mine.equal(theirs) for mine, theirs in zip(one.state_dict().values(), other.state_dict().values(), strict=True)
+    )
+
+
+def levels(model, x, edge_index, edge_weight=None, engine="auto", seed=0):
+    """For each layer, what it emitted: [steps, nodes, width]."""
+    with torch.no_grad():
+        chunks = list(model._simulate(model._encode(x, edge_index, edge_weight), seed, engine).chunks())
+    return [torch.cat(parts) for parts in zip(*(chunk.levels for chunk in chunks), strict=True)]

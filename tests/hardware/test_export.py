@@ -1,0 +1,127 @@
+import copy
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from scipy.sparse import csr_matrix
+from torch_geometric.data import Data
+
+import spikegraph as sg
+from graphs import levels, trained
+from spikegraph.profiling.events import Operations, count_events, gcn_operations
+from spikegraph_hardware import BundleError, chip, lif, read_bundle, reference, rules
+from spikegraph_hardware.circuit import Circuit
+from spikegraph_hardware.network import Inputs, Layer, Network, Neurons
+
+NEURONS = Neurons(iterations=2, emit="count", decay=0, threshold=256, gamma=128)
+
+
+def by_hand(order=(0, 1, 2)):
+    """Node 0 is silent and hears nobody else. Nodes 1 and 2 fire one feature each, and node 2 also hears node 1."""
+    order = list(order)
+    inputs = Inputs(csr_matrix(np.array([[0, 0], [1, 0], [0, 1]], np.uint8)[order]), np.packbits([[1, 1]], axis=1))
+    adjacency = csr_matrix(np.array([[1, 0, 0], [0, 3, 0], [0, 1, 1]], np.uint8)[order][:, order])
+    layer = Layer(
+        np.array([[100, 0], [50, 20]], np.int8),
+        adjacency,
+        np.ones(3, np.uint8),
+        np.zeros(2, np.int64),
+        2,
+        0,
+        0,
+        NEURONS,
+    )
+    return Network(inputs, (layer,))
+
+
+def test_the_reference_gives_the_spikes_worked_out_by_hand():
+    # The drives are [0, 0], [300, 0] and [150, 20]. 300 fires at both iterations, and 150 at the second.
+    assert reference.output_counts(by_hand()).tolist() == [[0, 0], [2, 0], [1, 0]]
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1), (1, 2, 0)])
+def test_event_counts_equal_a_count_by_hand_in_any_node_order(order):
+    assert count_events(by_hand(order), np.array([[1, 1], [1, 0]])).stages == {
+        "encoder": Operations(multiply_adds=2, active_updates=2),
+        "layer 1 transform": Operations(adds=1 + 2),
+        # Node 1's one message goes along two edges and node 2's two along one; then six gains.
+        "layer 1 aggregate": Operations(multiply_adds=2 + 2 + 6),
+        # Three drives arrive three times each, and each of three spikes is passed on and counted.
+        "layer 1 populations": Operations(adds=9 + 6, active_updates=3, inactive_updates=24 - 3),
+        "readout": Operations(adds=2, multiply_adds=4),
+    }
+
+
+def test_the_gcns_operations_on_cora():
+    assert gcn_operations(2708, 13264, 2708 * 1433, 7).multiply_adds == 248_356_096 + 848_896 + 1_213_184 + 92_848
+
+
+def test_an_integer_voltage_exactly_at_threshold_does_not_fire():
+    assert lif.settle(np.array([256, 257]), replace(NEURONS, iterations=1)).levels.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("change", "register"),
+    [
+        ({"bias": np.array([4096, 0])}, "13-bit bias"),
+        ({"weight": np.array([[128, 0], [0, 0]])}, "8-bit weight"),
+        ({"neurons": replace(NEURONS, threshold=2**17)}, "17-bit threshold"),
+        ({"neurons": replace(NEURONS, decay=4096)}, "12-bit decay"),
+        ({"neurons": replace(NEURONS, gamma=256)}, "excitatory weight"),
+        ({"gain": np.full(3, 255, np.uint8)}, "16-bit input"),
+        ({"gain_shift": 32}, "product shift"),
+    ],
+)
+def test_a_value_past_a_registers_width_is_refused_by_name(change, register):
+    network = by_hand()
+    with pytest.raises(BundleError, match=f"Layer 1.*{register}"):
+        rules.check(replace(network, layers=(replace(network.layers[0], **change),)))
+
+
+def test_the_chip_fit_counts_the_synapses_that_would_be_built():
+    circuit = Circuit(by_hand())
+    built = sum(each.synapses.matrix().count_nonzero() * len(each.targets) for each in circuit.projections)
+    fit = chip.fit_of(circuit)
+    assert (fit.neurons, fit.synapses, fit.cores, fit.chips) == (8 * 6, built, 8, 1)
+    assert replace(fit, cores=129).checks() == {"fan_in_fits_a_core": True, "cores_fit_a_chip": False}
+
+
+@pytest.mark.parametrize("settings", [{}, {"emit": "last"}, {"backbone": "sage"}, {"backbone": "gat"}], ids=str)
+def test_the_integer_network_follows_the_float_one(settings, data, tmp_path):
+    run = trained(data, **settings)
+    lost = sg.export_bundle(run, tmp_path / "bundle.npz")["quantisation"]
+    integer = np.stack([step[0].levels for step in reference.simulate(read_bundle(tmp_path / "bundle.npz").network)])
+    assert (integer == levels(run.model, data.x, data.edge_index)[0].numpy()).mean() > 0.97
+    assert lost["accuracy_after"] == pytest.approx(lost["accuracy_before"], abs=0.03)
+
+
+def test_lost_synapses_are_counted(run, tmp_path):
+    model = copy.deepcopy(run.model)
+    model.layers[1].weight.data.fill_(1e-6)[0, 0] = 1
+    data = Data(**run.data.to_dict())
+    data.edge_weight = torch.ones(data.num_edges).index_fill_(0, torch.tensor([0, 1]), 1e-9)
+    lost = sg.export_bundle(replace(run, model=model, data=data), tmp_path / "bundle.npz")["quantisation"]
+    assert lost["weights_zeroed"] >= 16 * 8 - 1
+    assert lost["edges_zeroed"] == 2 * 2
+
+
+def test_energy_is_the_counts_times_the_users_prices(run, tmp_path):
+    (tmp_path / "costs.json").write_text(
+        '\ufeff{"add": 1, "multiply_add": 1, "active_update": 10, "inactive_update": 10}', encoding="utf-8"
+    )
+    summary = sg.profile(run, costs=[tmp_path / "costs.json"]).summary()
+    own = summary["cost_models"][str(tmp_path / "costs.json")]
+    assert own["energy_joules"] == pytest.approx(
+        1e-12 * (summary["synaptic_operations"] + 10 * summary["neuron_updates"])
+    )
+    assert summary["dense_gcn_joules"] == pytest.approx(4.6 * own["dense_gcn_joules"])
+    assert summary["sparse_gcn_joules"] < summary["dense_gcn_joules"]
+    (tmp_path / "costs.json").write_text('{"add": 1}')
+    with pytest.raises(sg.InputError, match="multiply_add"):
+        sg.profile(run, costs=[tmp_path / "costs.json"])
+
+
+def test_a_model_with_no_spikes_is_not_exported(data, tmp_path):
+    with pytest.raises(sg.InputError, match="spiking=False"):
+        sg.export_bundle(trained(data, spiking=False, epochs=1), tmp_path / "bundle.npz")

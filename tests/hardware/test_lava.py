@@ -1,0 +1,165 @@
+"""These run real Lava."""
+
+import copy
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from torch_geometric.data import Data
+
+import spikegraph as sg
+import spikegraph_hardware
+from graphs import NO_EDGES, levels, trained
+from spikegraph.calibration.base import to_json
+from spikegraph.export import deployment as deploying
+from spikegraph.workflow.chips import _bundle
+from spikegraph_hardware import BundleError, reference
+from spikegraph_hardware.lava import comparison, limits
+from spikegraph_hardware.lava.environment import lava_python
+
+
+def on(run, x, edge_index, model=None):
+    nodes = torch.ones(len(x), dtype=torch.bool)
+    data = Data(x, edge_index, y=torch.zeros(len(x), dtype=torch.long), test_mask=nodes, class_names=["a", "b", "c"])
+    return replace(run, data=data, model=model or run.model)
+
+
+def assert_exact(deployment):
+    assert deployment.spikes_mismatched == 0
+    assert all(layer["emitted_spikes"] > 0 for layer in deployment.layers)
+
+
+@pytest.mark.parametrize("settings", [{}, {"emit": "last"}, {"backbone": "sage"}, {"backbone": "gat"}], ids=str)
+def test_both_targets_give_the_references_spikes(settings, data):
+    run = trained(data, steps=2, **settings)
+    whole, stock = sg.deploy(run), sg.deploy(run, target="stock", nodes=[5, 0])
+    assert_exact(whole)
+    assert_exact(stock)
+    assert whole.spikes_compared == 240 * 24 * 2
+    assert whole.lava_version == "0.10.0"
+    assert whole.accuracy_lava == pytest.approx(whole.accuracy_float, abs=0.03)
+    assert stock.probabilities.equal(whole.probabilities[[5, 0]])
+
+
+def test_the_profiles_spike_counts_are_lavas(run):
+    for counted, seen in zip(sg.profile(run).summary()["layers"], sg.deploy(run).layers, strict=True):
+        assert {name: each["spikes"] for name, each in counted.items()} == {
+            name: seen[f"{name}_spikes"] for name in counted
+        }
+        assert seen["error_spikes"] > 0
+
+
+def test_a_wrong_spike_is_noticed(run, saved, cli, monkeypatch):
+    def one_flipped(network):
+        steps = [list(step) for step in simulate(network)]
+        steps[1][0].levels[3, 2] ^= 1
+        return steps
+
+    simulate = reference.simulate
+    monkeypatch.setattr(comparison.reference, "simulate", one_flipped)
+    outcome = cli("deploy", saved)
+    assert outcome.code == 1
+    assert "1 of Lava's spikes differ" in outcome.err
+
+
+def test_every_calibrator_applies_to_lavas_readout(run):
+    bundle = _bundle(run)
+    logits = sg.deploy(
+        replace(
+            bundle,
+            calibrator=to_json(run.calibrator)
+            | {"method": "temperature", "settings": {"temperature": 1.0}, "state": {}},
+        )
+    ).probabilities
+    counts = reference.output_counts(bundle.network)
+    torch.testing.assert_close(logits, torch.from_numpy(bundle.readout.logits(counts)).softmax(1))
+    for name in sg.calibration.names():
+        calibrator, nodes = sg.calibrate(run, name).calibrator, torch.arange(240).numpy()
+        found = deploying._calibrated(replace(bundle, calibrator=to_json(calibrator)), 0 * counts, nodes, counts)
+        assert (
+            found - calibrator.predict_proba(run.model.infer(run.data.x, run.data.edge_index), run.data.edge_index)
+        ).abs().mean() < 0.02
+
+
+@pytest.mark.parametrize("target", ["graph", "stock"])
+def test_a_directed_path_with_asymmetric_weights_spikes_alike_everywhere(target, run):
+    model = sg.Sight(2, 3, hidden=(2,), steps=1, iterations=1, peak_rate=1.0).eval()
+    model.layers[0].weight.data, model.layers[0].bias.data = torch.tensor([[0.0, 4.0], [0.0, 0.0]]), torch.zeros(2)
+    path = on(run, torch.tensor([[0.0, 0], [1, 0], [0, 0]]), torch.tensor([[0, 1], [1, 2]]), model)
+    expected = [[0, 0], [0, 1], [0, 1]]
+    assert levels(model, path.data.x, path.data.edge_index)[0][0].tolist() == expected
+    assert reference.output_counts(_bundle(path).network).tolist() == expected
+    assert_exact(sg.deploy(path, target=target))
+
+
+def test_the_hub_of_a_thousand_leaves_still_hears_them(run):
+    model = sg.Sight(1, 3, hidden=(1,), steps=1, iterations=10, peak_rate=1.0).eval()
+    model.layers[0].weight.data, model.layers[0].bias.data = torch.tensor([[0.02]]), torch.zeros(1)
+    spokes = torch.stack([torch.arange(1, 1001), torch.zeros(1000, dtype=torch.long)])
+    star = on(run, (torch.arange(1001) > 0).float()[:, None], torch.cat([spokes, spokes.flip(0)], dim=1), model)
+    deployment = sg.deploy(star)
+    assert (
+        deployment.spikes_mismatched,
+        deployment.layers[0]["emitted_spikes"],
+        deployment.quantisation["edges_zeroed"],
+    ) == (0, 1, 0)
+
+
+@pytest.mark.parametrize("target", ["graph", "stock"])
+def test_one_node_with_an_all_zero_layer_runs(target, run):
+    model = copy.deepcopy(run.model)
+    model.layers[1].weight.data.zero_()
+    deployment = sg.deploy(on(run, run.data.x[:1], NO_EDGES, model), target=target)
+    assert deployment.spikes_mismatched == 0
+    assert deployment.probabilities.isfinite().all()
+
+
+def test_too_large_for_the_stock_target_is_refused_with_its_counts(run, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_SYNAPSES", 100)
+    monkeypatch.setattr(deploying, "run_in_lava", None)
+    for nodes in (None, [0]):
+        with pytest.raises(BundleError, match=r"[\d,]+ neurons, [\d,]+ synapses \(limit 100\)"):
+            sg.deploy(run, target="stock", nodes=nodes)
+
+
+def test_a_lava_user_can_wire_in_the_stock_network(run, tmp_path):
+    sg.export_bundle(run, tmp_path / "bundle.npz")
+    (tmp_path / "spikegraph_hardware").symlink_to(Path(spikegraph_hardware.__file__).parent)
+    example = Path(__file__).parents[2] / "examples" / "lava" / "own_network.py"
+    command = [lava_python(print), example, "bundle.npz", "7"]
+    printed = subprocess.run(
+        command,
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+        stdout=subprocess.PIPE,
+        text=True,
+        check=True,
+        timeout=300,
+    )
+    assert str(reference.output_counts(_bundle(run).network)[7].tolist()) in printed.stdout
+
+
+def test_the_stock_network_has_only_lavas_own_processes(run, tmp_path):
+    sg.export_bundle(run, tmp_path / "bundle.npz")
+    (tmp_path / "spikegraph_hardware").symlink_to(Path(spikegraph_hardware.__file__).parent)
+    script = """
+import sys
+from spikegraph_hardware import read_bundle
+from spikegraph_hardware.lava import stock_network
+network = stock_network(read_bundle("bundle.npz"), [7])
+assert all(type(each).__module__.startswith("lava.proc.") for each in [*network.populations.values(), *network.synapses])
+assert network.populations["layer1.error"] is not network.populations["layer1.prediction"]
+assert "torch" not in sys.modules and "spikegraph" not in sys.modules
+"""
+    subprocess.run([lava_python(print), "-c", script], cwd=tmp_path, check=True, timeout=300)
+
+
+def test_all_of_cora_runs_in_lava(cora):
+    deployment = sg.deploy(sg.train(cora, preset="lean", calibrator="simi-mailbox", progress=False))
+    assert_exact(deployment)
+    assert deployment.accuracy_lava == pytest.approx(deployment.accuracy_float, abs=0.01)
+    assert "lava" not in sys.modules

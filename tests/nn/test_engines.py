@@ -1,0 +1,120 @@
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import spikegraph as sg
+from graphs import communities, fitted, levels
+from spikegraph.benchmarks.stopwatch import threads
+from spikegraph.engines import fused, hashing
+from spikegraph.nn import simulation
+
+BACKBONES = ["gcn", "sage", "gat"]
+
+
+def agreement(one, other):
+    return min((mine == theirs).float().mean().item() for mine, theirs in zip(one, other, strict=True))
+
+
+@given(st.integers(0, 10**6), st.sampled_from([1, 7, 64, 70]), st.sampled_from(["last", "count"]))
+def test_engines_agree_exactly_on_dyadic_inputs(seed, width, emit):
+    generator = torch.Generator().manual_seed(seed)
+    # Each node hears three others and itself, so every entry of the adjacency is 1/4.
+    ring = torch.arange(9).repeat(3)
+    edges = torch.stack([(ring + torch.arange(1, 4).repeat_interleave(9)) % 9, ring])
+    conv = sg.SightConv(5, width, iterations=8, emit=emit)
+    with torch.no_grad():
+        conv.weight.copy_(torch.randint(-32, 64, (5, width), generator=generator) / 64)
+        conv.bias.fill_(0.125)
+        x = torch.randint(2, (3, 9, 5), generator=generator).float()
+        reference = conv(x, edges, engine="snntorch")
+        assert conv(x, edges, engine="tensor").equal(reference)
+        assert conv(x, edges, engine="fused").equal(reference)
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+@pytest.mark.parametrize("dense", [False, True])
+def test_engines_agree_on_a_trained_model(backbone, dense):
+    data = communities()
+    data.x = (
+        data.x + torch.rand(data.x.shape, generator=torch.Generator().manual_seed(0))
+        if dense
+        else data.x * (torch.arange(24) % 2)
+    )
+    model = fitted(data, backbone=backbone, epochs=8)
+    reference = levels(model, data.x, data.edge_index, engine="snntorch")
+    assert all(each.any() for each in reference)
+    for engine in ("tensor", "fused"):
+        assert agreement(reference, levels(model, data.x, data.edge_index, engine=engine)) >= 0.999
+
+
+def test_engines_agree_on_cora_at_the_papers_size(cora):
+    model = sg.Sight(cora.num_features, 7, preset="paper", steps=2)
+    sg.fit(model, cora, epochs=4, progress=False)
+    reference = levels(model, cora.x, cora.edge_index, engine="snntorch")
+    assert agreement(reference, levels(model, cora.x, cora.edge_index, engine="fused")) >= 0.999
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_threads_chunks_and_the_large_graph_path_change_no_spike(backbone, data, monkeypatch):
+    model = fitted(data, backbone=backbone, epochs=4)
+    usual = levels(model, data.x, data.edge_index)
+    monkeypatch.setattr(fused, "SMALL_GRAPH_MESSAGES", 0)
+    monkeypatch.setattr(fused, "_NODES_A_JOB", 50)
+    monkeypatch.setattr(simulation, "CHUNK_SPIKES", 1)
+    with threads(2):
+        assert agreement(usual, levels(model, data.x, data.edge_index)) == 1
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+@pytest.mark.parametrize("engine", ["fused", "tensor"])
+def test_inference_in_chunks_gives_the_whole_passs_logits(backbone, engine, data):
+    model = fitted(data, backbone=backbone, epochs=4)
+    whole = model.infer(data.x, data.edge_index, engine=engine)
+    assert model.infer(data.x, data.edge_index, engine=engine, chunk_size=37).equal(whole)
+
+
+def test_a_subgraph_sees_the_whole_graphs_spikes(run):
+    graph, nodes = run.model._encode(run.data.x, run.data.edge_index), torch.tensor([200, 3, 77])
+    torch.testing.assert_close(run.model._logits(graph.around(nodes), 5), run.model._logits(graph, 5)[nodes])
+
+
+@pytest.mark.parametrize("stratified", [False, True])
+def test_draws_fire_at_their_rates(stratified):
+    keys = hashing.entry_keys(hashing.node_keys(0, torch.arange(200))[:, None], torch.arange(100)).flatten()
+    for rate in (0.0, 0.3, 1.0):
+        fired = hashing.fires(keys, torch.tensor(rate), torch.arange(10)[:, None], stratified).float()
+        assert fired.mean().item() == pytest.approx(rate, abs=0.005)
+    counts = hashing.fires(keys, torch.tensor(0.3), torch.arange(10)[:, None], stratified).float().sum(0)
+    assert counts.var() < 0.6 if stratified else counts.var().item() == pytest.approx(10 * 0.3 * 0.7, rel=0.05)
+
+
+@pytest.mark.skipif(find_spec("triton") is None, reason="Triton is not installed")
+def test_the_triton_kernels_give_the_same_spikes_in_tritons_interpreter():
+    script = """
+from graphs import communities, fitted, levels
+data = communities(30)
+for backbone, encoding in (("gcn", "bernoulli"), ("sage", "stratified"), ("gat", "stratified")):
+    model = fitted(data, backbone=backbone, encoding=encoding, epochs=4)
+    for ours, reference in zip(*(levels(model, data.x, data.edge_index, engine=each) for each in ("triton", "snntorch"))):
+        assert reference.any() and ours.equal(reference), backbone
+"""
+    environment = os.environ | {"TRITON_INTERPRET": "1"}
+    subprocess.run([sys.executable, "-c", script], env=environment, cwd=Path(__file__).parents[1], check=True)
+
+
+@pytest.mark.skipif(find_spec("spikingjelly") is None, reason="SpikingJelly is not installed")
+def test_the_spikingjelly_contender_is_the_same_network(run):
+    from spikegraph.benchmarks.contenders import JellyEngine
+
+    model, graph = run.model, run.model._encode(run.data.x, run.data.edge_index)
+    theirs = next(
+        simulation.Simulation(model.layers, graph, model.settings, 0, JellyEngine(model.settings)).chunks()
+    ).levels
+    assert agreement(theirs, levels(model, run.data.x, run.data.edge_index)) >= 0.999

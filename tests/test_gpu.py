@@ -1,0 +1,40 @@
+import pytest
+import torch
+
+import spikegraph as sg
+from graphs import SMALL, fitted, levels, trained
+from spikegraph.training.loop import start
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+
+
+@pytest.mark.parametrize("engine", ["tensor", "triton", "snntorch"])
+@pytest.mark.parametrize("backbone", ["gcn", "sage", "gat"])
+def test_a_gpu_gives_the_cpus_spikes(engine, backbone, data):
+    model = fitted(data, backbone=backbone, epochs=8)
+    expected = levels(model, data.x, data.edge_index)
+    for found, reference in zip(
+        levels(model.cuda(), data.x.cuda(), data.edge_index.cuda(), engine=engine), expected, strict=True
+    ):
+        assert (found.cpu() == reference).float().mean() >= 0.999
+
+
+@pytest.mark.parametrize("engine", ["tensor", "triton"])
+def test_an_epoch_never_waits_for_the_host(engine, data):
+    state = start(sg.Sight(24, 3, **SMALL).cuda(), data, 0, engine)
+    with torch.no_grad():
+        state.run_epoch(0)
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            state.run_epoch(0)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert state.history.updates == 2
+
+
+@pytest.mark.parametrize("settings", [{}, {"batch_size": 32}], ids=str)
+def test_a_run_trained_on_a_gpu_deploys_to_lava_on_the_cpu(settings, data, tmp_path):
+    trained(data, device="cuda", **settings).save(tmp_path / "run")
+    deployment = sg.deploy(tmp_path / "run")
+    assert deployment.spikes_mismatched == 0
+    assert deployment.accuracy_lava > 0.7

@@ -1,0 +1,58 @@
+import ast
+import runpy
+from pathlib import Path
+
+import pytest
+
+import spikegraph as sg
+
+ROOT = Path(__file__).parents[1]
+# A part may import only from its own line or from those below.
+LAYERS = [
+    "__main__ __init__",
+    "cli benchmarks",
+    "workflow plots shifts",
+    "report",
+    "runs",
+    "export profiling",
+    "uncertainty",
+    "training",
+    "calibration",
+    "nn",
+    "engines",
+    "data metrics",
+    "atomic devices errors folder memory settings terminal",
+]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            yield from (
+                f"{node.module}.{each.name}" if isinstance(node, ast.ImportFrom) else each.name for each in node.names
+            )
+
+
+def test_imports_point_one_way():
+    depth = {part: number for number, parts in enumerate(LAYERS) for part in parts.split()}
+    for path in (ROOT / "spikegraph").rglob("*.py"):
+        own = path.relative_to(ROOT).parts[1].removesuffix(".py")
+        upward = [
+            name for name in imports(path) if name.startswith("spikegraph.") and depth[name.split(".")[1]] < depth[own]
+        ]
+        assert not upward, path
+    for path in (ROOT / "hardware").rglob("*.py"):
+        assert not {name.split(".")[0] for name in imports(path)} & {"torch", "spikegraph"}, path
+
+
+def test_every_public_name_resolves_and_is_documented():
+    manual = (ROOT / "docs" / "python.md").read_text(encoding="utf-8")
+    for module in (sg, sg.calibration, sg.metrics, sg.plots, sg.shifts):
+        assert [name for name in module.__all__ if not (getattr(module, name) and name in manual)] == []
+
+
+@pytest.mark.parametrize("example", sorted(path.name for path in (ROOT / "examples").glob("*.py")))
+def test_an_example_runs(example, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(ROOT / "examples" / example), run_name="__main__")
+    assert capsys.readouterr().out

@@ -1,0 +1,62 @@
+import pytest
+import torch
+from torch.nn.functional import cross_entropy, one_hot
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
+from torch_geometric.utils import to_dense_adj
+
+from graphs import fitted
+from spikegraph.training.bptt import backpropagate
+from spikegraph.training.local import local_update
+
+
+def gradients(model):
+    return [parameter.grad.clone() for parameter in model.parameters()]
+
+
+def test_the_local_update_is_autograd_on_the_rate_model_written_out_densely(data):
+    model = fitted(data, epochs=4, iterations=20)
+    graph = model._encode(data.x, data.edge_index)
+    activity = model._activity(graph, seed=3)
+    local_update(model, graph, activity, data.y)
+    ours = gradients(model)
+
+    model.zero_grad()
+    edges, weights = gcn_norm(data.edge_index, num_nodes=data.num_nodes)
+    adjacency, rates = to_dense_adj(edges, edge_attr=weights)[0].t(), activity.inputs @ torch.eye(24)
+    for layer, spike_rates in zip(model.layers, activity.rates, strict=True):
+        drive = adjacency @ rates @ layer.weight + layer.bias
+        window = (torch.sigmoid(10 * drive) * torch.sigmoid(10 * (1 - drive))).detach()
+        rates = spike_rates + window * (drive - drive.detach())
+    cross_entropy(model.readout(rates), one_hot(data.y).float()).backward()
+    assert all(each.any() for each in ours)
+    torch.testing.assert_close(ours, gradients(model))
+
+
+@pytest.mark.parametrize("backbone", ["gcn", "sage", "gat"])
+def test_the_local_update_is_the_gradient_of_the_models_forward(backbone, data):
+    model = fitted(data, epochs=4, backbone=backbone).train()
+    graph = model._encode(data.x, data.edge_index)
+    local_update(model, graph, model._activity(graph, seed=3, dropout=True), data.y)
+    ours = gradients(model)
+    model.zero_grad()
+    cross_entropy(model(data.x, data.edge_index, seed=3), data.y).backward()
+    torch.testing.assert_close(ours, gradients(model))
+
+
+@pytest.mark.parametrize("backbone", ["gcn", "sage", "gat"])
+def test_bptt_by_table_equals_autograd_through_snntorchs_loop(backbone, data):
+    model = fitted(data, epochs=4, backbone=backbone)
+    graph, found = model._encode(data.x, data.edge_index), []
+    for engine in ("snntorch", "fused"):
+        backpropagate(model, graph, data.y, 3, engine)
+        found.append(gradients(model))
+    assert all(each.any() for each in found[0])
+    torch.testing.assert_close(*found)
+
+
+def test_the_rate_penalty_lowers_the_spike_rate(data):
+    def rho(penalty):
+        model = fitted(data, rate_penalty=penalty)
+        return torch.cat(model._activity(model._encode(data.x, data.edge_index), 0).rates, dim=1).mean()
+
+    assert rho(20.0) < 0.7 * rho(0.0)
