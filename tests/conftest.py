@@ -55,7 +55,7 @@ class Outcome:
 
     def refuses(self, *words):
         assert self.code == 2, self.err
-        assert self.err.count("Error:") == 1
+        assert sum(line.startswith("Error:") for line in self.err.splitlines()) == 1
         assert all(word in self.err for word in words), self.err
 
 

@@ -1,11 +1,8 @@
 """Features for a graph that has none: each node's role, and its place as nearness to some landmark nodes."""
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix, diags
-
-from spikegraph.engines.matrices import Pattern, SparseMatrix
 
 _MOST_LANDMARKS, _MOST_CELLS = 1024, 2**24
 _FEWEST_LANDMARKS = 32
@@ -45,18 +42,16 @@ class Structure:
 
     def _nearness(self, landmarks: NDArray) -> NDArray:
         """Personalised PageRank from each node to its nearest landmarks, as a share of the greatest."""
-        mean = self.mean_of_neighbours
-        pattern = Pattern(*(torch.from_numpy(each).long() for each in (mean.indptr, mean.indices)), mean.shape[1])
-        step = SparseMatrix(pattern, torch.from_numpy(mean.data * (1 - _RESTART)).float())
+        step = (self.mean_of_neighbours * (1 - _RESTART)).astype(np.float32)
         present = np.flatnonzero(landmarks >= 0)
-        visits = torch.zeros(mean.shape[0], len(landmarks))
+        visits = np.zeros((step.shape[0], len(landmarks)), np.float32)
         for _ in range(_WALK_STEPS):
             visits = step @ visits
-            visits[landmarks[present], present] += 1 / torch.from_numpy(self.degree[landmarks[present]].clip(1)).float()
-        visits /= visits.amax(1, keepdim=True).clamp_min(1e-30)
+            visits[landmarks[present], present] += 1 / self.degree[landmarks[present]].clip(1)
+        visits /= visits.max(1, keepdims=True).clip(1e-30)
         # What falls with the weakest landmark kept goes to zero, so that a tie there changes nothing.
-        floor = visits.topk(_NEAREST + 1).values[:, -1:] if len(landmarks) > _NEAREST else 0
-        return visits.sub_(floor).clamp_(min=0).sqrt_().numpy()
+        floor = np.partition(visits, -_NEAREST - 1)[:, [-_NEAREST - 1]] if len(landmarks) > _NEAREST else 0
+        return np.sqrt((visits - floor).clip(0))
 
 
 def structural_names(landmarks: list[str]) -> list[str]:

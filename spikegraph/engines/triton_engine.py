@@ -14,8 +14,9 @@ from spikegraph.engines.base import GRID, ZERO_INDEX, Engine, Layer
 _ENTRIES_A_PROGRAM = 1024
 _COLUMNS_A_PROGRAM = 512
 _FIRST, _SECOND = tl.constexpr(hashing.FIRST_MULTIPLIER), tl.constexpr(hashing.SECOND_MULTIPLIER)
-_STRIDE, _MASK, _RATE_BITS = tl.constexpr(hashing.STRIDE), tl.constexpr(hashing.MASK), tl.constexpr(hashing.RATE_BITS)
+_STRIDE, _MASK = tl.constexpr(hashing.STRIDE), tl.constexpr(hashing.MASK)
 _GRID, _ZERO_INDEX = tl.constexpr(GRID), tl.constexpr(ZERO_INDEX)
+_RATE_STEPS, _DROPPED_BITS = tl.constexpr(2**hashing.RATE_BITS), tl.constexpr(32 - hashing.RATE_BITS)
 
 # Triton reads a kernel's annotations as its own types, so the kernels carry none of Python's.
 
@@ -29,8 +30,8 @@ def _draw(keys, rates, fired, entries, first_step, stratified: tl.constexpr, blo
         word = ((word ^ (word >> 16)) * _FIRST) & _MASK
         word = ((word ^ (word >> 15)) * _SECOND) & _MASK
         word = word ^ (word >> 15)
-    limit = (tl.load(rates + entry, inside, 0.0) * (1 << _RATE_BITS)).to(tl.int64)
-    tl.store(fired + step * entries + entry, ((word >> (32 - _RATE_BITS)) < limit).to(tl.uint8), inside)
+    limit = (tl.load(rates + entry, inside, 0.0) * _RATE_STEPS).to(tl.int64)
+    tl.store(fired + step * entries + entry, ((word >> _DROPPED_BITS) < limit).to(tl.uint8), inside)
 
 
 @triton.jit

@@ -8,6 +8,12 @@ from spikegraph.benchmarks.papers import reported
 from spikegraph.cli.bench_text import cell
 
 
+def six_classes():
+    data = communities(150)
+    data.y, data.test_mask = 2 * data.y + torch.arange(150) // 75, data.test_mask & (torch.arange(150) % 2 == 0)
+    return data
+
+
 @pytest.fixture
 def bench(cli, tmp_path, monkeypatch):
     """The commands, with one small graph in the place of every dataset."""
@@ -27,7 +33,7 @@ def bench(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(
         "spikegraph.data.named.read",
-        lambda name: communities(150).update({"y": torch.arange(150) % 3 * 2 + torch.arange(150) // 75}),
+        lambda name: six_classes(),
     )
     monkeypatch.setattr("spikegraph.benchmarks.readouts._graph", lambda name: communities(150))
     monkeypatch.setattr("spikegraph.training.loop._stalled", lambda history, patience: history.epochs >= 8)
