@@ -21,10 +21,10 @@ _MEMBERS: tuple[Member, ...] = (
     ("node-wise", {"ridge": 30.0}),
     ("node-wise", {"ridge": 10.0}),
 )
-# A choice is the mean of some members' probabilities.
-_CHOICES = ((1,), (2,), (3,), (4,), (5,), (1, 5), (2, 5))
+# A choice is the mean of some members' probabilities. Means vary least from sample to sample, so they come first.
+_CHOICES = ((1, 4), (1, 5), (2, 4), (3,), (1,), (2,), (4,), (5,))
 _FEWEST_NODES, _MOST_NODES = 50, 20_000
-_CLEAR = 1.0  # standard errors by which a choice must beat the global temperature
+_CLEAR = 1.0  # standard errors by which one NLL must beat another
 
 
 def _fitted(member: Member, readout: Readout, known: Labelled) -> Calibrator:
@@ -44,8 +44,16 @@ def _held_out(readout: Readout, labels: Tensor) -> Tensor:
     return of_label
 
 
+def _clearly_positive(gains: Tensor) -> Tensor:
+    spread, mean = torch.std_mean(gains, dim=1)
+    return mean > _CLEAR * spread / gains.shape[1] ** 0.5 + 1e-6
+
+
 class Auto(Calibrator):
-    """The method, or mean of two, with the least held-out NLL. It stays with one temperature unless that is clearly beaten."""
+    """Stays with one temperature unless a choice clearly beats its held-out NLL.
+
+    Of those that do, it takes the first that the best of them does not clearly beat.
+    """
 
     name = "auto"
 
@@ -56,11 +64,12 @@ class Auto(Calibrator):
         sample = known.at(sample_of(len(known.index), _MOST_NODES))
         of_label = _held_out(readout.of_nodes(sample.index), sample.labels).clamp_min(1e-12)
         gains = torch.stack([(of_label[list(choice)].mean(0) / of_label[0]).log() for choice in _CHOICES])
-        spread, mean = torch.std_mean(gains, dim=1)
-        clear = mean > _CLEAR * spread / len(sample.index) ** 0.5 + 1e-6
+        clear = _clearly_positive(gains)
         if not clear.any():
             return {}
-        members = [_fitted(_MEMBERS[number], readout, known) for number in _CHOICES[int(mean.where(clear, 0).argmax())]]
+        best = gains[gains.mean(1).where(clear, 0).argmax()]
+        choice = _CHOICES[int((clear & ~_clearly_positive(best - gains)).nonzero()[0])]
+        members = [_fitted(_MEMBERS[number], readout, known) for number in choice]
         self.settings["chose"] = " + ".join(member.name for member in members)
         for member in members:
             self.settings |= member.settings

@@ -13,6 +13,8 @@ _MOST_EXAMPLES, _BLOCK = 1024, 2**14
 _UNUSUAL = 0.95  # the quantile of the familiar nodes above which a node is unusual
 _DRIFTED_SHARE, _CHANCE = 0.15, 1e-3
 _LEAST_VARIANCE = 1e-3
+_WEIGHTS = (2, 1, 1, 1, 1)  # the energy is the best single measure
+_ROUNDS = 4
 
 
 def _moments(inputs: Matrix, nodes: Tensor) -> tuple[Tensor, Tensor]:
@@ -39,7 +41,10 @@ class NoveltyScore:
         return mean, (values - mean).square().nanmean(0).nan_to_num().sqrt().clamp_min(1e-3)
 
     def _measures(self, evidence: Evidence) -> tuple[Tensor, Tensor]:
-        """Those that are odd only when high, and those that are odd either way."""
+        """Odd when high: the energy, the distance to the nearest training node, and unlikeness to the neighbours.
+
+        Odd either way: the features' distance from their mean, and how many are in use. PC errors added nothing.
+        """
         observed, inputs, readout = evidence.observed, evidence.inputs, evidence.readout
         nearest = torch.cat(
             [(block @ self._examples.t()).amax(1) for block in normalize(observed.top_rates).split(_BLOCK)]
@@ -52,10 +57,7 @@ class NoveltyScore:
         )
         in_use = inputs.with_values((inputs.values > 0).float()) @ ones
         high = torch.stack([-readout.logits.logsumexp(1), (1 - nearest).clamp_min(0).sqrt(), -evidence.likeness], dim=1)
-        either_way = torch.cat(
-            [distance.clamp_min(0).log1p(), in_use.log1p(), (observed.mismatch.mean(1, keepdim=True) + 1e-8).log()],
-            dim=1,
-        )
+        either_way = torch.cat([distance.clamp_min(0), in_use], dim=1).log1p()
         return high, either_way.double()
 
     def _joined(self, evidence: Evidence) -> Tensor:
@@ -63,8 +65,8 @@ class NoveltyScore:
             ((each - mean) / spread).nan_to_num()
             for each, (mean, spread) in zip(self._measures(evidence), self._norms, strict=True)
         )
-        surprise = -torch.special.log_ndtr(-torch.cat([high, either_way.abs()], dim=1)).sum(1, keepdim=True)
-        return propagate(evidence.readout, surprise.log()).flatten()
+        surprise = -torch.special.log_ndtr(-torch.cat([high, either_way.abs()], dim=1)) @ high.new_tensor(_WEIGHTS)
+        return propagate(evidence.readout, surprise.log()[:, None], _ROUNDS).flatten()
 
     def __call__(self, evidence: Evidence) -> Tensor:
         """In standard deviations above the familiar nodes' mean."""
