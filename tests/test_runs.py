@@ -70,12 +70,12 @@ def test_a_damaged_bundle_is_refused_by_name_or_reads_the_same(tmp_path, how, pl
 
 def test_a_newer_format_asks_for_an_upgrade(run, saved, tmp_path, monkeypatch):
     (saved / "run.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(sg.InputError, match="run format 2.*Upgrade"):
+    with pytest.raises(sg.InputError, match=r"run format 2.*Upgrade"):
         sg.load_run(saved)
     with monkeypatch.context() as patch:
         patch.setattr("spikegraph_hardware.storage.FORMAT_VERSION", 2)
         sg.export_bundle(run, tmp_path / "bundle.npz")
-    with pytest.raises(BundleError, match="bundle format 2.*Upgrade"):
+    with pytest.raises(BundleError, match=r"bundle format 2.*Upgrade"):
         read_bundle(tmp_path / "bundle.npz")
 
 

@@ -29,10 +29,11 @@ class JellyEngine(LoopEngine):
     def __init__(self, settings: Settings) -> None:
         from spikingjelly.activation_based.neuron import LIFNode
 
-        self.settings, threshold = settings, settings.threshold + 1e-6  # theirs fire at the threshold, and ours above it
-        self.error, self.prediction = (
-            LIFNode(1 / (1 - settings.beta), False, threshold, 0.0).eval() for _ in range(2)
-        )
+        self.settings, threshold = (
+            settings,
+            settings.threshold + 1e-6,
+        )  # theirs fire at the threshold, and ours above it
+        self.error, self.prediction = (LIFNode(1 / (1 - settings.beta), False, threshold, 0.0).eval() for _ in range(2))
 
     def _settle(self, drive: Tensor) -> Tensor:
         self.error.reset()

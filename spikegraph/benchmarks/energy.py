@@ -16,7 +16,7 @@ _SETTINGS: tuple[tuple[str, dict[str, Any]], ...] = (
     ("lean", {}),
     ("lean", {"rate_penalty": 0}),
     ("lean", {"hidden": (32, 16)}),
-    ("lean", {"steps": 2}),
+    ("lean", {"iterations": 2}),
     ("lean", {"hidden": (48, 24)}),
     ("default", {}),
     ("default", {"steps": 4}),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from statistics import mean
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,7 +13,6 @@ from torch_geometric.utils import k_hop_subgraph
 from spikegraph.benchmarks.ledger import Ledger, Row
 from spikegraph.benchmarks.methods import kept_sight, trained
 from spikegraph.data.loading import load
-from spikegraph.nn.baselines import Baseline
 from spikegraph.nn.sight import Sight
 from spikegraph.uncertainty.explanation import measure_effects
 from spikegraph.uncertainty.neighbourhood import Neighbourhood, pairs_of
@@ -37,7 +37,7 @@ def _by_sight(model: Sight, data: Data, node: int, seed: int) -> Ranked:
     }
 
 
-def _by_gnn_explainer(model: Baseline, data: Data, node: int) -> Ranked:
+def _by_gnn_explainer(model: Any, data: Data, node: int) -> Ranked:
     nodes, edges, place, _ = k_hop_subgraph(
         node, len(model.convs) + 1, data.edge_index, relabel_nodes=True, directed=True
     )

@@ -9,7 +9,7 @@ _SAME_CLASS = 0.7
 
 
 def generated_graph(nodes: int, edges: int, features: int = 128, classes: int = 10) -> Data:
-    """Noisy dense features, and directed edges that mostly stay in a class but have no locality. 10% train, 5% validate."""
+    """Noisy dense features; directed edges, mostly within a class but with no locality; 10% train and 5% validate."""
     generator = torch.Generator().manual_seed(0)
     labels = torch.arange(nodes) % classes
     x = torch.randn(nodes, features, generator=generator)

@@ -20,6 +20,8 @@ from spikegraph.uncertainty.mistakes import MistakeScore
 from spikegraph.uncertainty.novelty import NoveltyScore
 from spikegraph.uncertainty.scores import gather_evidence, propagated_energy
 
+_KINDS = ("structure", "feature", "label")
+
 
 def _unfamiliar(data: Data, kind: str, seed: int) -> tuple[Data, Data, Tensor]:
     """The graph to train on, the graph that holds the OOD nodes, and which they are."""
@@ -45,8 +47,8 @@ def _unfamiliar(data: Data, kind: str, seed: int) -> tuple[Data, Data, Tensor]:
 
 
 def _detection(dataset: str, seed: int, ledger: Ledger) -> list[Row]:
-    rows = []
-    for kind in ("structure", "feature", "label"):
+    rows: dict[str, Row] = {}
+    for kind in _KINDS:
         home, away, unfamiliar = _unfamiliar(load(dataset, seed=seed), kind, seed)
         sight = kept_sight((dataset, "label" if kind == "label" else "whole"), home, seed, ledger)
         gcn = trained("gcn", home, seed, features="unit-sum", weight_decay=5e-4)  # row-normalised, as GNNSafe's is
@@ -63,16 +65,9 @@ def _detection(dataset: str, seed: int, ledger: Ledger) -> list[Row]:
         }
         for method, (at_home, abroad) in scores.items():
             pooled = torch.cat([at_home[home.test_mask], abroad[unfamiliar]])
-            rows.append((method, kind, auroc(pooled, torch.arange(len(pooled)) >= home.test_mask.sum())))
-    by_method = {method: {kind: value for name, kind, value in rows if name == method} for method in scores}
-    return [
-        {
-            "method": method,
-            **{f"{kind}_auroc": value for kind, value in values.items()},
-            "mean_auroc": sum(map(float, values.values())) / 3,
-        }
-        for method, values in by_method.items()
-    ]
+            found = auroc(pooled, torch.arange(len(pooled)) >= home.test_mask.sum())
+            rows.setdefault(method, {"method": method})[f"{kind}_auroc"] = found
+    return [row | {"mean_auroc": sum(row[f"{kind}_auroc"] for kind in _KINDS) / len(_KINDS)} for row in rows.values()]
 
 
 def _mistakes(dataset: str, seed: int, ledger: Ledger) -> list[Row]:

@@ -18,6 +18,7 @@ from spikegraph.data.loading import load
 # Half of the nodes are labelled here, so the decay that suits twenty labels a class is off.
 _SIGHT = {"epochs": 100, "learning_rate": 0.01, "weight_decay": 0, "hidden_dropout": 0, "range_sd": 0}
 _PLAIN = {"epochs": 200, "features": "raw", "range_sd": 0}
+_SHIFTED_PATIENCE = 20  # the loss on shifted nodes turns upwards early, and stays so
 _CALIBRATORS = ("cagcn", "dirichlet", "ets", "gats", "irm", "order-invariant", "spline", "vector")
 _CHANGES = {"iterations": (5, 30), "steps": (4, 25), "learning_rate": (0.001, 0.05)}
 _METHODS = {
@@ -34,7 +35,12 @@ Case = tuple[str, str, dict[str, Any], str]  # protocol, method, changed setting
 
 @lru_cache(maxsize=1)
 def _graph(dataset: str, protocol: str, seed: int) -> Data:
-    return _CONCEPT[dataset](seed=seed) if dataset in _CONCEPT else shifts.covariate(load(dataset), protocol, seed=seed)
+    if dataset not in _CONCEPT:
+        return shifts.covariate(load(dataset), protocol, seed=seed)
+    data = _CONCEPT[dataset](seed=seed)
+    if protocol == "concept-ood":  # Gui et al.'s other choice: stop and calibrate on the OOD validation nodes
+        data.val_mask = data.ood_val_mask
+    return data
 
 
 def _one_run(dataset: str, case: Case, seed: int, ledger: Ledger) -> Row:
@@ -43,10 +49,13 @@ def _one_run(dataset: str, case: Case, seed: int, ledger: Ledger) -> Row:
 
     def train() -> dict[str, Tensor]:
         settings: dict[str, Any] = (_SIGHT if method.startswith("sight") else _PLAIN) | changes
+        if protocol == "concept-ood":
+            settings["patience"] = _SHIFTED_PATIENCE
         return {"logits": logits_of(trained(method, data, seed, **settings), data, seed)}
 
     logits = ledger.tensors(("shift", dataset, protocol, method, *words(changes), seed), train)["logits"]
-    probabilities, row = calibrated(logits, data, calibrator), {}
+    probabilities = calibrated(logits, data, calibrator)
+    row: Row = {}
     confidence, predicted = probabilities.max(1)
     for part, mask in (("id", data.test_mask), ("ood", data.ood_test_mask)):
         scores = scores_on(mask, probabilities, data) | {"auroc": auroc(confidence[mask], (predicted == data.y)[mask])}
@@ -56,7 +65,7 @@ def _one_run(dataset: str, case: Case, seed: int, ledger: Ledger) -> Row:
 
 
 def _cases(table: str, dataset: str) -> Iterator[Case]:
-    protocols = ("concept",) if dataset in _CONCEPT else shifts.PROTOCOLS
+    protocols = ("concept-ood", "concept") if dataset in _CONCEPT else shifts.PROTOCOLS
     if table == "calibrators":
         for method, calibrator in product(("gcn", "sight", "gat", "sight-gat"), ("temperature", *_CALIBRATORS, "auto")):
             yield protocols[0], method, {}, calibrator

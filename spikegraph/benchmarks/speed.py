@@ -57,7 +57,7 @@ def engines(datasets: Sequence[str], preset: str, repeats: int, device: torch.de
         for method in methods:
             memory = in_fresh_process(_memory, dataset, method, preset, {})["added_bytes"] if on_cpu else None
             for count in counts:
-                row = {
+                row: Row = {
                     "dataset": dataset,
                     "device": str(device),
                     "method": method,

@@ -20,7 +20,8 @@ def _features(readout: Readout, state: State) -> Tensor:
         features = torch.cat([features, readout.signals], dim=1)
         if features.shape[1] != width:
             raise InputError(
-                f"The calibrator was fitted on {width - readout.context.shape[1]} signals, not {readout.signals.shape[1]}."
+                f"The calibrator was fitted on {width - readout.context.shape[1]} signals, not "
+                f"{readout.signals.shape[1]}."
             )
     given = features.shape[1]
     standard = ((features - state["mean"][:given]) / state["spread"][:given]).clamp(-_REACH, _REACH)

@@ -39,7 +39,7 @@ class Readout:
 
     @cached_property
     def context(self) -> Tensor:
-        """[nodes, 5]: what may tell how far a node's logits can be trusted. None depends on their scale but by a shift."""
+        """[nodes, 5]: what may tell how far a node's logits can be trusted. Their scale only shifts a column."""
         centred = self.logits - self.logits.mean(1, keepdim=True)
         typical = centred.square().mean().sqrt().clamp_min(1e-30)
         size = (centred.square().mean(1, keepdim=True).sqrt() + typical / 100).log()

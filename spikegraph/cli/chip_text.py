@@ -29,7 +29,8 @@ def describe_deployment(result: Result) -> None:
     line("Lava", f"{result['lava_version']} simulator, {result['target']} target, {result['seconds']:.1f} s")
     line(
         "Spikes",
-        f"{result['spikes_mismatched']:,} mismatched of {result['spikes_compared']:,} compared with the integer reference",
+        f"{result['spikes_mismatched']:,} mismatched of {result['spikes_compared']:,} compared with the integer "
+        "reference",
     )
     line("Classes", f"{result['same_class_as_float']:,} of {result['nodes']:,} nodes get the float model's class")
     if result["accuracy_lava"] is not None:

@@ -2,7 +2,7 @@
 
 import glob
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from platformdirs import user_cache_path
@@ -90,7 +90,7 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train SIGHT on a graph, calibrate it on the validation nodes, and save the run."""
-    flags = {"backbone": backbone, "epochs": epochs, "batch_size": batch_size}
+    flags: dict[str, Any] = {"backbone": backbone, "epochs": epochs, "batch_size": batch_size}
     settings = parse_overrides(overrides) | {name: value for name, value in flags.items() if value is not None}
     from_preset(preset, **settings)
     require_choice("calibrator", calibrator, calibration.names())

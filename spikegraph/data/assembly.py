@@ -44,7 +44,8 @@ def _classes(source: Source) -> list[str]:
         raise InputError(f"{place} has {len(counts)} class(es), and at least 2 are needed. Check --label.")
     if len(counts) > MAX_CLASSES or len(counts) == labelled or len(counts) > max(20, labelled / 2):
         raise InputError(
-            f"{place} has {len(counts):,} different labels for {labelled:,} nodes. Name a column of classes with --label; "
+            f"{place} has {len(counts):,} different labels for {labelled:,} nodes. "
+            "Name a column of classes with --label; "
             f"the limit is {MAX_CLASSES:,}, with two nodes a class on average."
         )
     spellings = Counter(map(plain_name, counts))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import networkx as nx
 from torch_geometric.data import Data
@@ -24,7 +24,7 @@ from spikegraph.errors import InputError
 NAMED_TRAIN_SHARE, NAMED_VAL_SHARE = 0.1, 0.1
 
 File = str | PathLike[str]
-Graph = File | Data | nx.Graph
+Graph: TypeAlias = File | Data | nx.Graph
 
 
 def load(
@@ -56,9 +56,10 @@ def load(
         like: A run's `data`. The graph is read with its columns and classes, to predict on, and gets no split.
         quiet: Do not print what was understood. It is in the graph's `notes` either way.
     """
-    named_columns: dict[str, Any] = {"label": label, "id": id, "source": source, "target": target, "weight": weight}
+    given = {"label": label, "id": id, "source": source, "target": target, "weight": weight}
+    columns: dict[str, Any] = {role: str(name) for role, name in given.items() if name is not None}
     choices = Choices(
-        **{role: str(name) for role, name in named_columns.items() if name is not None},
+        **columns,
         ignore=(ignore,) if isinstance(ignore, str) else tuple(map(str, ignore)),
         directed=directed,
     )

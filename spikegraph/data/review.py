@@ -32,18 +32,17 @@ def describe(source: Source, schema: Schema, data: Data) -> list[str]:
         f"{int(data[name].sum()):,} {word}"
         for name, word in zip(SPLITS, ("training", "validation", "test"), strict=True)
     )
+    columns = ", ".join(f"{role} {column!r}" for role, column in roles.items())
+    columns += "" if source.attributes.has_header else " (the node table has no header)"
+    kind = "directed" if source.directed else "undirected", "weighted" if "edge_weight" in data else "unweighted"
+    if schema.landmarks is not None:
+        origins = "none given, so each node gets its role and place in the graph"
     return [
-        *(
-            [
-                f"Columns: {', '.join(f'{role} {column!r}' for role, column in roles.items())}{'' if source.attributes.has_header else ' (the node table has no header)'}."
-            ]
-            if roles
-            else []
-        ),
+        *([f"Columns: {columns}."] if roles else []),
         f"Nodes: {nodes:,}, of which {int((data.y < 0).sum()):,} have no label and {isolated:,} no neighbour.",
-        f"Edges: {edges:,}, {'directed' if source.directed else 'undirected'}, {'weighted' if 'edge_weight' in data else 'unweighted'}.",
+        f"Edges: {edges:,}, {', '.join(kind)}.",
         f"Classes: {some(data.class_names, 10)}.",
-        f"Features: {data.num_features:,} ({origins if schema.landmarks is None else 'none given, so each node gets its role and place in the graph'}).",
+        f"Features: {data.num_features:,} ({origins}).",
         f"Split: {sizes} ({'stratified, by the seed' if source.parts is None else 'as given'}).",
     ]
 

@@ -65,7 +65,9 @@ class Schema:
         if self.landmarks is not None:
             return Structure(source.edges, nodes).features(self._landmark_rows(source))
         blocks = [encode_columns(self.columns, source.attributes, source.notes), self._listed(source)]
-        return np.concatenate([*blocks, *([source.array] if self.array_width else [])], axis=1, dtype=np.float32)
+        if self.array_width:
+            blocks.append(np.asarray(source.array))
+        return np.concatenate(blocks, axis=1, dtype=np.float32)
 
     def _landmark_rows(self, source: Source) -> NDArray:
         rows = pd.Index(source.ids, dtype=object).get_indexer(pd.Index(self.landmarks, dtype=object))

@@ -33,7 +33,8 @@ class _TileModel(models.PrimitiveModel):
 TILE = _Tile()
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, vector: Any) -> Any:
+def _address(context: Any, builder: Any, array_type: Any, arguments: Any, vector: Any) -> Any:
+    array, offset = arguments[:2]
     data = context.make_array(array_type)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
 
@@ -57,7 +58,7 @@ def zeros(_: Any) -> Any:
 @intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, array, *arguments, _FLOATS), align=4, typ=_FLOATS)
+        return builder.load(_address(context, builder, array, arguments, _FLOATS), align=4, typ=_FLOATS)
 
     return TILE(array, types.int64), emit
 
@@ -65,7 +66,7 @@ def load(_: Any, array: Any, offset: Any) -> Any:
 @intrinsic
 def store(_: Any, array: Any, offset: Any, tile: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, array, *arguments[:2], _FLOATS), align=4)
+        builder.store(arguments[2], _address(context, builder, array, arguments, _FLOATS), align=4)
 
     return types.void(array, types.int64, TILE), emit
 
@@ -75,7 +76,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Ask for the four cache lines of a tile that will be loaded soon."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        start, word = _address(context, builder, array, *arguments, ir.IntType(8)), ir.IntType(32)
+        start, word = _address(context, builder, array, arguments, ir.IntType(8)), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [start.type, word, word, word])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         for line in range(0, 4 * LANES, 64):
@@ -87,7 +88,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 @intrinsic
 def clear_bytes(_: Any, array: Any, offset: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(ir.Constant(_BYTES, None), _address(context, builder, array, *arguments, _BYTES), align=1)
+        builder.store(ir.Constant(_BYTES, None), _address(context, builder, array, arguments, _BYTES), align=1)
 
     return types.void(array, types.int64), emit
 
@@ -122,7 +123,7 @@ def store_rounded(_: Any, array: Any, tile: Any, low: Any, high: Any) -> Any:
             bounds = _splat(builder, bound)
             values = builder.select(builder.fcmp_ordered(comparison, values, bounds), values, bounds)
         rounded = builder.fptosi(_call(builder, "llvm.rint", values), _INTEGERS)
-        builder.store(rounded, _address(context, builder, array, arguments[0], _BITS(0), _INTEGERS), align=4)
+        builder.store(rounded, _address(context, builder, array, (arguments[0], _BITS(0)), _INTEGERS), align=4)
 
     return types.void(array, TILE, types.float32, types.float32), emit
 
@@ -140,7 +141,7 @@ def nonzero_bytes(_: Any, array: Any, offset: Any) -> Any:
     """One bit for each of the 64 bytes at `offset`."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        values = builder.load(_address(context, builder, array, *arguments, _BYTES), align=1, typ=_BYTES)
+        values = builder.load(_address(context, builder, array, arguments, _BYTES), align=1, typ=_BYTES)
         return builder.bitcast(builder.icmp_unsigned("!=", values, ir.Constant(_BYTES, None)), _BITS)
 
     return types.uint64(array, types.int64), emit

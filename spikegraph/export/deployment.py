@@ -96,7 +96,7 @@ def deploy_bundle(
         accuracy_float=accuracy(bundle.float_classes[nodes]),
         accuracy_lava=accuracy(classes),
         calibrator=bundle.calibrator["method"],
-        calibrated=metrics.summary(probabilities[scored], labels[scored]) if scored.any() else None,
+        calibrated=metrics.summary(probabilities.numpy()[scored], labels[scored]) if scored.any() else None,
         predictions=None if node_ids is None else _predictions(bundle, nodes, probabilities),
         chip=chip_fit(whole),
         quantisation=quantisation(bundle, reference_counts),

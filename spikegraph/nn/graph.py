@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch_geometric.data import Data
 
 from spikegraph.engines.matrices import Matrix, SparseMatrix
 
@@ -37,3 +38,9 @@ class EncodedGraph:
         return EncodedGraph(
             self.rates.to(device), self.nodes.to(device), tuple(each.to(device) for each in self.adjacencies)
         )
+
+
+def tensors_on(device: torch.device, data: Data) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The features, edges and edge weights."""
+    weights = None if data.edge_weight is None else data.edge_weight.to(device)
+    return data.x.to(device), data.edge_index.to(device), weights

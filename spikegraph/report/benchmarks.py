@@ -17,7 +17,11 @@ def accuracy_against_energy(rows: list[Row], ax: Axes | None = None) -> Axes:
     for number, row in enumerate(rows):
         family, *changes = row["method"].split()
         colour = GREY if family.startswith("gcn") else COLOURS[families.index(family) % len(COLOURS)]
-        style = {"color": colour, "markerfacecolor": "white" if changes else colour, "markersize": 6 if changes else 8}
+        style: dict[str, Any] = {
+            "color": colour,
+            "markerfacecolor": "white" if changes else colour,
+            "markersize": 6 if changes else 8,
+        }
         point = row["energy_joules"], row["accuracy"], row["accuracy_sd"]
         ax.errorbar(
             *point, marker=_MARKERS[number % len(_MARKERS)], linestyle="", elinewidth=0.8, label=row["method"], **style

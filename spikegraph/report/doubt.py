@@ -29,7 +29,7 @@ def error_against_confidence(predictions: pd.DataFrame, error: str = "residual",
     ax.scatter(confidence[sample], values[sample], 5, GREY, alpha=0.3, linewidths=0, label="node")
     tenths = np.array_split(confidence.argsort(), min(_BINS, len(values)))
     by_bin = np.array([[confidence[each].mean(), values[each].mean()] for each in tenths])
-    ax.scatter(*by_bin.T, 36, BLUE, zorder=3, label="mean of a tenth")
+    ax.scatter(by_bin[:, 0], by_bin[:, 1], 36, BLUE, zorder=3, label="mean of a tenth")
     title = f"{error.capitalize()} against confidence"
     if np.ptp(confidence) > 1e-6 and np.ptp(values) > 0:
         ends = np.array([confidence.min(), confidence.max()])
@@ -64,7 +64,15 @@ def neighbourhood(explanation: Explanation, error: str = "residual", ax: Axes | 
     )
     sizes = [330, *[90] * (len(graph) - 1)]
     dots = ax.scatter(
-        *places.T, sizes, drawing.errors[error], cmap="viridis", vmin=0, edgecolors="black", linewidths=0.6, zorder=2
+        places[:, 0],
+        places[:, 1],
+        sizes,
+        drawing.errors[error],
+        cmap="viridis",
+        vmin=0,
+        edgecolors="black",
+        linewidths=0.6,
+        zorder=2,
     )
     named = {explanation.node, *(each["node"] for each in explanation.neighbours[:_MOST_NAMED])}
     for name, place, size in zip(drawing.names, places, sizes, strict=True):

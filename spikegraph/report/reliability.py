@@ -1,6 +1,6 @@
 """Pictures of calibration."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from spikegraph.calibration.simi_mailbox import SimiMailbox
 from spikegraph.errors import InputError
 from spikegraph.report.canvas import COLOURS, GREY, MOST_POINTS, axes, literal
 
+_LEAST_JOINED = 0.01  # of the nodes; a line through a bin with fewer would mislead
 _CELLS = 5
 _FEWEST_IN_A_CELL = 5
 
@@ -24,7 +25,7 @@ _FEWEST_IN_A_CELL = 5
 def reliability(
     probabilities: Tensor | Mapping[str, Tensor], labels: Tensor, bins: int = metrics.BINS, ax: Axes | None = None
 ) -> Axes:
-    """Accuracy against confidence, for one set of probabilities or several by name. A dot's area is its share of nodes."""
+    """Accuracy against confidence, for one set of probabilities or several by name. Dots grow with their nodes."""
     ax = axes(ax)
     ax.plot([0, 1], [0, 1], ":", color=GREY)
     named = probabilities if isinstance(probabilities, Mapping) else {"model": probabilities}
@@ -32,7 +33,8 @@ def reliability(
     for number, (name, values) in enumerate(named.items()):
         confidence, accuracy, shares = metrics.by_bin(values, labels, bins)
         colour = COLOURS[(len(named) - 1 - number) % len(COLOURS)]
-        lines += ax.plot(confidence, accuracy, color=colour, linewidth=1)
+        joined = shares >= _LEAST_JOINED
+        lines += ax.plot(confidence[joined], accuracy[joined], color=colour, linewidth=1)
         ax.scatter(confidence, accuracy, 6 + 400 * shares, colour, alpha=0.7, linewidths=0, clip_on=False)
         texts.append(
             f"{literal(name)}: ECE {metrics.ece(values, labels, bins):.1%}, floor {metrics.ece_floor(values, bins):.1%}"
@@ -45,10 +47,15 @@ def reliability(
     return ax
 
 
-def _quantile_cells(values: np.ndarray, digits: str) -> tuple[np.ndarray, list[str]]:
+def _near_one(value: float) -> str:
+    """Affinities crowd so close to 1 that plain figures would all read the same."""
+    return f"1 − {1 - value:.0e}" if 0.999 < value < 1 else f"{value:.3g}"
+
+
+def _quantile_cells(values: np.ndarray, written: Callable[[float], str]) -> tuple[np.ndarray, list[str]]:
     inner = np.unique(np.quantile(values, np.arange(1, _CELLS) / _CELLS))
     cells = np.unique(np.searchsorted(inner, values), return_inverse=True)[1]
-    return cells, [f"≤ {values[cells == cell].max():{digits}}" for cell in range(cells.max() + 1)]
+    return cells, [f"≤ {written(values[cells == cell].max())}" for cell in range(cells.max() + 1)]
 
 
 def affinity_gaps(
@@ -71,8 +78,8 @@ def affinity_gaps(
     confidence, predicted = shown[known.index].max(1)
     affinity = readout.affinity.nan_to_num(readout.affinity.nanmean().nan_to_num(0.5).item())[known.index]
     (rows, row_names), (columns, column_names) = (
-        _quantile_cells(affinity.numpy(), ".6g"),
-        _quantile_cells(confidence.numpy(), ".1%"),
+        _quantile_cells(affinity.numpy(), _near_one),
+        _quantile_cells(confidence.numpy(), "{:.1%}".format),
     )
     totals, counts = np.zeros((2, len(row_names), len(column_names)))
     np.add.at(totals, (rows, columns), 100 * (confidence - (predicted == known.labels).double()).numpy())
@@ -107,9 +114,11 @@ def clusters(calibrator: Calibrator, logits: Tensor, edge_index: Tensor, ax: Axe
     ax, (points, groups, temperatures) = axes(ax), calibrator._clusters(checked_readout(logits, edge_index))
     sample = sample_of(len(points), MOST_POINTS)
     for group in sorted(groups.unique().tolist(), key=lambda each: points[groups == each, 0].mean()):
+        shown = points[sample][groups[sample] == group]
         label = f"T = {temperatures[group]:.2f} ({int((groups == group).sum()):,})"
         ax.scatter(
-            *points[sample][groups[sample] == group].t(),
+            shown[:, 0],
+            shown[:, 1],
             s=7,
             color=f"C{group % 10}",
             marker="o^s"[group // 10 % 3],

@@ -13,7 +13,7 @@ from torch_geometric.data import Data
 from spikegraph.engines.matrices import SparseMatrix, ragged_ranges
 from spikegraph.nn.backbones import build_adjacency
 from spikegraph.nn.encoder import familiar_features, rows_of
-from spikegraph.nn.graph import EncodedGraph, receptive_field
+from spikegraph.nn.graph import EncodedGraph, receptive_field, tensors_on
 from spikegraph.nn.sight import Sight
 from spikegraph.training import ranks
 
@@ -42,9 +42,8 @@ class WholeBatches:
 
     def __init__(self, model: Sight, data: Data, train: Labelled, validation: Labelled) -> None:
         device = model.readout.weight.device
-        x, *edges = (None if part is None else part.to(device) for part in (data.x, data.edge_index, data.edge_weight))
         model.encoder.fit(familiar_features(data).to(device))
-        graph = model._encode(x, *edges)
+        graph = model._encode(*tensors_on(device, data))
 
         def batch(part: Labelled) -> Batch | None:
             return Batch(graph.around(part.nodes.to(device)), part.labels.to(device)) if len(part.nodes) else None

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 # Up to this many training nodes weight decay is as set. Beyond, it falls as a prior's share of the evidence does.
 FULL_DECAY_NODES = 150
@@ -24,5 +24,5 @@ class Learner(ABC):
         """Logits and labels of this rank's validation nodes, under a copy of the model with other weights."""
 
 
-def parameter_group(parameters: list[nn.Parameter], rate: float, decay: float, labels: int) -> dict[str, Any]:
+def parameter_group(parameters: list[Tensor], rate: float, decay: float, labels: int) -> dict[str, Any]:
     return {"params": parameters, "lr": rate, "weight_decay": decay * min(1, FULL_DECAY_NODES / labels)}

@@ -9,6 +9,7 @@ from torch_geometric.data import Data
 
 from spikegraph.nn.baselines import Baseline
 from spikegraph.nn.encoder import familiar_features
+from spikegraph.nn.graph import tensors_on
 from spikegraph.training.batches import Batch, Labelled
 from spikegraph.training.learner import Learner, parameter_group
 
@@ -19,9 +20,8 @@ class BaselineLearner(Learner):
         with torch.random.fork_rng():
             torch.manual_seed(seed)
             model.reset_parameters()
-        x, *edges = (None if part is None else part.to(device) for part in (data.x, data.edge_index, data.edge_weight))
         model.encoder.fit(familiar_features(data).to(device))
-        graph = model._encode(x, *edges)
+        graph = model._encode(*tensors_on(device, data))
         model._fit_inputs(graph.rates.take_rows(train.nodes.to(device)))
         self.train, self.validation = (
             Batch(graph.around(part.nodes.to(device)), part.labels.to(device)) for part in (train, validation)

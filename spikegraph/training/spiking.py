@@ -35,14 +35,14 @@ class SightLearner(Learner):
         self.centre = _mean_input(model, self.batches.start)
         ranks.copy_from_first([*model.parameters(), self.centre])
 
-        first, *later = (layer.weight for layer in (*model.layers, model.readout))
+        first, *later = *(layer.weight for layer in model.layers), model.readout.weight
         spread = START_SPREAD * model.settings.threshold / first.detach().square().mean().sqrt().item()
         later += [layer.attention for layer in model.layers if layer.attention is not None]
         rate, decay, labels = model.settings.learning_rate, model.settings.weight_decay, len(train.nodes)
         self.groups = [
             parameter_group([first], rate / spread, decay * spread**2 * INPUT_DECAY, labels),
             parameter_group(later, rate, decay, labels),
-            parameter_group([layer.bias for layer in (*model.layers, model.readout)], rate, 0, labels),
+            parameter_group([*(layer.bias for layer in model.layers), model.readout.bias], rate, 0, labels),
         ]
 
     def updates(self, seed: int) -> Iterator[None]:
@@ -67,7 +67,7 @@ class SightLearner(Learner):
             )
             before = self._mean_drive()
             yield
-            first.bias -= self._mean_drive() - before
+            first.bias.sub_(self._mean_drive() - before)
 
     def _mean_drive(self) -> Tensor:
         first = self.model.layers[0]

@@ -30,7 +30,7 @@ def threshold(probabilities: Tensor, labels: Tensor, coverage: float) -> float:
     rank = math.ceil(round((len(labels) + 1) * coverage, 9))
     if rank > len(labels):
         raise InputError(
-            f"A coverage of {coverage:g} needs {math.ceil(round(coverage / (1 - coverage), 9))} held-out nodes, and there "
-            f"are {len(labels)}. Ask for less, or train with more labelled nodes."
+            f"A coverage of {coverage:g} needs {math.ceil(round(coverage / (1 - coverage), 9))} held-out nodes, "
+            f"and there are {len(labels)}. Ask for less, or train with more labelled nodes."
         )
     return probabilities.gather(1, labels[:, None]).flatten().sort(descending=True).values[max(rank, 1) - 1].item()

@@ -1,6 +1,6 @@
 """Which features, neighbours and edges drive one node's class and its uncertainty.
 
-The rate model's gradient draws up a short list. Each item on it is then really removed, and the spiking network run again.
+The rate model's gradient draws up a short list. Each item is then really removed, and the spiking network run again.
 """
 
 from collections.abc import Callable

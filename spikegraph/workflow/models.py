@@ -15,6 +15,7 @@ from spikegraph.data.checks import check_graph, labelled_nodes
 from spikegraph.data.names import class_names
 from spikegraph.devices import find_device
 from spikegraph.errors import InputError
+from spikegraph.nn.graph import tensors_on
 from spikegraph.nn.sight import Sight
 from spikegraph.runs import Run
 from spikegraph.training.self_training import THRESHOLD, self_train
@@ -63,9 +64,7 @@ def output_of(model: Sight, data: Data, seed: int, engine: str = "auto") -> Outp
     logits, device = logits_of(model, data, seed, engine), model.readout.weight.device
     if data.num_nodes > MOST_NODES_WITH_SIGNALS:
         return Output(data, logits, None)
-    graph = model._encode(
-        *(None if part is None else part.to(device) for part in (data.x, data.edge_index, data.edge_weight))
-    )
+    graph = model._encode(*tensors_on(device, data))
     return Output(data, logits, observe(model, graph, seed).signals())
 
 

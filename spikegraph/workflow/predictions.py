@@ -80,7 +80,7 @@ def _scores(run: Run, data: Data, at_home: Tensor, probabilities: Tensor) -> dic
     unfamiliar = novelty(evidence)
     if data is not run.data and (share := novelty.drift(unfamiliar)) is not None:
         warnings.warn(
-            f"This graph has drifted from the training graph: {share:.0%} of its nodes are unusual, where 5% is normal. "
+            f"This graph has drifted from the training graph: {share:.0%} of its nodes are unusual, against 5% there. "
             "Confidences and prediction sets may not hold on it. The column `unfamiliar` shows which nodes.",
             DriftWarning,
             stacklevel=3,

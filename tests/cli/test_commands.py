@@ -166,7 +166,7 @@ def test_a_new_graph_is_read_by_the_saved_columns(own, cli, tmp_path):
     assert sg.predict(run, **tables).equals(sg.predict(run))
     own.assign(town="b").to_csv(tables["nodes"], index=False)
     assert sg.load(**tables, like=run.data).x[:, -2:].unique(dim=0).equal(torch.tensor([[0.0, 1.0]]))
-    with pytest.raises(sg.InputError, match="like=run.data"):
+    with pytest.raises(sg.InputError, match=r"like=run\.data"):
         sg.predict(run, sg.load(**tables, id="who", label="team"))
     own.drop(columns="word 3").to_csv(tables["nodes"], index=False)
     cli(

@@ -105,7 +105,10 @@ def test_a_pickle_in_an_npz_is_never_opened(tmp_path):
     assert not (tmp_path / "sprung").exists()
 
 
-GRAPHML = '<graphml xmlns="http://graphml.graphdrawing.org/xmlns">\n<graph edgedefault="undirected">\n<node id="a"/>\n{}</graph></graphml>'
+GRAPHML = """<graphml xmlns="http://graphml.graphdrawing.org/xmlns">
+<graph edgedefault="undirected">
+<node id="a"/>
+{}</graph></graphml>"""
 
 
 @pytest.mark.parametrize(

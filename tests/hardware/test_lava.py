@@ -151,7 +151,8 @@ import sys
 from spikegraph_hardware import read_bundle
 from spikegraph_hardware.lava import stock_network
 network = stock_network(read_bundle("bundle.npz"), [7])
-assert all(type(each).__module__.startswith("lava.proc.") for each in [*network.populations.values(), *network.synapses])
+for process in [*network.populations.values(), *network.synapses]:
+    assert type(process).__module__.startswith("lava.proc.")
 assert network.populations["layer1.error"] is not network.populations["layer1.prediction"]
 assert "torch" not in sys.modules and "spikegraph" not in sys.modules
 """

@@ -102,7 +102,8 @@ from graphs import communities, fitted, levels
 data = communities(30)
 for backbone, encoding in (("gcn", "bernoulli"), ("sage", "stratified"), ("gat", "stratified")):
     model = fitted(data, backbone=backbone, encoding=encoding, epochs=4)
-    for ours, reference in zip(*(levels(model, data.x, data.edge_index, engine=each) for each in ("triton", "snntorch"))):
+    both = [levels(model, data.x, data.edge_index, engine=engine) for engine in ("triton", "snntorch")]
+    for ours, reference in zip(*both):
         assert reference.any() and ours.equal(reference), backbone
 """
     environment = os.environ | {"TRITON_INTERPRET": "1"}

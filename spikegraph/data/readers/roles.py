@@ -42,7 +42,8 @@ def node_ids(table: Table, choices: Choices) -> tuple[str, pd.Index]:
         row = int(repeated.argmax())
         first = table.places[int(ids.eq(ids.iloc[row]).to_numpy().argmax())]
         raise InputError(
-            f"{table.place(row)}: duplicate id {ids.iloc[row][:80]!r}, first seen at {table.unit} {first}. Give each node one "
+            f"{table.place(row)}: duplicate id {ids.iloc[row][:80]!r}, first seen at {table.unit} {first}. "
+            "Give each node one "
             f"row, or name the id column with --id if it is not {column!r}."
         )
     return column, pd.Index(ids, dtype=object)
@@ -57,7 +58,8 @@ def rows_of_nodes(table: Table, column: str, ids: pd.Index, nodes_origin: str) -
         near = [node for node in ids if plain_name(node).removesuffix(".0") == plain_name(unknown).removesuffix(".0")]
         hint = f"Ids must match exactly, and it has {near[0]!r}." if near else "Add the node there, or delete this row."
         raise InputError(
-            f"{table.place(row)}: unknown node {unknown[:80]!r} in column {column!r}. It is not in {nodes_origin}. {hint}"
+            f"{table.place(row)}: unknown node {unknown[:80]!r} in column {column!r}. It is not in {nodes_origin}. "
+            f"{hint}"
         )
     return rows
 
@@ -92,7 +94,8 @@ def _parts(table: Table, free: list[str]) -> tuple[list[str], NDArray | None]:
     if not (known := words.isin(_PARTS).to_numpy()).all():
         row = int(known.argmin())
         raise InputError(
-            f"{table.place(row)}: {split!r} is {words.iloc[row][:40]!r}. Write train, val, test or nothing, or use --ignore."
+            f"{table.place(row)}: {split!r} is {words.iloc[row][:40]!r}. "
+            "Write train, val, test or nothing, or use --ignore."
         )
     return [split], words.map(_PARTS).to_numpy()
 
@@ -130,7 +133,8 @@ def _weights(
         row = int(unusable.argmax())
         found = table.texts(column).iloc[row] or "missing"
         raise InputError(
-            f"{table.place(row)}: the weight is {found}. Weights must be numbers of at least 0. To do without, --ignore them."
+            f"{table.place(row)}: the weight is {found}. Weights must be numbers of at least 0. "
+            "To do without, --ignore them."
         )
     return column, weights
 

@@ -76,7 +76,8 @@ def with_listed_features(source: Source, path: Path) -> Source:
     table = read_table(path, _header_unless_of_nodes(ids, 1, *roles.IDS))
     if len(table.columns) not in (2, 3):
         raise InputError(
-            f"{path} must have the columns node, feature and value. Put a wide table's columns in the node table. {table.listing()}"
+            f"{path} must have the columns node, feature and value. Put a wide table's columns in the node table. "
+            f"{table.listing()}"
         )
     node, value = table.find(*roles.IDS), table.find("value")
     feature = table.find("feature", "feature_id")
@@ -92,7 +93,7 @@ def with_listed_features(source: Source, path: Path) -> Source:
     if (clash := cells.duplicated(["row", "column"])).any():
         row = int(clash.idxmax())
         raise InputError(
-            f"{table.place(row)}: node {ids[rows[row]]!r} already has another value for feature {names[columns[row]]!r}."
+            f"{table.place(row)}: node {ids[rows[row]]!r} already has another value of {names[columns[row]]!r}."
         )
     matrix = csr_matrix((cells["value"], (cells["row"], cells["column"])), (len(ids), len(names)), np.float32)
     return replace(source, listed=Listed(list(names), matrix))
