@@ -1,26 +1,58 @@
-"""`bench accuracy`: SIGHT's presets beside a plain GCN."""
+"""`bench accuracy`: SIGHT beside plain networks and label propagation, on named graphs or the user's own."""
 
 from collections.abc import Sequence
 from functools import partial
 from itertools import product
 from time import perf_counter
+from typing import Any
 
-from spikegraph.benchmarks.ledger import Ledger, Row, summarise
+from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.nn import LabelPropagation
+
+from spikegraph.benchmarks.ledger import Ledger, Row, summarise, words
 from spikegraph.benchmarks.methods import calibrated, logits_of, scores_on, trained
 from spikegraph.data.loading import load
+from spikegraph.training.checkpoint import digest
+from spikegraph.uncertainty import conformal
 
 
-def _one_run(dataset: str, method: str, seed: int) -> Row:
-    data, started = load(dataset, seed=seed), perf_counter()
-    model = trained(method, data, seed)
-    seconds = perf_counter() - started
-    return scores_on(data.test_mask, calibrated(logits_of(model, data, seed), data), data) | {"seconds": seconds}
+def _propagated(data: Data) -> Tensor:
+    """As logits, with the depth and strength that do best on validation."""
+    known = data.y.where(data.train_mask, data.y.max())  # only the training labels are read
+    tries = [
+        LabelPropagation(*setting)(known, data.edge_index, data.train_mask, data.edge_weight)
+        for setting in product((3, 10, 50), (0.5, 0.9, 0.99))
+    ]
+    best = max(tries, key=lambda scores: int((scores[data.val_mask].argmax(1) == data.y[data.val_mask]).sum()))
+    return best.clamp_min(1e-12).log()
 
 
-def run(datasets: Sequence[str], methods: Sequence[str], seeds: int, ledger: Ledger) -> list[Row]:
-    records = (
-        {"dataset": dataset, "method": method}
-        | ledger.result(("accuracy", dataset, method, seed), partial(_one_run, dataset, method, seed))
-        for dataset, method, seed in product(datasets, methods, range(seeds))
+def _one_run(data: Data, method: str, settings: dict[str, Any], seed: int) -> Row:
+    started = perf_counter()
+    logits = (
+        _propagated(data)
+        if method == "label-propagation"
+        else logits_of(trained(method, data, seed, **settings), data, seed)
     )
+    seconds = perf_counter() - started
+    return scores_on(data.test_mask, calibrated(logits, data), data) | {"seconds": seconds}
+
+
+def run(
+    graphs: Sequence[dict[str, Any]], methods: Sequence[str], settings: dict[str, Any], seeds: int, ledger: Ledger
+) -> list[Row]:
+    """`graphs` holds the keywords of `load` for each. `settings` are SIGHT's."""
+    records = []
+    for reading, seed in product(graphs, range(seeds)):
+        data = load(**reading, seed=seed, quiet=True)
+        key = data.name
+        if "schema" in data:  # a user's graph: split as `train` splits it, and known by its content
+            conformal.hold_out(data, seed)
+            key = digest(value for _, value in sorted(data.items()) if isinstance(value, Tensor))[:16]
+        for method in methods:
+            own = settings if method.startswith("sight") else {}
+            name = " ".join([method, *words(own)])
+            result = ledger.result(("accuracy", key, name, seed), partial(_one_run, data, method, own, seed))
+            records.append({"dataset": data.name, "method": name} | result)
     return summarise(records, by=("dataset", "method"))

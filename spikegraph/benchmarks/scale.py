@@ -1,7 +1,10 @@
-"""Time and memory on large generated graphs: of training and predicting, and of fitting calibrators."""
+"""Time and memory on large generated graphs: of reading, of training and predicting, and of fitting calibrators."""
 
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import pandas as pd
 import torch
 
 from spikegraph import calibration
@@ -10,6 +13,7 @@ from spikegraph.benchmarks.generated import generated_graph
 from spikegraph.benchmarks.ledger import Row
 from spikegraph.benchmarks.methods import untrained
 from spikegraph.benchmarks.stopwatch import in_fresh_process, seconds, side_by_side, watched_memory
+from spikegraph.data.loading import load
 from spikegraph.terminal import notice
 from spikegraph.training.loop import start
 from spikegraph.workflow import models, predictions
@@ -60,6 +64,29 @@ def training(repeats: int, device: torch.device) -> list[Row]:
                     )[0],
                 }
             )
+    return rows
+
+
+def _read(folder: Path, ignore: tuple[str, ...]) -> Row:
+    with watched_memory() as memory:
+        taken = seconds(
+            partial(load, nodes=folder / "nodes.csv", edges=folder / "edges.csv", ignore=ignore, quiet=True)
+        )
+    return {"seconds": taken, "added_bytes": memory["added_bytes"]}
+
+
+def reading() -> list[Row]:
+    """Two CSV files with text ids: with four columns of features, and with none, so that structural ones are made."""
+    rows, columns = [], ("a", "b", "c", "d")
+    for edges in _SIZES:
+        data = generated_graph(edges // _EDGES_A_NODE, edges, len(columns))
+        with TemporaryDirectory() as name:
+            nodes = pd.DataFrame(data.x.numpy(), [f"n{row}" for row in range(data.num_nodes)], columns)
+            nodes.assign(label=data.y.numpy()).to_csv(Path(name, "nodes.csv"), index_label="id")
+            ends = pd.DataFrame(nodes.index.to_numpy()[data.edge_index.t()], columns=["source", "target"])
+            ends.to_csv(Path(name, "edges.csv"), index=False)
+            for features, ignore in (("columns", ()), ("structural", columns)):
+                rows.append({"features": features, "edges": edges} | in_fresh_process(_read, Path(name), ignore))
     return rows
 
 

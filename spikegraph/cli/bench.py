@@ -7,11 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
-from spikegraph.cli import bench_text, output
-from spikegraph.cli.app import Device, Json, Pictures
+from spikegraph.cli import bench_text, graphs, output
+from spikegraph.cli.app import Device, Json, Overrides, Pictures, parse_overrides
 from spikegraph.data.named import NAMES
 from spikegraph.errors import require_choice
-from spikegraph.settings import BACKBONES, PRESETS
+from spikegraph.settings import BACKBONES, PRESETS, from_preset
 
 app = typer.Typer(no_args_is_help=True, help="Reproduce the published tables.")
 
@@ -26,8 +26,21 @@ Rows = list[dict[str, Any]]
 _CITATIONS = ("cora", "citeseer", "pubmed")
 _SEVEN = (*_CITATIONS, "photo", "computers", "cs", "physics")
 _SHIFTED = (*_CITATIONS, "cbas", "twitch")
+_METHODS = (
+    *BACKBONES,
+    "gcn-scaled",
+    "label-propagation",
+    *(f"sight-{word}" for word in (*PRESETS, *BACKBONES[1:], "bptt")),
+)
 # Each command's tables with their usual datasets. The first is the default.
-_SPEED = {"engines": ("cora", "pubmed"), "growth": (), "limits": ("cora", "pubmed"), "memory": ("pubmed",), "scale": ()}
+_SPEED = {
+    "engines": ("cora", "pubmed"),
+    "growth": (),
+    "limits": ("cora", "pubmed"),
+    "memory": ("pubmed",),
+    "scale": (),
+    "reading": (),
+}
 _CALIBRATION = {
     "gcn": _SEVEN,
     "gat": _SEVEN,
@@ -73,25 +86,39 @@ def _rows(plan: Mapping[str, list[str]], make: Callable[[str, list[str]], Rows])
 
 @app.command()
 def accuracy(
+    context: typer.Context,
+    graph: Annotated[str | None, typer.Argument(help="Your own GraphML, GML or npz file.")] = None,
     datasets: Datasets = None,
     methods: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--method", metavar="NAME", help="A plain backbone, sight-PRESET, sight-BACKBONE or sight-bptt. Repeatable."
-        ),
+        list[str] | None, typer.Option("--method", metavar="NAME", help=f"{', '.join(_METHODS)}. Repeatable.")
     ] = None,
+    overrides: Overrides = None,
+    nodes: graphs.Nodes = None,
+    edges: graphs.Edges = None,
+    features: graphs.Features = None,
+    label: graphs.Label = None,
+    id: graphs.Id = None,
+    source: graphs.Source = None,
+    target: graphs.Target = None,
+    weight: graphs.Weight = None,
+    ignore: graphs.Ignore = None,
+    directed: graphs.Directed = None,
     seeds: Seeds = None,
     cache: Cache = None,
     as_json: Json = False,
 ) -> None:
-    """Test accuracy and calibration of SIGHT's presets beside a plain GCN, after temperature scaling."""
-    allowed = [*BACKBONES, *(f"sight-{word}" for word in (*PRESETS, *BACKBONES, "bptt"))]
-    chosen = _chosen("method", methods, ("gcn", "sight-default", "sight-paper"), allowed)
-    plan = _plan({"accuracy": _CITATIONS}, None, datasets)
+    """Test accuracy and calibration of SIGHT beside plain methods, on named graphs or your own."""
+    own = graphs.reading(context) | ({"graph": graph} if graph else {})
+    usual = (
+        ("gcn", "gcn-scaled", "label-propagation", "sight-default") if own else ("gcn", "sight-default", "sight-paper")
+    )
+    chosen, settings = _chosen("method", methods, usual, _METHODS), parse_overrides(overrides)
+    from_preset("default", **settings)
+    named = [{"graph": name} for name in _chosen("dataset", datasets, () if own else _CITATIONS, NAMES)]
     from spikegraph.benchmarks import accuracy, ledger
 
-    rows = _rows(plan, lambda _, names: accuracy.run(names, chosen, seeds or 5, ledger.Ledger(cache)))
-    output.show({"rows": rows}, as_json, bench_text.describe)
+    rows = accuracy.run([*named, *([own] if own else [])], chosen, settings, seeds or 5, ledger.Ledger(cache))
+    output.show({"rows": [{"table": "accuracy"} | row for row in rows]}, as_json, bench_text.describe)
 
 
 @app.command()
@@ -134,6 +161,7 @@ def speed(
         "growth": lambda _: speed.growth(preset, seeds),
         "limits": lambda names: speed.limits(names, preset, seeds),
         "memory": lambda names: speed.memory(names, preset),
+        "reading": lambda _: scale.reading(),
         "scale": lambda _: scale.training(seeds, chosen),
     }
     rows = _rows(plan, lambda table, names: makers[table](names))

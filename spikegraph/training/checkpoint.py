@@ -21,15 +21,15 @@ _SECONDS_BETWEEN = 1.0
 _SHARE_OF_TIME = 0.05  # the most that saving may take, on a slow disk
 
 
-def _digest(tensors: Iterable[Tensor]) -> str:
-    digest = hashlib.sha256()
+def digest(tensors: Iterable[Tensor]) -> str:
+    total = hashlib.sha256()
     for tensor in tensors:
         if tensor.layout != torch.strided:
             entries = tensor.to_sparse_coo().coalesce()
-            digest.update(_digest([entries.indices(), entries.values()]).encode())
+            total.update(digest([entries.indices(), entries.values()]).encode())
         else:
-            digest.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-    return digest.hexdigest()
+            total.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    return total.hexdigest()
 
 
 def _as_tensor(content: bytes) -> Tensor:
@@ -41,7 +41,7 @@ class Checkpoint:
 
     def __init__(self, path: Path, job: dict[str, object], graph: Iterable[Tensor]) -> None:
         self.path, self._due = path, 0.0
-        self._job = json.loads(json.dumps({"format": FORMAT_VERSION, **job, "graph": _digest(graph)}))
+        self._job = json.loads(json.dumps({"format": FORMAT_VERSION, **job, "graph": digest(graph)}))
 
     def save_if_due(self, state: State) -> None:
         if ranks.rank() or (started := monotonic()) < self._due:
@@ -50,7 +50,7 @@ class Checkpoint:
         tensors = {name: value.cpu().clone() for name, value in state.tensors().items()} | {
             "notes": _as_tensor(notes.encode())
         }
-        tensors["checksum"] = _as_tensor(_digest(tensors[name] for name in sorted(tensors)).encode())
+        tensors["checksum"] = _as_tensor(digest(tensors[name] for name in sorted(tensors)).encode())
         atomic.write_bytes(self.path, safetensors.torch.save(tensors))
         self._due = monotonic() + max(_SECONDS_BETWEEN, (monotonic() - started) / _SHARE_OF_TIME)
 
@@ -64,7 +64,7 @@ class Checkpoint:
             checksum = tensors.pop("checksum").numpy().tobytes()
         except Exception as error:  # safetensors raises several kinds
             raise damaged from error
-        if checksum != _digest(tensors[name] for name in sorted(tensors)).encode():
+        if checksum != digest(tensors[name] for name in sorted(tensors)).encode():
             raise damaged
         notes = json.loads(tensors.pop("notes").numpy().tobytes())
         if changed := [name for name, value in self._job.items() if notes["job"].get(name) != value]:

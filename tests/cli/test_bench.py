@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -10,6 +12,7 @@ from spikegraph.cli.bench_text import cell
 
 def six_classes():
     data = communities(150)
+    data.name = "cora"
     data.y, data.test_mask = 2 * data.y + torch.arange(150) // 75, data.test_mask & (torch.arange(150) % 2 == 0)
     return data
 
@@ -89,5 +92,15 @@ def test_speed_times_every_engine_at_both_thread_counts(bench, monkeypatch, tmp_
     assert {(row["method"], row["threads"]) for row in rows if row["table"] == "engines"} >= {
         (method, count) for method in ("gcn", "fused", "tensor", "snntorch") for count in (1, 2)
     }
-    assert {row["table"] for row in rows} == {"engines", "growth", "limits", "memory", "scale"}
+    assert {row["table"] for row in rows} == {"engines", "growth", "limits", "memory", "scale", "reading"}
     assert (tmp_path / "growth.png").exists()
+
+
+def test_a_users_own_graph_is_compared_with_label_propagation(cli, tmp_path):
+    fixtures = Path(__file__).parents[1] / "fixtures"
+    tables = "--nodes", fixtures / "nodes.csv", "--edges", fixtures / "edges.csv"
+    rows = cli("bench", "accuracy", *tables, "--seeds", 1, "--set", "epochs=40", "--cache", tmp_path, "--json").json[
+        "rows"
+    ]
+    assert [row["method"] for row in rows] == ["gcn", "gcn-scaled", "label-propagation", "sight-default epochs=40"]
+    assert all(row["accuracy"] > 0.5 for row in rows)

@@ -119,6 +119,7 @@ def test_parquet_gives_the_same_graph(load, tmp_path):
         ({"nodes": text(NODES).encode("cp1252")}, "line 4: this is not UTF-8"),
         ({"nodes": text(NODES).encode("utf-16")}, "not UTF-8"),
         ({"nodes": text(NODES).replace("colour", "age")}, "2 columns called 'age'"),
+        ({"nodes": text(NODES) + "Total,3.25,,\n"}, "line 8: 'Total'.*totals"),
         ({"nodes": ""}, "is empty"),
         ({"nodes": text(NODES[:1])}, "no nodes"),
         ({"label": "lable"}, "no column 'lable' for --label. Its columns are: 'id', 'age'"),
@@ -207,3 +208,10 @@ def test_relabelling_and_reordering_change_no_graph(load, names, seed):
     assert sorted(zip(data.edge_index.t().tolist(), data.edge_weight.tolist(), strict=True)) == sorted(
         zip(order[clean.edge_index].t().tolist(), clean.edge_weight.tolist(), strict=True)
     )
+
+
+def test_a_new_graph_has_weights_only_if_the_training_graph_had(load, capsys):
+    assert load(like=load(ignore=["weight"])).edge_weight is None
+    assert load(like=load()).edge_weight is not None
+    load(edges="7,e\n", like=load())
+    assert "trained with edge weights" in capsys.readouterr().err

@@ -71,12 +71,8 @@ def _read_gml(path: Path, choices: Choices) -> nx.Graph:
         text = re.sub(r"(?m)^\s*graph\s*\[", r"\g<0> multigraph 1 ", re.sub(r"\bmultigraph\s+0", "", text), count=1)
     graph = nx.parse_gml(text, label=None)
     # GML's ids are numbers, so writers put a node's name in `label`.
-    names = nx.get_node_attributes(graph, "label")
-    if (
-        choices.id is None
-        and plain_name(choices.label or "") != "label"
-        and len(set(map(str, names.values()))) == len(graph)
-    ):
+    names, label = nx.get_node_attributes(graph, "label"), choices.label or (choices.saved or {}).get("label", "")
+    if choices.id is None and plain_name(label) != "label" and len(set(map(str, names.values()))) == len(graph):
         graph = nx.relabel_nodes(graph, {node: str(name) for node, name in names.items()})
         for _, attributes in graph.nodes(data=True):
             del attributes["label"]
@@ -118,11 +114,10 @@ def from_networkx(graph: nx.Graph, choices: Choices, origin: str = "The graph") 
     edges = Table(
         origin, ends | _columns([usual | record for record in records]), np.arange(1, len(listed) + 1), "edge"
     )
-    id_column = (
-        None
-        if choices.id is None or (plain_name(choices.id) == "id" and not nodes.find("id"))
-        else nodes.require(choices.id, "--id")
-    )
+    id_column = nodes.find((choices.saved or {}).get("id", _KEY)) if choices.id is None else None
+    if choices.id is not None and (nodes.find("id") or plain_name(choices.id) != "id"):  # else the file's own ids
+        id_column = nodes.require(choices.id, "--id")
+    id_column = None if id_column == _KEY else id_column
     directed = graph.is_directed() if choices.directed is None else choices.directed
     own = dict(zip(("source", "target"), ends, strict=True))
     ignore = (*choices.ignore, *([id_column] if id_column else []))

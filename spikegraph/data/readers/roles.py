@@ -20,6 +20,7 @@ ENDS = (
     ("node_1", "node_2"),
 )
 WEIGHTS = ("weight", "weights", "edge_weight")
+_TOTALS = ("total", "totals", "grand total", "sum")
 _PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "": -1}
 
 
@@ -119,6 +120,8 @@ def _ends(table: Table, choices: Choices) -> tuple[str, str]:
 def _weights(
     table: Table, ends: tuple[str, str], choices: Choices, ignored: list[str]
 ) -> tuple[str | None, NDArray | None]:
+    if choices.weight is None and choices.saved is not None and "weight" not in choices.saved:
+        return None, None  # the run was trained without
     column = _chosen(table, "weight", choices) or table.find(*WEIGHTS)
     others = [each for each in table.columns if each not in ends]
     if column is None and not table.has_header and len(others) == 1 and numbers(table, others[0]) is not None:
@@ -127,7 +130,7 @@ def _weights(
         return None, None
     weights = numbers(table, column, required=True)
     assert weights is not None
-    if np.isnan(weights).all() and choices.weight is None:
+    if (np.isnan(weights).all() or (weights == 1).all()) and choices.weight is None:
         return None, None
     if (unusable := ~(weights >= 0)).any():
         row = int(unusable.argmax())
@@ -147,7 +150,8 @@ def from_tables(name: str, nodes: Table, edges: Table, choices: Choices) -> Sour
     ignored = [nodes.require(each, "--ignore") for each in choices.ignore if each not in of_edges]
     weight_column, weights = _weights(edges, ends, choices, [edges.require(each, "--ignore") for each in of_edges])
     wanted = nodes.require(choices.label, "--label") if choices.label is not None else None
-    split_columns, parts = _parts(nodes, [each for each in nodes.columns if each not in (id_column, wanted, *ignored)])
+    free = [each for each in nodes.columns if each not in (id_column, wanted, *ignored)]
+    split_columns, parts = _parts(nodes, free) if choices.saved is None else ([], None)
     label_column = _label_column(nodes, [id_column, *ignored, *split_columns], choices)
     if label_column == id_column:
         raise InputError(f"{nodes.origin}: {id_column!r} cannot be both the id and the label. Name the ids with --id.")
@@ -159,11 +163,19 @@ def from_tables(name: str, nodes: Table, edges: Table, choices: Choices) -> Sour
     taken = (id_column, label_column, *ignored, *split_columns)
     roles = {"id": id_column, "label": label_column, "source": ends[0], "target": ends[1], "weight": weight_column}
     unused = [each for each in edges.columns if each not in (*ends, weight_column, kind)]
+    notes = [f"Edge columns not used: {some(unused)}."] if unused else []
+    if weights is None and "weight" in (saved := choices.saved or {}):
+        notes.append(f"Warning: the model was trained with edge weights, {saved['weight']!r}, and this graph has none.")
+    rows = np.stack([rows_of_nodes(edges, end, ids, nodes.origin) for end in ends])
+    if plain_name(ids[-1]).rstrip(":") in _TOTALS and len(ids) - 1 not in rows:
+        raise InputError(
+            f"{nodes.place(-1)}: {ids[-1]!r} has no edge, and looks like a row of totals. Delete that row."
+        )
     return Source(
         name=name,
         ids=list(ids),
         labels=None if label_column is None else nodes.texts(label_column),
-        edges=np.stack([rows_of_nodes(edges, end, ids, nodes.origin) for end in ends]),
+        edges=rows,
         weights=weights,
         directed=says_directed if choices.directed is None else choices.directed,
         attributes=Table(
@@ -175,5 +187,5 @@ def from_tables(name: str, nodes: Table, edges: Table, choices: Choices) -> Sour
         ),
         parts=parts,
         roles={role: column for role, column in roles.items() if column is not None},
-        notes=[f"Edge columns not used: {some(unused)}. --weight names one to use."] if unused else [],
+        notes=notes,
     )

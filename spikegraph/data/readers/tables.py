@@ -74,13 +74,14 @@ def with_listed_features(source: Source, path: Path) -> Source:
     """Rows of (node, feature, value). With no third column each value is 1."""
     ids = pd.Index(source.ids, dtype=object)
     table = read_table(path, _header_unless_of_nodes(ids, 1, *roles.IDS))
-    if len(table.columns) not in (2, 3):
+    node, feature, value = table.find(*roles.IDS), table.find("feature", "feature_id"), table.find("value")
+    if len(table.columns) not in (2, 3) and None in (node, feature, value):
         raise InputError(
             f"{path} must have the columns node, feature and value. Put a wide table's columns in the node table. "
             f"{table.listing()}"
         )
-    node, value = table.find(*roles.IDS), table.find("value")
-    feature = table.find("feature", "feature_id")
+    if not len(table.places):
+        raise InputError(f"{path} has no rows.")
     others = (column for column in table.columns if column not in (node, feature, value))
     node, feature, value = node or next(others), feature or next(others, None), value or next(others, None)
     if feature is None:
@@ -89,6 +90,8 @@ def with_listed_features(source: Source, path: Path) -> Source:
     columns, names = pd.factorize(table.texts(feature), sort=True)
     values = np.ones(len(rows)) if value is None else numbers(table, value, required=True)
     assert values is not None
+    if gaps := np.isnan(values).sum():
+        source.notes.append(f"Warning: {gaps:,} value(s) in {path} are missing, and count as 0.")
     cells = pd.DataFrame({"row": rows, "column": columns, "value": np.nan_to_num(values)}).drop_duplicates()
     if (clash := cells.duplicated(["row", "column"])).any():
         row = int(clash.idxmax())
