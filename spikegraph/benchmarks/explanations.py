@@ -27,13 +27,13 @@ Ranked = dict[str, tuple[Tensor, Callable[[Tensor], float]]]
 def _by_sight(model: Sight, data: Data, node: int, seed: int) -> Ranked:
     near = Neighbourhood(model, data, node, seed)
     label = int(near.logits().argmax())
-    effects = measure_effects(near, label, temperature=1.0)
+    top = {kind: each.items[each.ranked] for kind, each in measure_effects(near, label, 1.0, _REMOVED).items()}
     return {
         "features": (
-            effects["features"].items,
+            top["features"],
             lambda removed: near.without_features(removed).softmax(0)[label].item(),
         ),
-        "edges": (effects["edges"].items, lambda removed: near.without_edges(removed).softmax(0)[label].item()),
+        "edges": (top["edges"], lambda removed: near.without_edges(removed).softmax(0)[label].item()),
     }
 
 

@@ -22,11 +22,12 @@ _MOST_DRAWN = 60
 
 
 class Effects(NamedTuple):
-    """Of removing each item by itself, strongest support first."""
+    """Of removing each item by itself."""
 
     items: Tensor
     support: Tensor  # the fall in the class's probability
     doubt: Tensor  # the fall in entropy
+    ranked: list[int]  # the places of the items that together most support the class
 
 
 @dataclass(frozen=True)
@@ -63,14 +64,26 @@ def _totals(keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
     return distinct, values.new_zeros(len(distinct)).index_add_(0, members, values)
 
 
-def measure_effects(near: Neighbourhood, label: int, temperature: float, most: int = _SHORT_LIST) -> dict[str, Effects]:
+def measure_effects(near: Neighbourhood, label: int, temperature: float, top: int) -> dict[str, Effects]:
     before = (near.logits() / temperature).softmax(0)
 
     def tried(items: Tensor, slopes: Tensor, without: Callable[[Tensor], Tensor]) -> Effects:
-        items = items[slopes.abs().argsort(descending=True, stable=True)[: min(most, int(slopes.count_nonzero()))]]
-        after = torch.stack([before, *((without(item[None]) / temperature).softmax(0) for item in items)])
-        entropy, order = torch.special.entr(after).sum(1), after[1:, label].argsort(stable=True)
-        return Effects(items[order], before[label] - after[1:, label][order], entropy[0] - entropy[1:][order])
+        def probabilities(removed: Tensor | list[int]) -> Tensor:
+            return (without(items[removed]) / temperature).softmax(0)
+
+        count = min(max(_SHORT_LIST, 3 * top), int(slopes.count_nonzero()))
+        items = items[slopes.abs().argsort(descending=True, stable=True)[:count]]
+        after = torch.stack([before, *(probabilities([place]) for place in range(count))])
+        support, entropy = before[label] - after[1:, label], torch.special.entr(after).sum(1)
+        # Items overlap, as two edges on one path do. So each next one is what hurts most once the earlier have gone.
+        waiting = [place for place in support.argsort(descending=True, stable=True).tolist() if support[place] > 0][
+            : 3 * top
+        ]
+        ranked: list[int] = []
+        while waiting and len(ranked) < top:
+            ranked.append(min(waiting, key=lambda place: probabilities([*ranked, place])[label].item()))
+            waiting.remove(ranked[-1])
+        return Effects(items, support, entropy[0] - entropy[1:], ranked)
 
     by_feature, by_edge = near.slopes(label)
     senders, between = near.edges[0], near.edges[0] != near.edges[1]
@@ -84,14 +97,13 @@ def measure_effects(near: Neighbourhood, label: int, temperature: float, most: i
 
 def _listed(effects: Effects, top: int, describe: Callable[[int], dict[str, Any]]) -> list[dict[str, Any]]:
     """The `top` that most support the class, then the `top` that add most doubt."""
-    supporting = [place for place in range(len(effects.items)) if effects.support[place] > 0][:top]
     doubting = [
         place for place in effects.doubt.argsort(descending=True, stable=True).tolist() if effects.doubt[place] > 0
     ][:top]
     return [
         describe(int(effects.items[place]))
         | {"support": effects.support[place].item(), "doubt": effects.doubt[place].item()}
-        for place in dict.fromkeys(supporting + doubting)
+        for place in dict.fromkeys(effects.ranked + doubting)
     ]
 
 
@@ -120,7 +132,7 @@ def explain_node(
     ids, classes, features = node_ids(data), class_names(data), feature_names(data)
     label, second = probabilities[node].argsort(descending=True, stable=True).repeat(2)[:2].tolist()
     near = Neighbourhood(model, data, node, seed)
-    effects = measure_effects(near, label, temperature, max(_SHORT_LIST, 3 * top))
+    effects = measure_effects(near, label, temperature, top)
     layers, trains = [], []
     for depth, (layer, drives) in enumerate(zip(model.layers, near.drives(), strict=True)):
         spikes = torch.stack([torch.stack(each, dim=1) for each in layer.populations.trace(drives)], dim=1)
