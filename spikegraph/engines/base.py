@@ -1,7 +1,7 @@
 """What an engine is given, and what it must do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -14,6 +14,8 @@ GRID = 256  # drives are rounded to multiples of 1 / GRID
 DRIVE_LIMIT = 8  # and clipped to [-DRIVE_LIMIT, DRIVE_LIMIT)
 ZERO_INDEX = GRID * DRIVE_LIMIT
 TABLE_SIZE = 2 * ZERO_INDEX
+# Steps are independent, so they run in chunks of about this many spikes, and memory does not grow with T.
+CHUNK_SPIKES = 2**24
 
 
 def grid_index(drive: Tensor) -> Tensor:
@@ -80,6 +82,30 @@ class Layer:
         return replace(self, paths=self.paths.row_range(start * self.target_groups, stop * self.target_groups))
 
 
+@dataclass(frozen=True)
+class Stack:
+    """All that fixes the spikes of one pass: the input's draws, and the layers."""
+
+    pattern: Pattern | Full
+    keys: Tensor  # [entries]
+    rates: Tensor  # [entries]
+    stratified: bool
+    steps: int
+    layers: list[Layer]
+    kept: list[Tensor]  # each layer's neurons that dropout spares, as uint8; empty without dropout
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        """Of one step's input spikes, then of each layer's levels."""
+        return [(len(self.keys),), *(layer.shape for layer in self.layers)]
+
+
+@dataclass(frozen=True)
+class Chunk:
+    fired: Tensor  # the input spikes, [steps, entries] as uint8
+    levels: list[Tensor]  # for each layer, [steps, nodes, width] as uint8
+
+
 class Engine(ABC):
     """A way to evaluate layers. The methods here are the plain torch forms, good on any device."""
 
@@ -114,3 +140,27 @@ class Engine(ABC):
 
     def run(self, layer: Layer, inputs: Inputs) -> Tensor:
         return self.respond(layer, self.transform(layer, inputs))
+
+    def input_chunks(self, stack: Stack) -> Iterator[Tensor]:
+        # A hub can have far more sources than the layer has targets, and each source sends a message.
+        widest = max([1, len(stack.keys), *(layer.paths.pattern.width * layer.group for layer in stack.layers)])
+        size = max(1, CHUNK_SPIKES // widest)
+        for start in range(0, stack.steps, size):
+            yield self.draw(stack.keys, stack.rates, range(start, min(start + size, stack.steps)), stack.stratified)
+
+    @torch.no_grad()
+    def chunks(self, stack: Stack) -> Iterator[Chunk]:
+        for fired in self.input_chunks(stack):
+            chunk, inputs = Chunk(fired, []), as_inputs(stack.pattern, fired)
+            for depth, layer in enumerate(stack.layers):
+                inputs = self.run(layer, inputs)
+                chunk.levels.append(inputs.mul_(stack.kept[depth]) if stack.kept else inputs)
+            yield chunk
+
+    def count(self, stack: Stack) -> list[Tensor]:
+        """The input spikes, then each layer's levels, summed over all steps as float32."""
+        totals = [stack.rates.new_zeros(shape) for shape in stack.shapes]
+        for chunk in self.chunks(stack):
+            for total, levels in zip(totals, (chunk.fired, *chunk.levels), strict=True):
+                self.add_steps(total, levels)
+        return totals

@@ -1,10 +1,11 @@
 """The `fused` engine: event-driven compiled kernels on the CPU, a tile of 64 neurons at a time.
 
-Where the graph is small, a job is one tile at one step, and its messages stay in cache between the transform
-and the aggregation. Where it is large, a job is a range of nodes. No two jobs write to the same place.
+Where the graph is small, a job is one step through every layer, and its messages and spikes stay in cache.
+Where it is large, a job is a range of nodes in one layer.
 """
 
 import threading
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
@@ -14,7 +15,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from spikegraph.engines import hashing, kernels
-from spikegraph.engines.base import GRID, Engine, Inputs, Layer, SparseSpikes
+from spikegraph.engines.base import GRID, ZERO_INDEX, Engine, Inputs, Layer, SparseSpikes, Stack
 from spikegraph.engines.matrices import Full, Pattern
 from spikegraph.engines.simd import LANES
 from spikegraph.engines.threads import share, spans
@@ -43,55 +44,76 @@ def _scratch_messages(size: int) -> NDArray:
     return _scratch.messages
 
 
-class _Transform:
-    def __init__(self, layer: Layer, inputs: Inputs) -> None:
-        self.weight = _tiles(layer.weight, layer.group)
-        self.tiles, self.groups = self.weight.shape[:2]
-        if isinstance(inputs, SparseSpikes):
-            self.entries: tuple[NDArray, ...] = _array(inputs.pattern.offsets), _array(inputs.pattern.columns)
-            self.values, self.nodes = _array(inputs.fired), inputs.pattern.height
-        else:
-            self.entries, self.values, self.nodes = (), _array(inputs), inputs.shape[1]
+def _empty_levels(*shape: int) -> NDArray:
+    return torch.empty(shape, dtype=torch.uint8, device="cpu").numpy()
 
-    def __call__(self, step: int, tile: int, start: int, stop: int, messages: NDArray, stride: int) -> None:
-        values, node_stride = self.values[step], self.groups * stride
+
+def _pattern_and_values(inputs: Inputs) -> tuple[Pattern | Full, NDArray]:
+    if isinstance(inputs, SparseSpikes):
+        return inputs.pattern, _array(inputs.fired)
+    return Full(*inputs.shape[1:]), _array(inputs)
+
+
+class _Transform:
+    """One step's inputs to a tile of messages."""
+
+    def __init__(self, layer: Layer, pattern: Pattern | Full) -> None:
+        self.weight, self.nodes = _tiles(layer.weight, layer.group), pattern.height
+        self.tiles, self.groups = self.weight.shape[:2]
+        self.entries = (_array(pattern.offsets), _array(pattern.columns)) if isinstance(pattern, Pattern) else None
+
+    def __call__(self, values: NDArray, tile: int, start: int, stop: int, messages: NDArray, stride: int) -> None:
+        node_stride = self.groups * stride
         for group, weight in enumerate(self.weight[tile]):
             target = messages[start * node_stride + group * stride :]
             if self.entries:
                 offsets, columns = self.entries
                 kernels.transform_input(offsets[start : stop + 1], columns, values, weight, target, node_stride)
             elif values.dtype == np.uint8:
-                kernels.transform_levels(values[start:stop].ravel(), weight, target, node_stride)
+                levels = values.reshape(self.nodes, -1)[start:stop].ravel()
+                kernels.transform_levels(levels, weight, target, node_stride)
             else:
                 rows = np.lib.stride_tricks.as_strided(target, (stop - start, LANES), (4 * node_stride, 4))
                 rows[:] = values[start:stop] @ weight
 
 
 class _Response:
-    def __init__(self, layer: Layer, steps: int) -> None:
-        pattern = layer.paths.pattern
-        self.offsets, self.edges = _array(pattern.offsets), (_array(pattern.columns), _array(layer.paths.values))
-        self.bias, self.table = _tiles(layer.bias[None] * GRID, layer.group), _array(layer.table)
-        self.scale, self.groups = float(np.float32(layer.scale)) * GRID, layer.target_groups
-        self.levels = torch.empty(steps, *layer.shape, dtype=torch.uint8)
-        self.rows = self.levels.view(steps, -1, layer.group).numpy()
+    """A tile of messages to that tile of one step's levels."""
 
-    def __call__(self, step: int, tile: int, start: int, stop: int, messages: NDArray, stride: int) -> None:
+    def __init__(self, layer: Layer) -> None:
+        pattern, table = layer.paths.pattern, _array(layer.table)
+        self.offsets, self.edges = _array(pattern.offsets), (_array(pattern.columns), _array(layer.paths.values))
+        self.bias, self.scale = _tiles(layer.bias[None] * GRID, layer.group), float(np.float32(layer.scale)) * GRID
+        self.nodes, self.groups, self.group = layer.shape[0], layer.target_groups, layer.group
+        starts = np.flatnonzero(np.diff(table, prepend=-1))
+        self.stairs = (starts - ZERO_INDEX).astype(np.int16), table[starts]
+
+    def __call__(self, levels: NDArray, tile: int, start: int, stop: int, messages: NDArray, stride: int) -> None:
         start, stop = start * self.groups, stop * self.groups
         graph = self.offsets[start : stop + 1], *self.edges
-        neurons = self.scale, self.bias[tile], self.table, tile * LANES
-        kernels.aggregate_and_look_up(*graph, messages, stride, *neurons, self.rows[step, start:stop])
+        neurons = self.scale, self.bias[tile], *self.stairs, tile * LANES
+        kernels.aggregate_and_look_up(*graph, messages, stride, *neurons, levels.reshape(-1, self.group)[start:stop])
 
 
-def _by_ranges(stage: _Transform | _Response, nodes: int, messages: Tensor) -> None:
+def _by_ranges(stage: _Transform | _Response, by_step: NDArray, messages: Tensor) -> None:
     """Run a stage over messages laid out as [rows, steps, padded group]."""
     _, steps, padded = messages.shape
     flat = messages.view(-1).numpy()
 
     def work(step: int, span: tuple[int, int], tile: int) -> None:
-        stage(step, tile, *span, flat[step * padded + tile * LANES :], steps * padded)
+        stage(by_step[step], tile, *span, flat[step * padded + tile * LANES :], steps * padded)
 
-    share(work, product(range(steps), spans(nodes, _NODES_A_JOB), range(padded // LANES)))
+    share(work, product(range(steps), spans(stage.nodes, _NODES_A_JOB), range(padded // LANES)))
+
+
+def _in_cache(transform: _Transform, respond: _Response, values: NDArray, levels: NDArray, tile: int) -> None:
+    messages = _scratch_messages(transform.nodes * transform.groups * LANES)
+    transform(values, tile, 0, transform.nodes, messages, LANES)
+    respond(levels, tile, 0, respond.nodes, messages, LANES)
+
+
+def _fit_in_cache(layers: Sequence[Layer]) -> bool:
+    return all(layer.paths.pattern.width <= SMALL_GRAPH_MESSAGES for layer in layers)
 
 
 class FusedEngine(Engine):
@@ -132,25 +154,52 @@ class FusedEngine(Engine):
         share(kernels.add_steps, ((*arrays, *span) for span in spans(total.numel(), _ENTRIES_A_JOB // 4)))
 
     def transform(self, layer: Layer, inputs: Inputs) -> Tensor:
-        stage = _Transform(layer, inputs)
+        pattern, values = _pattern_and_values(inputs)
+        stage = _Transform(layer, pattern)
         messages = torch.empty(stage.nodes * stage.groups, len(inputs), stage.tiles * LANES, dtype=torch.float32)
-        _by_ranges(stage, stage.nodes, messages)
+        _by_ranges(stage, values, messages)
         return messages
 
     def respond(self, layer: Layer, messages: Tensor) -> Tensor:
-        stage = _Response(layer, messages.shape[1])
-        _by_ranges(stage, layer.shape[0], messages)
-        return stage.levels
+        levels = _empty_levels(messages.shape[1], *layer.shape)
+        _by_ranges(_Response(layer), levels, messages)
+        return torch.from_numpy(levels)
 
     def run(self, layer: Layer, inputs: Inputs) -> Tensor:
-        if layer.paths.pattern.width > SMALL_GRAPH_MESSAGES:
+        if not _fit_in_cache([layer]):
             return super().run(layer, inputs)
-        transform, respond = _Transform(layer, inputs), _Response(layer, len(inputs))
+        pattern, values = _pattern_and_values(inputs)
+        transform, respond = _Transform(layer, pattern), _Response(layer)
+        levels = _empty_levels(len(values), *layer.shape)
+        jobs = product(range(transform.tiles), range(len(values)))
+        share(_in_cache, ((transform, respond, values[step], levels[step], tile) for tile, step in jobs))
+        return torch.from_numpy(levels)
 
-        def work(tile: int, step: int) -> None:
-            messages = _scratch_messages(layer.paths.pattern.width * LANES)
-            transform(step, tile, 0, transform.nodes, messages, LANES)
-            respond(step, tile, 0, layer.shape[0], messages, LANES)
+    def count(self, stack: Stack) -> list[Tensor]:
+        """Threads take whole steps, so they wait for each other once a pass, and not at every layer."""
+        if not stack.layers or stack.steps < torch.get_num_threads() or not _fit_in_cache(stack.layers):
+            return super().count(stack)
+        patterns = [stack.pattern, *(Full(*layer.shape) for layer in stack.layers[:-1])]
+        stages = [
+            (_Transform(layer, pattern), _Response(layer))
+            for layer, pattern in zip(stack.layers, patterns, strict=True)
+        ]
+        keys, rates, kept = _array(stack.keys), _array(stack.rates), [_array(each) for each in stack.kept]
+        greatest = stack.steps * max(1, *(int(layer.table.max()) for layer in stack.layers))
+        totals = [np.zeros(shape, np.min_scalar_type(greatest)) for shape in stack.shapes]
+        locks = [threading.Lock() for _ in totals]
 
-        share(work, product(range(transform.tiles), range(len(inputs))))
-        return respond.levels
+        def work(step: int) -> None:
+            spikes = [_empty_levels(*total.shape) for total in totals]
+            kernels.draw(keys, rates, step, stack.stratified, spikes[0])
+            for depth, (transform, respond) in enumerate(stages):
+                for tile in range(transform.tiles):
+                    _in_cache(transform, respond, spikes[depth], spikes[depth + 1], tile)
+                if kept:
+                    spikes[depth + 1] *= kept[depth]
+            for total, added, lock in zip(totals, spikes, locks, strict=True):
+                with lock:
+                    total += added
+
+        share(work, product(range(stack.steps)))
+        return [torch.from_numpy(total).float() for total in totals]

@@ -9,7 +9,6 @@ from numpy import float32, uint32, uint64
 from numpy.typing import NDArray
 
 from spikegraph.engines import simd
-from spikegraph.engines.base import ZERO_INDEX
 from spikegraph.engines.hashing import FIRST_MULTIPLIER, RATE_BITS, SECOND_MULTIPLIER, STRIDE
 from spikegraph.engines.simd import LANES
 
@@ -135,17 +134,18 @@ def aggregate_and_look_up(
     stride: int,
     scale: float,
     bias: NDArray,
-    table: NDArray,
+    starts: NDArray,
+    heights: NDArray,
     first_column: int,
     levels: NDArray,
 ) -> None:
-    """Fill up to 64 columns of `levels`. `scale` and `bias` are in grid units; the rows take the biases in turn."""
-    # Most drives are too weak to fire, so only those from the table's first spike upwards are looked up.
-    first_spike = np.argmax(table > 0)
-    weakest = float32(first_spike - ZERO_INDEX - 0.5) if first_spike > 0 else float32(-np.inf)
+    """Fill up to 64 columns of `levels`. `scale` and `bias` are in grid units; the rows take the biases in turn.
+
+    The table is given as its few runs of one level. Comparing with each beats 64 loads, and has no branch to miss.
+    """
     lanes = min(LANES, levels.shape[1] - first_column)
-    in_use, last_edge = _first_bits(lanes), uint64(len(sources) - 1)
-    rounded = np.empty(LANES, np.int32)
+    last_edge = uint64(len(sources) - 1)
+    whole_tile = np.empty(LANES, np.uint8)
     group = 0
     for row in range(len(levels)):
         total = simd.zeros()
@@ -154,14 +154,9 @@ def aggregate_and_look_up(
             total = simd.add_scaled(total, simd.load(messages, sources[edge] * stride), strengths[edge])
         drive = simd.scale_then_add(total, float32(scale), simd.load(bias, group * LANES))
         group = 0 if group + 1 == len(bias) else group + 1
-        simd.store_rounded(rounded, drive, float32(-ZERO_INDEX), float32(ZERO_INDEX - 1))
         if lanes == LANES:
-            simd.clear_bytes(levels, row * levels.shape[1] + first_column)
+            simd.store_staircase(levels, row * levels.shape[1] + first_column, drive, starts, heights)
         else:
-            for column in range(uint64(first_column), uint64(first_column + lanes)):
-                levels[uint64(row), column] = 0
-        bits = simd.lanes_at_least(drive, weakest) & in_use
-        while bits:
-            lane = simd.lowest_bit(bits)
-            levels[uint64(row), uint64(first_column) + lane] = table[uint64(rounded[lane] + ZERO_INDEX)]
-            bits &= bits - uint64(1)
+            simd.store_staircase(whole_tile, 0, drive, starts, heights)
+            for lane in range(uint64(lanes)):
+                levels[uint64(row), uint64(first_column) + lane] = whole_tile[lane]

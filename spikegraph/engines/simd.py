@@ -15,6 +15,7 @@ from numba.extending import intrinsic, models, register_model
 LANES = 64
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
+_SHORTS = ir.VectorType(ir.IntType(16), LANES)
 _BYTES = ir.VectorType(ir.IntType(8), LANES)
 _BITS = ir.IntType(LANES)
 
@@ -86,14 +87,6 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
-def clear_bytes(_: Any, array: Any, offset: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(ir.Constant(_BYTES, None), _address(context, builder, array, arguments, _BYTES), align=1)
-
-    return types.void(array, types.int64), emit
-
-
-@intrinsic
 def add_scaled(_: Any, total: Any, tile: Any, factor: Any) -> Any:
     """total + tile * factor, fused where the processor can."""
 
@@ -114,26 +107,31 @@ def scale_then_add(_: Any, tile: Any, factor: Any, addend: Any) -> Any:
 
 
 @intrinsic
-def store_rounded(_: Any, array: Any, tile: Any, low: Any, high: Any) -> Any:
-    """Clip to [low, high], round half to even and store as int32. NaN becomes `low`."""
+def store_staircase(_: Any, array: Any, offset: Any, tile: Any, starts: Any, heights: Any) -> Any:
+    """Round each lane half to even, and store as a byte the height of the last stair that starts at or below it.
+
+    `starts` is int16 and rising. The first stair also takes what is below it, and NaN.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        values = arguments[1]
-        for comparison, bound in ((">", arguments[2]), ("<", arguments[3])):
-            bounds = _splat(builder, bound)
+        values = arguments[2]
+        for comparison, bound in ((">", -(2**15)), ("<", 2**15 - 1)):
+            bounds = _splat(builder, ir.FloatType()(bound))
             values = builder.select(builder.fcmp_ordered(comparison, values, bounds), values, bounds)
-        rounded = builder.fptosi(_call(builder, "llvm.rint", values), _INTEGERS)
-        builder.store(rounded, _address(context, builder, array, (arguments[0], _BITS(0)), _INTEGERS), align=4)
+        rounded = builder.trunc(builder.fptosi(_call(builder, "llvm.rint", values), _INTEGERS), _SHORTS)
+        all_starts = context.make_array(starts)(context, builder, arguments[3])
+        all_heights = context.make_array(heights)(context, builder, arguments[4])
 
-    return types.void(array, TILE, types.float32, types.float32), emit
+        def item(items: Any, index: Any) -> Any:
+            return _splat(builder, builder.load(builder.gep(items.data, [index])))
 
+        levels = cgutils.alloca_once_value(builder, item(all_heights, _BITS(0)))
+        with cgutils.for_range(builder, all_starts.nitems, start=_BITS(1)) as loop:
+            reached = builder.icmp_signed(">=", rounded, item(all_starts, loop.index))
+            builder.store(builder.select(reached, item(all_heights, loop.index), builder.load(levels)), levels)
+        builder.store(builder.load(levels), _address(context, builder, array, arguments, _BYTES), align=1)
 
-@intrinsic
-def lanes_at_least(_: Any, tile: Any, bound: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(builder.fcmp_ordered(">=", arguments[0], _splat(builder, arguments[1])), _BITS)
-
-    return types.uint64(TILE, types.float32), emit
+    return types.void(array, types.int64, TILE, starts, heights), emit
 
 
 @intrinsic

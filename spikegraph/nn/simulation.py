@@ -1,4 +1,4 @@
-"""The spiking pass through a stack of layers, a few steps at a time."""
+"""The spiking pass through a stack of layers."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,15 +6,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from spikegraph.engines.base import Engine, Layer, as_inputs
+from spikegraph.engines.base import Chunk, Engine, Layer, Stack
 from spikegraph.engines.hashing import derive_seed
 from spikegraph.engines.matrices import Full, Matrix
 from spikegraph.nn.conv import SightConv
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.settings import Settings
 
-# Steps are independent, so they run in chunks of about this many spikes, and memory does not grow with T.
-CHUNK_SPIKES = 2**24
 _DROPOUT_STEP = range(2**31 - 1, 2**31)  # a counter that no real step uses
 
 
@@ -36,12 +34,6 @@ def kept_inputs(engine: Engine, keys: Tensor, dropped: float) -> Tensor:
 def kept_neurons(engine: Engine, shape: Sequence[int], device: torch.device, seed: int, dropped: float) -> Tensor:
     keys = engine.keys(Full(*shape), torch.arange(shape[0], device=device), seed)
     return kept_inputs(engine, keys, dropped).view(*shape)
-
-
-@dataclass(frozen=True)
-class Chunk:
-    fired: Tensor  # the input spikes, [steps, entries] as uint8
-    levels: list[Tensor]  # for each layer, [steps, nodes, width] as uint8
 
 
 @dataclass(frozen=True)
@@ -90,27 +82,19 @@ class Simulation:
                     kept_neurons(engine, self.layers[-1].shape, self.keys.device, layer_seed, dropout.hidden)
                 )
 
-    def input_chunks(self) -> Iterator[Tensor]:
-        # A hub can have far more sources than the layer has targets, and each source sends a message.
-        widest = max([1, len(self.keys), *(layer.paths.pattern.width * layer.group for layer in self.layers)])
-        size = max(1, CHUNK_SPIKES // widest)
-        for start in range(0, self.steps, size):
-            yield self.engine.draw(self.keys, self.rates, range(start, min(start + size, self.steps)), self.stratified)
+    @property
+    def _stack(self) -> Stack:
+        pattern = self.graph.rates.pattern
+        return Stack(pattern, self.keys, self.rates, self.stratified, self.steps, self.layers, self.kept)
 
-    @torch.no_grad()
+    def input_chunks(self) -> Iterator[Tensor]:
+        return self.engine.input_chunks(self._stack)
+
     def chunks(self) -> Iterator[Chunk]:
-        for fired in self.input_chunks():
-            chunk, inputs = Chunk(fired, []), as_inputs(self.graph.rates.pattern, fired)
-            for depth, layer in enumerate(self.layers):
-                inputs = self.engine.run(layer, inputs)
-                chunk.levels.append(inputs.mul_(self.kept[depth]) if self.kept else inputs)
-            yield chunk
+        return self.engine.chunks(self._stack)
 
     def activity(self) -> Activity:
-        totals = [self.rates.new_zeros(shape) for shape in (self.rates.shape, *(each.shape for each in self.layers))]
-        for chunk in self.chunks():
-            for total, levels in zip(totals, (chunk.fired, *chunk.levels), strict=True):
-                self.engine.add_steps(total, levels)
+        totals = self.engine.count(self._stack)
         inputs, *rates = (total.mul_(scale / self.steps) for total, scale in zip(totals, self.scales, strict=True))
         gains: list[Tensor | float] = [kept / (1 - self.dropout.hidden) for kept in self.kept]
         return Activity(self.graph.rates.with_values(inputs), rates, gains or [1.0] * len(rates))

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import spikegraph as sg
 from graphs import communities, fitted, levels
 from spikegraph.benchmarks.stopwatch import threads
-from spikegraph.engines import fused, hashing
+from spikegraph.engines import base, fused, hashing
 from spikegraph.nn import simulation
 
 BACKBONES = ["gcn", "sage", "gat"]
@@ -67,9 +67,33 @@ def test_threads_chunks_and_the_large_graph_path_change_no_spike(backbone, data,
     usual = levels(model, data.x, data.edge_index)
     monkeypatch.setattr(fused, "SMALL_GRAPH_MESSAGES", 0)
     monkeypatch.setattr(fused, "_NODES_A_JOB", 50)
-    monkeypatch.setattr(simulation, "CHUNK_SPIKES", 1)
+    monkeypatch.setattr(base, "CHUNK_SPIKES", 1)
     with threads(2):
         assert agreement(usual, levels(model, data.x, data.edge_index)) == 1
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+@pytest.mark.parametrize("steps", [3, 300])  # the totals of the second pass a byte
+def test_counting_a_step_at_a_time_gives_the_sum_of_the_spikes(backbone, steps, data):
+    model = sg.Sight(data.num_features, 3, backbone=backbone, steps=steps, hidden=(80, 16))
+    simulated = model._simulate(model._encode(data.x, data.edge_index), 0, dropout=True)
+    with threads(2):
+        counted = simulated.engine.count(simulated._stack)
+    summed = base.Engine.count(simulated.engine, simulated._stack)
+    assert all(mine.any() and mine.equal(theirs) for mine, theirs in zip(counted, summed, strict=True))
+    assert (counted[1].max() > 255) == (steps == 300)
+
+
+@pytest.mark.parametrize("emit", ["last", "count"])
+@pytest.mark.parametrize("neurons", [{}, {"iterations": 50}, {"beta": 1.0, "threshold": 4.0, "iterations": 255}])
+def test_fused_gives_the_populations_level_at_and_between_all_grid_values(emit, neurons):
+    conv = sg.SightConv(1, 1, emit=emit, **neurons)
+    drives = torch.cat([torch.arange(-4200, 4200) / 512, torch.tensor([-1e30, 200.0, 1e30])])[:, None]
+    with torch.no_grad():
+        conv.weight.fill_(1)
+        conv.bias.zero_()
+        no_edges = torch.empty(2, 0, dtype=torch.long)
+        assert conv(drives, no_edges, engine="fused").equal(conv(drives, no_edges, engine="snntorch"))
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)
