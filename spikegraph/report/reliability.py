@@ -1,6 +1,6 @@
 """Pictures of calibration."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor
 from spikegraph import metrics
 from spikegraph.calibration.base import Calibrator
 from spikegraph.calibration.fitting import sample_of
-from spikegraph.calibration.readout import checked_labels, checked_readout
+from spikegraph.calibration.readout import Readout, checked_labels, checked_readout, products
 from spikegraph.calibration.simi_mailbox import SimiMailbox
 from spikegraph.errors import InputError
 from spikegraph.report.canvas import COLOURS, GREY, MOST_POINTS, axes, literal
@@ -47,15 +47,19 @@ def reliability(
     return ax
 
 
-def _near_one(value: float) -> str:
-    """Affinities crowd so close to 1 that plain figures would all read the same."""
-    return f"1 − {1 - value:.0e}" if 0.999 < value < 1 else f"{value:.3g}"
+def _affinity_shortfall(readout: Readout) -> Tensor:
+    """1 - affinity, from the other tail of the sigmoid: a confident model's affinities all round to 1."""
+    tails = products(readout.logits, readout.edge_index).neg_().sigmoid_()
+    shortfall = torch.zeros_like(readout.degree).index_add_(0, readout.edge_index[1], tails) / readout.degree
+    return shortfall.nan_to_num(shortfall.nanmean().nan_to_num(0.5).item())
 
 
-def _quantile_cells(values: np.ndarray, written: Callable[[float], str]) -> tuple[np.ndarray, list[str]]:
-    inner = np.unique(np.quantile(values, np.arange(1, _CELLS) / _CELLS))
-    cells = np.unique(np.searchsorted(inner, values), return_inverse=True)[1]
-    return cells, [f"≤ {written(values[cells == cell].max())}" for cell in range(cells.max() + 1)]
+def _quantile_cells(shortfalls: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """Of values given as their distance below 1: each one's cell, from the lowest, and each cell's upper bound."""
+    inner = np.unique(np.quantile(-shortfalls, np.arange(1, _CELLS) / _CELLS))
+    cells = np.unique(np.searchsorted(inner, -shortfalls), return_inverse=True)[1]
+    bounds = (shortfalls[cells == cell].min() for cell in range(cells.max() + 1))
+    return cells, [f"≤ 1 − {bound:.0e}" if 0 < bound < 1e-3 else f"≤ {1 - bound:.3g}" for bound in bounds]
 
 
 def affinity_gaps(
@@ -76,11 +80,8 @@ def affinity_gaps(
         readout.logits.softmax(1) if probabilities is None else torch.as_tensor(probabilities).detach().cpu().double()
     )
     confidence, predicted = shown[known.index].max(1)
-    affinity = readout.affinity.nan_to_num(readout.affinity.nanmean().nan_to_num(0.5).item())[known.index]
-    (rows, row_names), (columns, column_names) = (
-        _quantile_cells(affinity.numpy(), _near_one),
-        _quantile_cells(confidence.numpy(), "{:.1%}".format),
-    )
+    rows, row_names = _quantile_cells(_affinity_shortfall(readout)[known.index].numpy())
+    columns, column_names = _quantile_cells(1 - confidence.numpy())
     totals, counts = np.zeros((2, len(row_names), len(column_names)))
     np.add.at(totals, (rows, columns), 100 * (confidence - (predicted == known.labels).double()).numpy())
     np.add.at(counts, (rows, columns), 1)
@@ -99,8 +100,8 @@ def affinity_gaps(
             fontsize=8,
             color="white" if abs(gap) > 0.6 * reach else "black",
         )
-    ax.set_xticks(range(len(column_names)), column_names)
-    ax.set_yticks(range(len(row_names)), row_names)
+    ax.set_xticks(range(len(column_names)), column_names, fontsize=8)
+    ax.set_yticks(range(len(row_names)), row_names, fontsize=8)
     ax.set(xlabel="confidence", ylabel="neighbourhood affinity")
     ax.figure.colorbar(image, ax=ax, label="points too confident")
     ax.set_title("Confidence less accuracy", loc="left")

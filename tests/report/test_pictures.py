@@ -32,6 +32,16 @@ def test_calibration_pictures_take_degenerate_input(probabilities):
     assert drawn(sg.plots.clusters, fitted, logits, NO_EDGES).collections
 
 
+def test_affinities_that_round_to_one_still_fall_into_fifths():
+    # Five pairs of twins, whose logits' products are 49, 64, 81, 100 and 121; sigmoid(-49) is 5e-22.
+    sizes, nodes = torch.arange(7.0, 12).repeat_interleave(2), torch.arange(10)
+    logits, twins = torch.stack([sizes, 0 * sizes], dim=1), torch.stack([nodes, nodes ^ 1])
+    ax = drawn(sg.plots.affinity_gaps, logits, twins, nodes, 0 * nodes)
+    rows = [label.get_text() for label in ax.get_yticklabels()]
+    assert rows == [f"≤ 1 − {tail}" for tail in ("5e-22", "2e-28", "7e-36", "4e-44", "3e-53")]
+    assert len({label.get_text() for label in ax.get_xticklabels()}) == 5
+
+
 def test_the_raster_has_a_mark_for_each_spike(run):
     profile = sg.profile(run)
     marks = sum(len(each.get_offsets()) for each in drawn(sg.plots.raster, profile, 3).collections)
