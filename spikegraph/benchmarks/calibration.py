@@ -109,7 +109,7 @@ def _covered(dataset: str, seed: int) -> Row:
     return {
         "coverage": sum(classes[label] in each for label, each in zip(labels, sets, strict=True)) / len(labels),
         "set_size": float(sets.map(len).mean()),
-    }
+    } | {name: (trained.scores["test"] or {})[name] for name in ("ece", "ece_floor")}
 
 
 def run(table: str, datasets: Sequence[str], seeds: int | None, ledger: Ledger) -> list[Row]:
