@@ -72,8 +72,10 @@ class Labelled:
 
 def products(logits: Tensor, edge_index: Tensor) -> Tensor:
     """z_i · z_j for each edge, a block at a time, so that memory does not grow with edges times classes."""
-    blocks = edge_index.split(_EDGE_BLOCK, dim=1)
-    return torch.cat([torch.linalg.vecdot(*(logits.index_select(0, ends) for ends in block)) for block in blocks])
+    found = logits.new_empty(edge_index.shape[1])  # small results kept in a list would pin each block's freed memory
+    for block, part in zip(edge_index.split(_EDGE_BLOCK, dim=1), found.split(_EDGE_BLOCK), strict=True):
+        torch.linalg.vecdot(*(logits.index_select(0, ends) for ends in block), out=part)
+    return found
 
 
 def checked_readout(logits: Tensor, edge_index: Tensor, signals: Tensor | None = None) -> Readout:

@@ -46,9 +46,9 @@ class NoveltyScore:
         Odd either way: the features' distance from their mean, and how many are in use. PC errors added nothing.
         """
         observed, inputs, readout = evidence.observed, evidence.inputs, evidence.readout
-        nearest = torch.cat(
-            [(block @ self._examples.t()).amax(1) for block in normalize(observed.top_rates).split(_BLOCK)]
-        )
+        nearest = observed.top_rates.new_empty(len(observed.top_rates))
+        for block, part in zip(normalize(observed.top_rates).split(_BLOCK), nearest.split(_BLOCK), strict=True):
+            torch.amax(block @ self._examples.t(), 1, out=part)
         ones, squares = torch.ones_like(self._precision), inputs.with_values(inputs.values.square())
         distance = (
             squares @ self._precision

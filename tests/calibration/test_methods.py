@@ -107,6 +107,13 @@ def test_affinity_is_equation_8():
     assert affinity[2].isnan()
 
 
+def test_affinity_holds_across_blocks_of_edges():
+    logits = torch.randn(10_001, 3, generator=torch.Generator().manual_seed(0)).double()
+    path = torch.stack([torch.arange(10_000), torch.arange(1, 10_001)])
+    expected = (logits[:-1] * logits[1:]).sum(1).sigmoid()
+    torch.testing.assert_close(checked_readout(logits, path).affinity[1:], expected)
+
+
 def test_a_cluster_with_no_calibration_node_takes_the_global_temperature():
     logits = torch.tensor([[0.5, 0.0]] * 10 + [[6.0, 0.0]] * 10)
     fitted = sg.calibration.create("simi-mailbox", clusters=15).fit(
