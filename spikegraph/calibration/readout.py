@@ -27,8 +27,11 @@ class Readout:
     @cached_property
     def affinity(self) -> Tensor:
         """Simi-Mailbox's equation 8: the mean of sigmoid(z_i · z_j) over the neighbours j of i. NaN with none."""
-        total = torch.zeros_like(self.degree)
-        return total.index_add_(0, self.edge_index[1], products(self.logits, self.edge_index).sigmoid()) / self.degree
+        return self.edge_mean(products(self.logits, self.edge_index).sigmoid())
+
+    def edge_mean(self, values: Tensor) -> Tensor:
+        """Of [edges] values, over each node's incoming edges. NaN with none."""
+        return torch.zeros_like(self.degree).index_add_(0, self.edge_index[1], values) / self.degree
 
     def neighbour_mean(self, values: Tensor) -> Tensor:
         """Of [nodes, any] values. A node with no neighbours gets its own."""

@@ -49,8 +49,7 @@ def reliability(
 
 def _affinity_shortfall(readout: Readout) -> Tensor:
     """1 - affinity, from the other tail of the sigmoid: a confident model's affinities all round to 1."""
-    tails = products(readout.logits, readout.edge_index).neg_().sigmoid_()
-    shortfall = torch.zeros_like(readout.degree).index_add_(0, readout.edge_index[1], tails) / readout.degree
+    shortfall = readout.edge_mean(products(readout.logits, readout.edge_index).neg_().sigmoid_())
     return shortfall.nan_to_num(shortfall.nanmean().nan_to_num(0.5).item())
 
 
