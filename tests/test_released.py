@@ -1,0 +1,79 @@
+"""What commit 82310ae stored gives the results that it gave there. fixtures/make_released.py wrote the files."""
+
+import shutil
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import spikegraph as sg
+from graphs import levels
+from spikegraph_hardware import read_bundle, reference
+
+PRESETS, BACKBONES = ("default", "paper", "lean"), ("gcn", "sage", "gat")
+CASES = ["-".join(case) for case in product(PRESETS, BACKBONES, ("sparse", "dense"))]
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("released")
+    shutil.unpack_archive(Path(__file__).parent / "fixtures" / "released.zip", folder)
+    return folder
+
+
+def assert_same_spikes(found, expected):
+    """Another CPU sums in another order, so a rare drive may round the other way."""
+    assert expected.any()
+    assert (np.asarray(found) == expected).mean() >= 0.999
+
+
+def assert_mostly_close(found, expected, tolerance):
+    assert np.isclose(found, expected, atol=tolerance, rtol=tolerance).mean() >= 0.95
+
+
+def assert_same_run(run, expected):
+    x, edges = run.data.x, run.data.edge_index
+    for engine in ("snntorch", "tensor", "fused"):
+        for depth, found in enumerate(levels(run.model, x, edges, engine=engine)):
+            assert_same_spikes(found, expected[f"levels_{depth}"])
+    assert_mostly_close(run.model.infer(x, edges), expected["logits"], 1e-5)
+    table = sg.predict(run)
+    for name, column in zip(expected["columns"], expected["table"].T, strict=True):
+        assert_mostly_close(table[name], column, 2e-3)
+
+
+def assert_same_bundle(path, expected):
+    bundle = read_bundle(path)
+    for depth, spikes in enumerate(zip(*reference.simulate(bundle.network), strict=True)):
+        assert_same_spikes([step.levels for step in spikes], expected[f"integer_levels_{depth}"])
+    logits = bundle.readout.logits(reference.output_counts(bundle.network))
+    assert_mostly_close(logits, expected["integer_logits"], 1e-6)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_run_gives_its_spikes_logits_and_scores_and_keeps_them_when_saved_again(case, released, tmp_path):
+    run, expected = sg.load_run(released / case / "run"), np.load(released / case / "expected.npz")
+    assert_same_run(run, expected)
+    run.save(tmp_path / "again")
+    assert_same_run(sg.load_run(tmp_path / "again"), expected)
+    sg.export_bundle(run, tmp_path / "bundle.npz")
+    assert_same_bundle(tmp_path / "bundle.npz", expected)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_bundle_gives_its_spikes_and_logits(case, released):
+    assert_same_bundle(released / case / "bundle.npz", np.load(released / case / "expected.npz"))
+
+
+@pytest.mark.parametrize("name", [*PRESETS, *BACKBONES])
+def test_a_bare_state_dict_gives_its_output(name, released):
+    state = load_file(released / f"{name}.safetensors")
+    x, edges, expected = (state.pop(key) for key in ("x", "edge_index", "output"))
+    overrides = {"hidden": (8, 8, 4), "steps": 5} if name == "paper" else {}
+    module = sg.Sight(12, 3, name, **overrides) if name in PRESETS else sg.SightConv(12, 8, backbone=name)
+    module.load_state_dict(state)
+    with torch.no_grad():
+        assert_mostly_close(module.eval()(x, edges), expected, 1e-5)
