@@ -19,6 +19,7 @@ class SilentLayerWarning(UserWarning):
     """A layer fired no spike, so the predictions do not depend on the graph."""
 
 
-def require_choice(what: str, value: str, choices: Collection[str]) -> None:
+def require_choice(what: str, value: str, choices: Collection[str]) -> str:
     if value not in choices:
         raise InputError(f"Unknown {what} {value!r}. Choose from: {', '.join(choices)}.")
+    return value

@@ -4,11 +4,10 @@ Each file's name carries its checksum, and `run.json` lists them. New files land
 one rename of `run.json` then switches from the old set to the new, so a kill at any moment leaves one whole.
 """
 
-import hashlib
 import json
 import re
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from filelock import FileLock
 
 from spikegraph import atomic
 from spikegraph.errors import InputError
+from spikegraph_hardware import archive
 
 MANIFEST = "run.json"
 _LOCK = ".lock"
@@ -24,17 +24,6 @@ _REPLACEABLE = re.compile(rf"[a-z]+-[0-9a-f]{{12}}\.(safetensors|json|npy)|\..+\
 
 
 Content = Sequence[bytes | memoryview]  # in parts, so that a large array need not be copied
-
-
-def _checksum(content: Iterable[bytes | memoryview]) -> str:
-    digest = hashlib.sha256()
-    for part in content:
-        digest.update(part)
-    return digest.hexdigest()
-
-
-def _manifest_checksum(manifest: dict[str, Any]) -> str:
-    return _checksum([json.dumps(manifest, sort_keys=True).encode()])
 
 
 def check_writable(folder: Path, force: bool) -> None:
@@ -76,11 +65,10 @@ def _stored_name(name: str, checksum: str) -> str:
 
 
 def _fill(folder: Path, manifest: dict[str, Any], files: Mapping[str, Content]) -> set[str]:
-    checksums = {name: _checksum(content) for name, content in files.items()}
+    checksums = {name: archive.checksum(content) for name, content in files.items()}
     for name, content in files.items():
         atomic.write_bytes(folder / _stored_name(name, checksums[name]), *content)
-    manifest = manifest | {"files": checksums}
-    text = json.dumps(manifest | {"checksum": _manifest_checksum(manifest)}, indent=2)
+    text = json.dumps(archive.sealed(manifest, checksums), indent=2)
     atomic.write_bytes(folder / MANIFEST, f"{text}\n".encode())
     return {_stored_name(*item) for item in checksums.items()}
 
@@ -100,7 +88,7 @@ def read(folder: Path, newest_version: int) -> tuple[dict[str, Any], dict[str, P
             f"{folder} has run format {manifest['format_version']}, which is newer than this spikegraph "
             f"reads ({newest_version}). Upgrade spikegraph."
         )
-    if manifest.pop("checksum", None) != _manifest_checksum(manifest):
+    if manifest != archive.sealed(manifest, manifest.get("files", {})):
         raise InputError(f"{path} is damaged or was edited: its checksum does not match.")
     files = {}
     for name, checksum in manifest["files"].items():
@@ -108,7 +96,7 @@ def read(folder: Path, newest_version: int) -> tuple[dict[str, Any], dict[str, P
         if not stored.is_file():
             raise InputError(f"The run at {folder} is damaged: {stored.name} is missing.")
         with stored.open("rb") as file:
-            if _checksum(iter(partial(file.read, 2**22), b"")) != checksum:
+            if archive.checksum(iter(partial(file.read, 2**22), b"")) != checksum:
                 raise InputError(f"{stored} is damaged, cut short or was edited: its checksum does not match.")
         files[name] = stored
     return manifest, files

@@ -1,140 +1,171 @@
-"""A model's settings and the named presets. Free of torch, so that `--help` can list them."""
+"""A model's settings and the named presets. docs/model.md explains each. Free of torch, so `--help` can list them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from numbers import Integral, Real
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
 from spikegraph.errors import InputError, require_choice
 
 BACKBONES = ("gcn", "gat", "sage")
-EMISSIONS = ("last", "count")
-ENCODINGS = ("bernoulli", "stratified")
 ENGINES = ("auto", "snntorch", "tensor", "fused", "triton")
-RULES = ("local", "bptt")
-MAX_ITERATIONS = 255  # a graded spike is one byte
+G = TypeVar("G", bound="Group")
+
+
+def _number(rule: str, holds: Callable[[Any], bool], kind: Any = Real) -> Callable[[str, Any], Any]:
+    def checked(name: str, value: Any) -> Any:
+        if not (isinstance(value, kind) and holds(value)):
+            raise InputError(f"{name} must be {rule}, not {value!r}.")
+        # NumPy's scalars cannot be saved as JSON.
+        return value if kind is bool else int(value) if isinstance(value, Integral) else float(value)
+
+    return checked
+
+
+require_count = _number("a whole number of at least 1", lambda value: value >= 1, Integral)
+
+
+def _widths(name: str, value: Any) -> tuple[int, ...]:
+    widths = tuple(value) if isinstance(value, Iterable) else (value,)
+    if not widths:
+        raise InputError(f"{name} needs at least one layer width.")
+    return tuple(require_count(f"each {name} width", width) for width in widths)
+
+
+Count = Annotated[int, require_count]
+Weight = Annotated[float, _number("a finite number of at least 0", lambda value: 0 <= value < math.inf)]
+Flag = Annotated[bool, _number("true or false", lambda value: True, bool)]
+Fraction = Annotated[float, _number("at least 0 and below 1", lambda value: 0 <= value < 1)]
+Decay = Annotated[float, _number("from 0 to 1", lambda value: 0 <= value <= 1)]
+# Drives are clipped at 8, and the clip must not change which neurons fire.
+Threshold = Annotated[float, _number("above 0 and at most 4", lambda value: 0 < value <= 4)]
+Gamma = Annotated[float, _number("from 0 to 4", lambda value: 0 <= value <= 4)]
+# A graded spike is one byte.
+Iterations = Annotated[int, _number("a whole number from 1 to 255", lambda value: 1 <= value <= 255, Integral)]
+Emission = Annotated[str, partial(require_choice, choices=("last", "count"))]
+
+
+@dataclass(frozen=True)
+class Group:
+    """A record whose fields are checked by the rules that they are annotated with."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            for rule in getattr(field.type, "__metadata__", ()):
+                object.__setattr__(self, field.name, rule(field.name, getattr(self, field.name)))
+
+    @classmethod
+    def of(cls: type[G], flat: Mapping[str, Any]) -> G:
+        return cls(**{field.name: flat[field.name] for field in fields(cls)})
+
+
+@dataclass(frozen=True)
+class InputSettings(Group):
+    steps: Count
+    encoding: Annotated[str, partial(require_choice, choices=("bernoulli", "stratified"))]
+    peak_rate: Annotated[float, _number("above 0 and at most 1", lambda value: 0 < value <= 1)]
+    range_sd: Weight
+
+
+@dataclass(frozen=True)
+class LayerSettings(Group):
+    hidden: Annotated[tuple[int, ...], _widths]
+    backbone: Annotated[str, partial(require_choice, choices=BACKBONES)]
+    heads: Count
+    spiking: Flag
+    predictive_coding: Flag
+    fixed_attention_errors: Flag
+
+
+@dataclass(frozen=True)
+class NeuronSettings(Group):
+    iterations: Iterations
+    emit: Emission
+    beta: Decay
+    threshold: Threshold
+    gamma: Gamma
+
+
+@dataclass(frozen=True)
+class LearningSettings(Group):
+    rule: Annotated[str, partial(require_choice, choices=("local", "bptt"))]
+    input_dropout: Fraction
+    hidden_dropout: Fraction
+    label_smoothing: Fraction
+    learning_rate: Annotated[float, _number("above 0", lambda value: 0 < value < math.inf)]
+    weight_decay: Weight
+    rate_penalty: Weight
+
+
+@dataclass(frozen=True)
+class ScheduleSettings(Group):
+    epochs: Count
+    patience: Count
+    batch_size: Annotated[int, _number("a whole number of at least 0", lambda value: value >= 0, Integral)]
+    neighbours: Count
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Everything that defines a SIGHT network and how it learns. docs/model.md explains each field."""
+    """Everything that defines a network and how it learns. Each setting also answers to its flat name."""
 
-    hidden: tuple[int, ...] = (128, 64)
-    backbone: str = "gcn"
-    heads: int = 4
-    steps: int = 12
-    iterations: int = 15
-    emit: str = "count"
-    encoding: str = "stratified"
-    peak_rate: float = 0.8
-    range_sd: float = 2.0
-    beta: float = 0.9
-    threshold: float = 1.0
-    gamma: float = 0.5
-    spiking: bool = True
-    predictive_coding: bool = True
-    rule: str = "local"
-    input_dropout: float = 0.7
-    hidden_dropout: float = 0.6
-    label_smoothing: float = 0.0
-    learning_rate: float = 0.004
-    weight_decay: float = 0.004
-    rate_penalty: float = 0.0
-    epochs: int = 300
-    patience: int = 60
-    batch_size: int = 0
-    neighbours: int = 10
+    inputs: InputSettings
+    layers: LayerSettings
+    neurons: NeuronSettings
+    learning: LearningSettings
+    schedule: ScheduleSettings
 
-    def __post_init__(self) -> None:
-        hidden = tuple(self.hidden) if isinstance(self.hidden, Iterable) else (self.hidden,)
-        if not hidden:
-            raise InputError("hidden needs at least one layer width.")
-        for width in hidden:
-            require_count("each hidden width", width)
-        object.__setattr__(self, "hidden", tuple(int(width) for width in hidden))
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if field.type is bool:
-                _require(field.name, value, isinstance(value, bool), "true or false")
-            if field.type in (int, float):
-                _require(field.name, value, isinstance(value, Real), "a number")
-                # NumPy's scalars cannot be saved as JSON.
-                object.__setattr__(self, field.name, int(value) if isinstance(value, Integral) else float(value))
-        for name in ("heads", "steps", "epochs", "patience", "neighbours"):
-            require_count(name, getattr(self, name))
-        if self.batch_size:
-            require_count("batch_size", self.batch_size)
-        require_choice("backbone", self.backbone, BACKBONES)
-        require_choice("rule", self.rule, RULES)
-        require_choice("encoding", self.encoding, ENCODINGS)
-        check_neurons(self.iterations, self.emit, self.beta, self.threshold, self.gamma)
-        _require("peak_rate", self.peak_rate, 0 < self.peak_rate <= 1, "above 0 and at most 1")
-        _require("learning_rate", self.learning_rate, 0 < self.learning_rate < math.inf, "above 0")
-        for name in ("input_dropout", "hidden_dropout", "label_smoothing"):
-            _require(name, getattr(self, name), 0 <= getattr(self, name) < 1, "at least 0 and below 1")
-        for name in ("range_sd", "weight_decay", "rate_penalty"):
-            _require(name, getattr(self, name), 0 <= getattr(self, name) < math.inf, "at least 0")
+    @classmethod
+    def of(cls, flat: Mapping[str, Any]) -> "Settings":
+        for name in flat:
+            require_choice("setting", name, RELEASED["default"])
+        return cls(*(group.of(flat) for group in cls.__annotations__.values()))
+
+    def flat(self) -> dict[str, Any]:
+        return {name: value for group in vars(self).values() for name, value in vars(group).items()}
+
+    def __getattr__(self, name: str) -> Any:
+        return self.flat()[name] if name in RELEASED["default"] else object.__getattribute__(self, name)
 
     @property
-    def stratified(self) -> bool:
-        return self.encoding == "stratified"
+    def layer_neurons(self) -> NeuronSettings:
+        """Without predictive coding the error population reaches nothing."""
+        return self.neurons if self.layers.predictive_coding else replace(self.neurons, gamma=0.0)
 
     @property
     def backpropagates(self) -> bool:
         """The local rule is predictive coding's own, so it goes when that does."""
-        return self.rule == "bptt" or not self.predictive_coding
+        return self.learning.rule == "bptt" or not self.layers.predictive_coding
 
 
-def _require(name: str, value: object, holds: bool, rule: str) -> None:
-    if not holds:
-        raise InputError(f"{name} must be {rule}, not {value!r}.")
-
-
-def require_count(name: str, value: int) -> None:
-    _require(name, value, isinstance(value, Integral) and value >= 1, "a whole number of at least 1")
-
-
-def check_neurons(iterations: int, emit: str, beta: float, threshold: float, gamma: float) -> None:
-    require_count("iterations", iterations)
-    _require("iterations", iterations, iterations <= MAX_ITERATIONS, f"at most {MAX_ITERATIONS}")
-    require_choice("emit", emit, EMISSIONS)
-    _require("beta", beta, 0 <= beta <= 1, "from 0 to 1")
-    # Drives are clipped at 8, and the clip must not change which neurons fire.
-    _require("threshold", threshold, 0 < threshold <= 4, "above 0 and at most 4")
-    _require("gamma", gamma, 0 <= gamma <= 4, "from 0 to 4")
-
-
-PRESETS = {
-    "default": Settings(),
-    "paper": Settings(
-        hidden=(128, 128, 64),
-        steps=25,
-        iterations=20,
-        emit="last",
-        encoding="bernoulli",
-        peak_rate=0.4,
-        range_sd=0,
-        input_dropout=0.7,
-        learning_rate=0.003,
-        weight_decay=0.003,
-    ),
-    "lean": Settings(
-        hidden=(64, 32),
-        steps=1,
-        iterations=3,
-        peak_rate=1.0,
-        input_dropout=0.8,
-        hidden_dropout=0.0,
-        label_smoothing=0.2,
-        learning_rate=0.03,
-        rate_penalty=6.0,
-    ),
+# What a setting means in a run or a state_dict that does not record it. Never change a value here.
+# A new setting goes in with the value that leaves the released results as they are.
+_DEFAULT: dict[str, Any] = (
+    {"steps": 12, "encoding": "stratified", "peak_rate": 0.8, "range_sd": 2.0}
+    | {"hidden": (128, 64), "backbone": "gcn", "heads": 4}
+    | {"spiking": True, "predictive_coding": True, "fixed_attention_errors": False}
+    | {"iterations": 15, "emit": "count", "beta": 0.9, "threshold": 1.0, "gamma": 0.5}
+    | {"rule": "local", "input_dropout": 0.7, "hidden_dropout": 0.6, "label_smoothing": 0.0}
+    | {"learning_rate": 0.004, "weight_decay": 0.004, "rate_penalty": 0.0}
+    | {"epochs": 300, "patience": 60, "batch_size": 0, "neighbours": 10}
+)
+RELEASED = {
+    "default": _DEFAULT,
+    "paper": _DEFAULT
+    | {"steps": 25, "encoding": "bernoulli", "peak_rate": 0.4, "range_sd": 0, "hidden": (128, 128, 64)}
+    | {"iterations": 20, "emit": "last", "learning_rate": 0.003, "weight_decay": 0.003},
+    "lean": _DEFAULT
+    | {"steps": 1, "peak_rate": 1.0, "hidden": (64, 32), "iterations": 3, "input_dropout": 0.8}
+    | {"hidden_dropout": 0.0, "label_smoothing": 0.2, "learning_rate": 0.03, "rate_penalty": 6.0},
 }
+RELEASED_LAYER = vars(NeuronSettings.of(_DEFAULT | {"iterations": 20}))  # of a SightConv by itself
+
+# What a new model gets. Retune these.
+PRESETS = {name: dict(released) for name, released in RELEASED.items()}
+LAYER_PRESET = dict(RELEASED_LAYER)
 
 
 def from_preset(name: str, **overrides: Any) -> Settings:
-    require_choice("preset", name, PRESETS)
-    for key in overrides:
-        require_choice("setting", key, [field.name for field in fields(Settings)])
-    return replace(PRESETS[name], **overrides)
+    return Settings.of(PRESETS[require_choice("preset", name, PRESETS)] | overrides)

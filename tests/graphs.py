@@ -5,6 +5,7 @@ from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
 
 import spikegraph as sg
+from spikegraph.data.records import Graph
 
 SMALL = {"hidden": (16, 8), "steps": 4, "iterations": 6, "epochs": 40, "learning_rate": 0.02, "hidden_dropout": 0.2}
 SMALL_FLAGS = ["--set", "hidden=16,8", "--set", "steps=4", "--set", "learning_rate=0.02", "--epochs", "30"]
@@ -44,8 +45,13 @@ def same_weights(one, other):
     )
 
 
+def encoded(model, data):
+    return model.encode(Graph.of(data))
+
+
 def levels(model, x, edge_index, edge_weight=None, engine="auto", seed=0):
     """For each layer, what it emitted: [steps, nodes, width]."""
     with torch.no_grad():
-        chunks = list(model._simulate(model._encode(x, edge_index, edge_weight), seed, engine).chunks())
+        simulated = model.simulate(model.encode(Graph(x, edge_index, edge_weight)), seed, engine)
+        chunks = list(simulated.engine.chunks(simulated.stack))
     return [torch.cat(parts) for parts in zip(*(chunk.levels for chunk in chunks), strict=True)]

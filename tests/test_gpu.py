@@ -3,6 +3,7 @@ import torch
 
 import spikegraph as sg
 from graphs import SMALL, fitted, levels, trained
+from spikegraph.tasks import task_for
 from spikegraph.training.loop import start
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
@@ -21,7 +22,7 @@ def test_a_gpu_gives_the_cpus_spikes(engine, backbone, data):
 
 @pytest.mark.parametrize("engine", ["tensor", "triton"])
 def test_an_epoch_never_waits_for_the_host(engine, data):
-    state = start(sg.Sight(24, 3, **SMALL).cuda(), data, 0, engine)
+    state = start(model := sg.Sight(24, 3, **SMALL).cuda(), task_for(data, model), 0, engine)
     with torch.no_grad():
         state.run_epoch(0)
         torch.cuda.set_sync_debug_mode("error")

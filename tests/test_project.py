@@ -1,5 +1,6 @@
 import ast
 import runpy
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -17,11 +18,13 @@ LAYERS = [
     "export profiling",
     "uncertainty",
     "training",
+    "tasks",
     "calibration",
     "nn",
     "engines",
+    "neurons",
     "data metrics",
-    "atomic devices errors folder memory settings terminal",
+    "atomic devices errors folder memory ranks settings state_records terminal",
 ]
 
 
@@ -43,6 +46,17 @@ def test_imports_point_one_way():
         assert not upward, path
     for path in (ROOT / "hardware").rglob("*.py"):
         assert not {name.split(".")[0] for name in imports(path)} & {"torch", "spikegraph"}, path
+
+
+def test_no_two_modules_import_each_other():
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in (ROOT / "spikegraph").rglob("*.py")
+    }
+    needs = {
+        module: {each for name in imports(path) for each in (name, name.rpartition(".")[0]) if each in paths}
+        for module, path in paths.items()
+    }
+    assert len(list(TopologicalSorter(needs).static_order())) == len(paths)  # which raises on a circle
 
 
 def test_every_public_name_resolves_and_is_documented():

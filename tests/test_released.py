@@ -1,5 +1,6 @@
 """What commit 82310ae stored gives the results that it gave there. fixtures/make_released.py wrote the files."""
 
+import json
 import shutil
 from itertools import product
 from pathlib import Path
@@ -11,7 +12,8 @@ from safetensors.torch import load_file
 
 import spikegraph as sg
 from graphs import levels
-from spikegraph_hardware import read_bundle, reference
+from spikegraph import settings
+from spikegraph_hardware import archive, read_bundle, reference
 
 PRESETS, BACKBONES = ("default", "paper", "lean"), ("gcn", "sage", "gat")
 CASES = ["-".join(case) for case in product(PRESETS, BACKBONES, ("sparse", "dense"))]
@@ -77,3 +79,23 @@ def test_a_bare_state_dict_gives_its_output(name, released):
     module.load_state_dict(state)
     with torch.no_grad():
         assert_mostly_close(module.eval()(x, edges), expected, 1e-5)
+
+
+@pytest.mark.parametrize("case", ["default-gcn-sparse", "default-gcn-dense"])
+def test_a_run_trains_with_the_dropout_that_it_had(case, released):
+    model = sg.load_run(released / case / "run").model
+    expected = np.load(released / case / "expected.npz")["input_dropout"]
+    assert model.encoder.dropout_for(model.settings.input_dropout) == pytest.approx(expected)
+
+
+def test_new_defaults_change_nothing_that_was_stored(released, monkeypatch, tmp_path):
+    retuned = {"steps": 2, "iterations": 3, "emit": "last", "peak_rate": 0.1}
+    monkeypatch.setitem(settings.PRESETS, "default", settings.PRESETS["default"] | retuned)
+    monkeypatch.setitem(settings.LAYER_PRESET, "iterations", 3)
+    for name in ("default", "gcn"):
+        test_a_bare_state_dict_gives_its_output(name, released)
+    folder = shutil.copytree(released / "default-gcn-sparse" / "run", tmp_path / "run")
+    manifest = json.loads((folder / "run.json").read_bytes())
+    manifest["settings"] = {name: value for name, value in manifest["settings"].items() if name not in retuned}
+    (folder / "run.json").write_text(json.dumps(archive.sealed(manifest, manifest["files"])))
+    assert_same_run(sg.load_run(folder), np.load(released / "default-gcn-sparse" / "expected.npz"))

@@ -47,7 +47,7 @@ def damage(path, how, place):
     path.unlink() if how == "delete" else path.write_bytes(content[:place] if how == "cut" else content)
 
 
-@given(st.integers(0, 4), st.sampled_from(["cut", "edit", "delete"]), st.floats(0, 1))
+@given(st.integers(0, 5), st.sampled_from(["cut", "edit", "delete"]), st.floats(0, 1))
 def test_a_damaged_run_is_refused_by_name(saved, tmp_path, number, how, place):
     copy = shutil.copytree(saved, tmp_path / "copy", dirs_exist_ok=True)
     path = sorted(copy.iterdir())[number]
@@ -69,13 +69,13 @@ def test_a_damaged_bundle_is_refused_by_name_or_reads_the_same(tmp_path, how, pl
 
 
 def test_a_newer_format_asks_for_an_upgrade(run, saved, tmp_path, monkeypatch):
-    (saved / "run.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(sg.InputError, match=r"run format 2.*Upgrade"):
+    (saved / "run.json").write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(sg.InputError, match=r"run format 3.*Upgrade"):
         sg.load_run(saved)
     with monkeypatch.context() as patch:
-        patch.setattr("spikegraph_hardware.storage.FORMAT_VERSION", 2)
+        patch.setattr("spikegraph_hardware.storage.FORMAT_VERSION", 3)
         sg.export_bundle(run, tmp_path / "bundle.npz")
-    with pytest.raises(BundleError, match=r"bundle format 2.*Upgrade"):
+    with pytest.raises(BundleError, match=r"bundle format 3.*Upgrade"):
         read_bundle(tmp_path / "bundle.npz")
 
 
@@ -108,7 +108,7 @@ def test_only_a_run_is_replaced_and_only_with_force(run, saved, tmp_path):
 @pytest.mark.parametrize(
     "failure", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()], ids=["full disk", "Ctrl-C"]
 )
-@pytest.mark.parametrize("writes", range(5))
+@pytest.mark.parametrize("writes", range(6))
 def test_a_failure_at_any_write_leaves_the_earlier_run_and_bundle(failure, writes, run, saved, tmp_path, monkeypatch):
     def fsync(descriptor):
         if next(allowed, None) is None:

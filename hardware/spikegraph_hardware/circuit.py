@@ -127,14 +127,13 @@ class Circuit:
     def _add_populations(self, depth: int, layer: Layer) -> None:
         size, neurons = layer.shape[0] * layer.shape[1], layer.neurons
         self._add_gate(depth, "echo", size, open_at=range(4, 2 * neurons.iterations + 1, 2))
-        shared = {
-            "du": lif.DECAY_UNIT - 1,
-            "dv": neurons.decay,
-            "vth": neurons.threshold,
-            "reset_interval": self.period,
+        registers = {
+            "prediction": (neurons.decay, neurons.threshold),
+            "error": (neurons.error_decay, neurons.error_threshold),
         }
-        for name, first_tick in (("prediction", 4), ("error", 5)):
-            self._add(depth, name, "lif", size, **shared, reset_offset=(self.origins[depth] + first_tick) % self.period)
+        for first_tick, (name, (dv, vth)) in enumerate(registers.items(), start=4):
+            reset = {"reset_interval": self.period, "reset_offset": (self.origins[depth] + first_tick) % self.period}
+            self._add(depth, name, "lif", size, du=lif.DECAY_UNIT - 1, dv=dv, vth=vth, **reset)
         self._join(depth, "drive", "echo prediction", synapses.one_to_one(size))
         self._join(depth, "echo", "drive error", synapses.one_to_one(size))
         self._join(depth, "error", "prediction", synapses.one_to_one(size, neurons.gamma))

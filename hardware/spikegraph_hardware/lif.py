@@ -23,24 +23,25 @@ class Outcome(NamedTuple):
     error_spikes: NDArray
 
 
-def _iterate(voltage: NDArray, current: NDArray, neurons: Neurons) -> tuple[NDArray, NDArray]:
+def _iterate(voltage: NDArray, current: NDArray, decay: int, threshold: int) -> tuple[NDArray, NDArray]:
     size = np.abs(voltage)
     for _ in range(TICKS_PER_ITERATION):
-        size = (size * (DECAY_UNIT - neurons.decay)) >> 12  # Lava's decay rounds towards zero
+        size = (size * (DECAY_UNIT - decay)) >> 12  # Lava's decay rounds towards zero
     voltage = np.clip(np.sign(voltage) * size + (current << VOLTAGE_SHIFT), -VOLTAGE_LIMIT, VOLTAGE_LIMIT)
-    spikes = voltage > neurons.threshold << VOLTAGE_SHIFT
+    spikes = voltage > threshold << VOLTAGE_SHIFT
     return voltage * ~spikes, spikes
 
 
 def iterations(drive: NDArray, neurons: Neurons) -> Iterator[tuple[NDArray, NDArray]]:
     """The error and prediction spikes of each iteration, from rest. The first error is zero, since Z starts as P."""
     drive = drive.astype(np.int64)
+    error, prediction = (neurons.error_decay, neurons.error_threshold), (neurons.decay, neurons.threshold)
     error_voltage = np.zeros_like(drive)
-    prediction_voltage, predicted = _iterate(np.zeros_like(drive), drive, neurons)
+    prediction_voltage, predicted = _iterate(np.zeros_like(drive), drive, *prediction)
     yield np.zeros_like(predicted), predicted
     for _ in range(neurons.iterations - 1):
-        error_voltage, erred = _iterate(error_voltage, drive - UNIT * predicted, neurons)
-        prediction_voltage, predicted = _iterate(prediction_voltage, drive + neurons.gamma * erred, neurons)
+        error_voltage, erred = _iterate(error_voltage, drive - UNIT * predicted, *error)
+        prediction_voltage, predicted = _iterate(prediction_voltage, drive + neurons.gamma * erred, *prediction)
         yield erred, predicted
 
 
@@ -55,5 +56,5 @@ def settle(drive: NDArray, neurons: Neurons) -> Outcome:
 
 def strongest_silent_drive(neurons: Neurons) -> int:
     """No drive up to this one lifts either population over its threshold."""
-    kept = (1 - neurons.decay / DECAY_UNIT) ** TICKS_PER_ITERATION
-    return int(neurons.threshold / sum(kept**age for age in range(neurons.iterations)))
+    outcome = settle(np.arange(max(neurons.threshold, neurons.error_threshold) + 2), neurons)
+    return int(np.flatnonzero(outcome.prediction_spikes | outcome.error_spikes)[0]) - 1

@@ -12,13 +12,15 @@ UNIT = 256  # the integer that stands for a drive of 1.0
 
 @dataclass(frozen=True)
 class Neurons:
-    """What a layer's error and prediction populations share."""
+    """A layer's populations. `decay` and `threshold` are the prediction neurons'."""
 
     iterations: int
     emit: str  # "last" or "count"
     decay: int  # the 4096ths of its voltage that a neuron loses in a tick; an iteration is two ticks
     threshold: int
     gamma: int  # the weight from an error neuron to its prediction neuron
+    error_decay: int
+    error_threshold: int
 
     @property
     def top_level(self) -> int:

@@ -38,11 +38,11 @@ WEIGHT_EXPONENT = Register("weight exponent", 4, signed=True)
 
 
 def decay_fits(layer: Layer, place: str) -> None:
-    DECAY.check(layer.neurons.decay, place, "Raise beta above 0.")
+    DECAY.check([layer.neurons.decay, layer.neurons.error_decay], place, "Raise beta above 0.")
 
 
 def threshold_fits(layer: Layer, place: str) -> None:
-    THRESHOLD.check(layer.neurons.threshold, place)
+    THRESHOLD.check([layer.neurons.threshold, layer.neurons.error_threshold], place)
 
 
 def bias_fits(layer: Layer, place: str) -> None:

@@ -1,58 +1,54 @@
 """Bundles and networks as files: an npz archive of integer arrays and one JSON manifest. No pickles."""
 
-import hashlib
-import io
-import json
-from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+from zipfile import ZIP_DEFLATED
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
+from spikegraph_hardware import archive
 from spikegraph_hardware.bundle import Bundle, Loss, Readout
 from spikegraph_hardware.errors import BundleError
 from spikegraph_hardware.network import Inputs, Layer, Network, Neurons
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LAYER_NUMBERS = ("group", "sum_shift", "gain_shift")
 _NODE_ARRAYS = ("labels", "test_nodes", "float_classes", "edge_index")
 
 
-def _checksum(arrays: Mapping[str, NDArray]) -> NDArray:
-    digest = hashlib.sha256()
-    for name, array in sorted(arrays.items()):
-        digest.update(f"{name} {array.dtype.str} {array.shape}".encode())
-        digest.update(array.tobytes())
-    return np.frombuffer(digest.digest(), np.uint8)
-
-
 def _pack(manifest: dict[str, Any], arrays: dict[str, NDArray]) -> bytes:
-    text = json.dumps({"format_version": FORMAT_VERSION, **manifest})
-    members: dict[str, Any] = {**arrays, "manifest": np.frombuffer(text.encode(), np.uint8)}
-    buffer = io.BytesIO()
-    np.savez_compressed(buffer, **members, sha256=_checksum(members))
-    return buffer.getvalue()
+    return archive.pack({"format_version": FORMAT_VERSION, **manifest}, arrays, ZIP_DEFLATED)
+
+
+def _from_format_1(manifest: dict[str, Any], arrays: dict[str, NDArray]) -> bool:
+    """Migrate it, and tell whether it is intact. It has one checksum of all members, and one kind of neuron a layer."""
+    for neurons in (layer["neurons"] for layer in manifest["layers"]):
+        neurons |= {"error_decay": neurons["decay"], "error_threshold": neurons["threshold"]}
+    stored = arrays.pop("sha256", np.zeros(0)).tobytes().hex()
+    members = (
+        (f"{name} {each.dtype.str} {each.shape}".encode(), each.tobytes()) for name, each in sorted(arrays.items())
+    )
+    return stored == archive.checksum(part for member in members for part in member)
 
 
 def _unpack(path: Path) -> tuple[dict[str, Any], dict[str, NDArray]]:
     if not path.is_file():
         raise BundleError(f"There is no bundle at {path}.")
     try:
-        with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
-            arrays = {name: np.asarray(archive[name]) for name in archive.files}
-        manifest = json.loads(arrays["manifest"].tobytes())
+        manifest, arrays, intact = archive.unpack(path.read_bytes())
         newer = manifest["format_version"] > FORMAT_VERSION
-    except Exception as error:  # zipfile, zlib, NumPy and json each raise their own kinds
+        intact = _from_format_1(manifest, arrays) if manifest["format_version"] == 1 else intact
+    except (ValueError, KeyError, TypeError) as error:
         raise BundleError(f"{path} is not a bundle, or is damaged or cut short. Export it again.") from error
     if newer:
         raise BundleError(
             f"{path} has bundle format {manifest['format_version']!r}, which is newer than this spikegraph "
             f"reads ({FORMAT_VERSION}). Upgrade spikegraph."
         )
-    if not np.array_equal(arrays.pop("sha256", []), _checksum(arrays)):
+    if not intact:
         raise BundleError(f"{path} is damaged or was edited: its checksum does not match. Export it again.")
     return manifest, arrays
 

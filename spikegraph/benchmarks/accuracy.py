@@ -11,10 +11,10 @@ from torch_geometric.data import Data
 from torch_geometric.nn import LabelPropagation
 
 from spikegraph.benchmarks.ledger import Ledger, Row, summarise, words
-from spikegraph.benchmarks.methods import calibrated, logits_of, scores_on, trained
+from spikegraph.benchmarks.methods import calibrated, logits_of, scores_on, trained, untrained
 from spikegraph.data.loading import load
+from spikegraph.tasks import task_for
 from spikegraph.training.checkpoint import digest
-from spikegraph.uncertainty import conformal
 
 
 def _propagated(data: Data) -> Tensor:
@@ -48,7 +48,7 @@ def run(
         data = load(**reading, seed=seed, quiet=True)
         key = data.name
         if "schema" in data:  # a user's graph: split as `train` splits it, and known by its content
-            conformal.hold_out(data, seed)
+            data = task_for(data, untrained("gcn", data)).hold_out(seed)
             key = digest(value for _, value in sorted(data.items()) if isinstance(value, Tensor))[:16]
         for method in methods:
             own = settings if method.startswith("sight") else {}

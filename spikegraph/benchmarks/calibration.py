@@ -6,13 +6,17 @@ from itertools import product
 from time import perf_counter
 from typing import Any
 
+from torch import Tensor
+
 from spikegraph import calibration, metrics
 from spikegraph.benchmarks import readouts
 from spikegraph.benchmarks.ledger import Ledger, Row, summarise, words
 from spikegraph.benchmarks.methods import kept_sight, logits_of, untrained
 from spikegraph.benchmarks.papers import reported
 from spikegraph.data.loading import load
+from spikegraph.tasks import Task, task_for
 from spikegraph.training.self_training import self_train
+from spikegraph.uncertainty.output import Output
 from spikegraph.workflow import models, predictions
 
 _FIFTEEN_RUNS = ("cora", "citeseer", "pubmed", "photo")
@@ -28,21 +32,23 @@ _ABLATIONS = [
 
 
 @lru_cache(maxsize=1)
-def _output(dataset: str, model: str, run: int, ledger: Ledger) -> models.Output:
+def _output(dataset: str, model: str, run: int, ledger: Ledger) -> tuple[Task, Tensor, Tensor | None]:
+    """The task, the logits and the signals."""
     data = readouts.split_for(dataset, run)
-    if model == "sight":
-        return models.output_of(kept_sight((dataset, "sight"), data, run, ledger), data, run)
-    return models.Output(data, readouts.plain_logits(dataset, model, run, ledger), None)
+    task = task_for(data, untrained("gcn", data))
+    if model != "sight":
+        return task, readouts.plain_logits(dataset, model, run, ledger), None
+    output = Output(kept_sight((dataset, "sight"), data, run, ledger), task, run)
+    return task, output.logits, output.signals
 
 
 def _scored(dataset: str, model: str, run: int, method: str, options: dict[str, Any], ledger: Ledger) -> Row:
-    output, started = _output(dataset, model, run, ledger), perf_counter()
-    fitted = None if method == "uncalibrated" else output.fit(calibration.create(method, **options))
-    seconds, test = perf_counter() - started, output.data.test_mask
-    probabilities, labels = (
-        (output.logits.softmax(1) if fitted is None else output.probabilities(fitted))[test],
-        output.data.y[test],
+    (task, logits, signals), started = _output(dataset, model, run, ledger), perf_counter()
+    fitted = (
+        None if method == "uncalibrated" else task.calibrate(calibration.create(method, **options), logits, signals)
     )
+    seconds, (test, labels) = perf_counter() - started, task.split("test")
+    probabilities = (fitted.predict_proba(logits, task.links, signals=signals) if fitted else logits.softmax(1))[test]
     scores = {
         score.__name__: score(probabilities, labels)
         for score in (metrics.accuracy, metrics.ece, metrics.classwise_ece, metrics.kde_ece, metrics.nll, metrics.brier)
@@ -74,7 +80,7 @@ def _self_trained(dataset: str, kind: str, method: str, seed: int) -> Row:
     data = load(dataset, seed=seed)
     model, rounds = untrained(kind, data), 0 if method == "none" else _ROUNDS
     calibrator = method if method in calibration.names() else None
-    self_train(model, data, lambda: logits_of(model, data, seed), rounds, calibrator, seed=seed, progress=False)
+    self_train(model, task_for(data, model), rounds, calibrator, seed)
     return {
         "accuracy": metrics.accuracy(logits_of(model, data, seed).softmax(1)[data.test_mask], data.y[data.test_mask])
     }

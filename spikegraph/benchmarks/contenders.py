@@ -12,11 +12,14 @@ from torch_geometric.data import Data
 from torch_geometric.nn import GCNConv
 
 from spikegraph.benchmarks.methods import untrained
+from spikegraph.data.records import Graph
 from spikegraph.engines.base import Layer
 from spikegraph.engines.loop import LoopEngine
+from spikegraph.neurons.dynamics import emitted, iterate
+from spikegraph.neurons.pair import Pair
 from spikegraph.nn.sight import Sight
-from spikegraph.nn.simulation import Simulation
-from spikegraph.settings import PRESETS, Settings
+from spikegraph.settings import PRESETS
+from spikegraph.tasks import task_for
 from spikegraph.training.loop import start
 
 Works = dict[str, Callable[[], object]]
@@ -26,23 +29,16 @@ _WARM_EPOCHS = 20  # so that the spike rates are those of a network that is lear
 class JellyEngine(LoopEngine):
     """The same loop on SpikingJelly's neurons."""
 
-    def __init__(self, settings: Settings) -> None:
-        from spikingjelly.activation_based.neuron import LIFNode
-
-        self.settings, threshold = (
-            settings,
-            settings.threshold + 1e-6,
-        )  # theirs fire at the threshold, and ours above it
-        self.error, self.prediction = (LIFNode(1 / (1 - settings.beta), False, threshold, 0.0).eval() for _ in range(2))
+    def __init__(self, pair: Pair) -> None:
+        self.pair = pair
 
     def _settle(self, drive: Tensor) -> Tensor:
-        self.error.reset()
-        self.prediction.reset()
-        estimate, count = drive, torch.zeros_like(drive)
-        for _ in range(self.settings.iterations):
-            estimate = self.prediction(drive + self.settings.gamma * self.error(drive - estimate))
-            count = count + estimate if self.settings.emit == "count" else estimate
-        return count
+        from spikingjelly.activation_based.neuron import LIFNode
+
+        # Theirs fire at the threshold, and ours above it.
+        neurons = (self.pair.error, self.pair.prediction)
+        steps = (LIFNode(1 / (1 - each.beta), False, each.threshold + 1e-6, 0.0).eval() for each in neurons)
+        return emitted(self.pair, iterate(self.pair, drive, *steps))
 
     def respond(self, layer: Layer, messages: Tensor) -> Tensor:
         return super().respond(replace(layer, settle=self._settle), messages)
@@ -50,7 +46,7 @@ class JellyEngine(LoopEngine):
 
 def gcn(data: Data, preset: str) -> Works:
     """PyG's layers at the preset's widths, with the adjacency cached, and dropout on the hidden layers alone."""
-    widths = (data.num_features, *PRESETS[preset].hidden)
+    widths = (data.num_features, *PRESETS[preset]["hidden"])
     layers = nn.ModuleList(
         [*(GCNConv(*pair, cached=True) for pair in pairwise(widths)), nn.Linear(widths[-1], int(data.y.max()) + 1)]
     )
@@ -72,26 +68,23 @@ def gcn(data: Data, preset: str) -> Works:
 
 
 def sight(data: Data, preset: str, engine: str, warm: bool = True, **settings: Any) -> Works:
-    """`epoch` has a label at every node. `fit_epoch` is what `fit` does: only the nodes that the labelled ones hear."""
+    """`epoch` has a label at every node. `fit_epoch` is what `fit` does: the labelled nodes' receptive field."""
     everywhere = Data(
         data.x, data.edge_index, y=data.y, train_mask=torch.ones_like(data.train_mask), val_mask=data.val_mask
     )
     model = untrained(f"sight-{preset}", data, **settings).to(data.x.device)
     assert isinstance(model, Sight)
-    states = {"epoch": start(model, everywhere, 0), "fit_epoch": start(model, data, 0)}
+    states = {
+        "epoch": start(model, task_for(everywhere, model), 0),
+        "fit_epoch": start(model, task_for(data, model), 0),
+    }
     for _ in range(_WARM_EPOCHS if warm else 0):
         states["fit_epoch"].run_epoch(0)
     if engine == "spikingjelly":
-        jelly = JellyEngine(model.settings)
-        return {
-            "forward": lambda: model.readout(
-                Simulation(model.layers, model._encode(data.x, data.edge_index), model.settings, 0, jelly)
-                .activity()
-                .rates[-1]
-            )
-        }
+        jelly = JellyEngine(model.layers[0].populations.pair)
+        return {"forward": lambda: replace(model.simulate(model.encode(Graph.of(data)), 0), engine=jelly).activity}
     for state in states.values():
-        vars(state.learner)["engine"] = engine
+        state.learner.engine = engine
     return {
         "forward": lambda: model(data.x, data.edge_index, seed=0, engine=engine),
         "epoch": lambda: states["epoch"].run_epoch(0),

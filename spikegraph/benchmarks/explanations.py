@@ -13,6 +13,7 @@ from torch_geometric.utils import k_hop_subgraph
 from spikegraph.benchmarks.ledger import Ledger, Row
 from spikegraph.benchmarks.methods import kept_sight, trained
 from spikegraph.data.loading import load
+from spikegraph.data.records import Graph
 from spikegraph.nn.sight import Sight
 from spikegraph.uncertainty.explanation import measure_effects
 from spikegraph.uncertainty.neighbourhood import Neighbourhood, pairs_of
@@ -25,7 +26,7 @@ Ranked = dict[str, tuple[Tensor, Callable[[Tensor], float]]]
 
 @torch.no_grad()
 def _by_sight(model: Sight, data: Data, node: int, seed: int) -> Ranked:
-    near = Neighbourhood(model, data, node, seed)
+    near = Neighbourhood(model, Graph.of(data), node, seed)
     label = int(near.logits().argmax())
     top = {kind: each.items[each.ranked] for kind, each in measure_effects(near, label, 1.0, _REMOVED).items()}
     return {

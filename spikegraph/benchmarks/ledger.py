@@ -1,6 +1,5 @@
 """Results saved as they come, so that a benchmark which was stopped goes on where it was."""
 
-import hashlib
 import json
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,6 +15,7 @@ from torch import Tensor
 import spikegraph
 from spikegraph import atomic
 from spikegraph.terminal import notice
+from spikegraph_hardware.archive import checksum
 
 Row = dict[str, Any]
 _SECONDS_BETWEEN_NOTICES = 2
@@ -23,10 +23,8 @@ _SECONDS_BETWEEN_NOTICES = 2
 
 def _default_folder() -> Path:
     """Named after the source code, so that no result outlives the code that gave it."""
-    digest = hashlib.sha256()
-    for path in sorted(Path(spikegraph.__file__).parent.rglob("*.py")):
-        digest.update(path.read_bytes())
-    return user_cache_path("spikegraph") / "bench" / digest.hexdigest()[:12]
+    source = (path.read_bytes() for path in sorted(Path(spikegraph.__file__).parent.rglob("*.py")))
+    return user_cache_path("spikegraph") / "bench" / checksum(source)[:12]
 
 
 class Ledger:

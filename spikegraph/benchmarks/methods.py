@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 from torch_geometric.data import Data
 
 from spikegraph import calibration, metrics
 from spikegraph.benchmarks.ledger import Ledger
-from spikegraph.data.names import class_names
+from spikegraph.data.records import Graph, class_names
 from spikegraph.nn.anchored import AnchoredBaseline
 from spikegraph.nn.baselines import Baseline
+from spikegraph.nn.model import Model
 from spikegraph.nn.sight import Sight
 from spikegraph.settings import BACKBONES, PRESETS
 from spikegraph.training import fit
@@ -28,26 +28,24 @@ _SIGHT_WORDS: dict[str, dict[str, Any]] = {
 }
 
 
-def untrained(method: str, data: Data, **settings: Any) -> Sight | Baseline:
+def untrained(method: str, data: Data, **settings: Any) -> Model:
     """`method` is a plain backbone, perhaps with "-scaled" or "-gduq", or "sight" with words as in "sight-gat-bptt"."""
     shape, (family, *words) = (data.num_features, len(class_names(data))), method.split("-")
     if family == "sight":
         return Sight(*shape, **{name: value for word in words for name, value in _SIGHT_WORDS[word].items()} | settings)
     if words == ["scaled"]:
-        settings = {"range_sd": PRESETS["default"].range_sd} | settings | {"features": "scaled"}
+        settings = {"range_sd": PRESETS["default"]["range_sd"]} | settings | {"features": "scaled"}
     return (AnchoredBaseline if words == ["gduq"] else Baseline)(*shape, backbone=family, **settings)
 
 
-def trained(method: str, data: Data, seed: int, **settings: Any) -> Sight | Baseline:
+def trained(method: str, data: Data, seed: int, **settings: Any) -> Model:
     model = untrained(method, data, **settings)
     fit(model, data, seed=seed, progress=False)
     return model
 
 
-@torch.no_grad()
-def logits_of(model: Sight | Baseline, data: Data, seed: int = 0) -> Tensor:
-    graph = model._encode(data.x, data.edge_index, data.edge_weight)
-    return model._logits(graph, seed) if isinstance(model, Sight) else model._logits(graph)
+def logits_of(model: Model, data: Data, seed: int = 0) -> Tensor:
+    return model.logits(Graph.of(data), seed)
 
 
 def calibrated(logits: Tensor, data: Data, method: str = "temperature", **options: Any) -> Tensor:

@@ -1,6 +1,7 @@
 """`bench ood`: telling unfamiliar nodes from familiar ones (Wu et al. 2023), and wrong predictions from right ones."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
 
@@ -14,16 +15,18 @@ from spikegraph.benchmarks import explanations
 from spikegraph.benchmarks.ledger import Ledger, Row, summarise
 from spikegraph.benchmarks.methods import auroc, calibrated, kept_sight, logits_of, trained
 from spikegraph.calibration.readout import checked_readout
-from spikegraph.data.checks import SPLITS, labelled_nodes
+from spikegraph.data.checks import SPLITS
 from spikegraph.data.loading import load
-from spikegraph.uncertainty.mistakes import MistakeScore
-from spikegraph.uncertainty.novelty import NoveltyScore
-from spikegraph.uncertainty.scores import gather_evidence, propagated_energy
+from spikegraph.tasks import task_for
+from spikegraph.uncertainty.mistakes import fit_mistakes, probably_wrong
+from spikegraph.uncertainty.novelty import fit_novelty, unfamiliar
+from spikegraph.uncertainty.output import Output
+from spikegraph.uncertainty.scores import Evidence, propagated_energy
 
 _KINDS = ("structure", "feature", "label")
 
 
-def _unfamiliar(data: Data, kind: str, seed: int) -> tuple[Data, Data, Tensor]:
+def _shifted(data: Data, kind: str, seed: int) -> tuple[Data, Data, Tensor]:
     """The graph to train on, the graph that holds the OOD nodes, and which they are."""
     nodes, classes = data.num_nodes, int(data.y.max()) + 1
     changed = Data(data.x, data.edge_index)
@@ -49,13 +52,13 @@ def _unfamiliar(data: Data, kind: str, seed: int) -> tuple[Data, Data, Tensor]:
 def _detection(dataset: str, seed: int, ledger: Ledger) -> list[Row]:
     rows: dict[str, Row] = {}
     for kind in _KINDS:
-        home, away, unfamiliar = _unfamiliar(load(dataset, seed=seed), kind, seed)
+        home, away, outside = _shifted(load(dataset, seed=seed), kind, seed)
         sight = kept_sight((dataset, "label" if kind == "label" else "whole"), home, seed, ledger)
         gcn = trained("gcn", home, seed, features="raw")  # of the scalings tried, the one that suits this score best
-        evidence = [gather_evidence(sight, graph, seed) for graph in (home, away)]
-        novelty = NoveltyScore(evidence[0], *(home[name].nonzero().flatten() for name in SPLITS[:2]))
+        evidence = [Output(sight, task_for(graph, sight), seed).evidence for graph in (home, away)]
+        novelty = fit_novelty(evidence[0], *(home[name].nonzero().flatten() for name in SPLITS[:2]))
         scores = {
-            "sight-unfamiliar": [novelty(each) for each in evidence],
+            "sight-unfamiliar": [unfamiliar(novelty, each) for each in evidence],
             "sight-energy": [each.energy for each in evidence],
             "sight-mismatch": [each.observed.mismatch.mean(1) for each in evidence],
             "sight-residual": [each.observed.residual.mean(1) for each in evidence],
@@ -63,8 +66,8 @@ def _detection(dataset: str, seed: int, ledger: Ledger) -> list[Row]:
                 propagated_energy(checked_readout(logits_of(gcn, graph), graph.edge_index)) for graph in (home, away)
             ],
         }
-        for method, (at_home, abroad) in scores.items():
-            pooled = torch.cat([at_home[home.test_mask], abroad[unfamiliar]])
+        for method, (in_distribution, shifted) in scores.items():
+            pooled = torch.cat([in_distribution[home.test_mask], shifted[outside]])
             found = auroc(pooled, torch.arange(len(pooled)) >= home.test_mask.sum())
             rows.setdefault(method, {"method": method})[f"{kind}_auroc"] = found
     return [row | {"mean_auroc": sum(row[f"{kind}_auroc"] for kind in _KINDS) / len(_KINDS)} for row in rows.values()]
@@ -73,15 +76,18 @@ def _detection(dataset: str, seed: int, ledger: Ledger) -> list[Row]:
 def _mistakes(dataset: str, seed: int, ledger: Ledger) -> list[Row]:
     data = load(dataset, seed=seed)
     model = kept_sight((dataset, "whole"), data, seed, ledger)
-    evidence, validation = gather_evidence(model, data, seed), labelled_nodes(data, "val_mask", model.out_channels)
+    evidence = Output(model, task := task_for(data, model), seed).evidence
     observed, probabilities = evidence.observed, calibrated(evidence.observed.logits, data)
     confidence, predicted = probabilities.max(1)
+    no_errors = dict.fromkeys(("mismatch", "error_rate", "residual"), observed.mismatch[:, :0])
+
+    def mistakes(given: Evidence) -> Tensor:
+        return probably_wrong(fit_mistakes(given, probabilities, *task.split("validation")), given, probabilities)
+
     scores = {
         "confidence": -confidence,
-        "probably-wrong": MistakeScore(evidence, probabilities, *validation)(evidence, probabilities),
-        "probably-wrong without PC errors": MistakeScore(evidence, probabilities, *validation, pc_errors=False)(
-            evidence, probabilities
-        ),
+        "probably-wrong": mistakes(evidence),
+        "probably-wrong without PC errors": mistakes(replace(evidence, observed=replace(observed, **no_errors))),
         "mismatch": observed.mismatch.mean(1),
         "residual": observed.residual.mean(1),
         "error-rate": observed.error_rate.mean(1),

@@ -9,7 +9,7 @@ from spikegraph.benchmarks.ledger import Ledger
 from spikegraph.benchmarks.methods import logits_of, trained
 from spikegraph.data.loading import load
 from spikegraph.data.splits import stratified_parts
-from spikegraph.training.learner import FULL_DECAY_NODES
+from spikegraph.training.learner import FULL_DECAY_ROWS
 
 HETEROPHILOUS = ("chameleon", "squirrel", "actor", "texas", "wisconsin", "cornell")
 _DECAYED = ("cora", "citeseer", "pubmed", *HETEROPHILOUS)  # the paper's choice, graph by graph
@@ -40,7 +40,7 @@ def plain_logits(dataset: str, backbone: str, run: int, ledger: Ledger) -> Tenso
     def compute() -> dict[str, Tensor]:
         data = split_for(dataset, run)
         # The fit loop lowers the decay as labels grow, and the paper does not.
-        decay = 5e-4 * max(1, int(data.train_mask.sum()) / FULL_DECAY_NODES) if dataset in _DECAYED else 0
+        decay = 5e-4 * max(1, int(data.train_mask.sum()) / FULL_DECAY_ROWS) if dataset in _DECAYED else 0
         settings = {"features": "unit-sum", "input_dropout": 0, "weight_decay": decay, "epochs": 2000, "patience": 100}
         return {"logits": logits_of(trained(backbone, data, run, **settings), data)}
 

@@ -14,6 +14,7 @@ from spikegraph.benchmarks.ledger import Row
 from spikegraph.benchmarks.methods import untrained
 from spikegraph.benchmarks.stopwatch import in_fresh_process, seconds, side_by_side, watched_memory
 from spikegraph.data.loading import load
+from spikegraph.tasks import task_for
 from spikegraph.terminal import notice
 from spikegraph.training.loop import start
 from spikegraph.workflow import models, predictions
@@ -28,7 +29,7 @@ def _train_and_predict(nodes: int) -> Row:
     with watched_memory() as memory:
         data = generated_graph(nodes, _EDGES_A_NODE * nodes)
         with torch.no_grad():
-            state = start(untrained("sight", data), data, 0)
+            state = start(model := untrained("sight", data), task_for(data, model), 0)
             epoch = min(seconds(partial(state.run_epoch, 0)) for _ in range(3))
         del state
         run = models.train(data, epochs=_EPOCHS, progress=False)

@@ -12,6 +12,7 @@ from spikegraph.benchmarks.ledger import Row
 from spikegraph.benchmarks.methods import trained
 from spikegraph.benchmarks.stopwatch import in_fresh_process, side_by_side, threads, watched_memory
 from spikegraph.data.loading import load
+from spikegraph.data.records import Graph
 from spikegraph.nn.sight import Sight
 from spikegraph.terminal import notice
 
@@ -110,14 +111,15 @@ def limits(datasets: Sequence[str], preset: str, repeats: int) -> list[Row]:
         data = load(dataset)
         model = trained(f"sight-{preset}", data, 0, epochs=20)
         assert isinstance(model, Sight)
-        graph = model._encode(data.x, data.edge_index)
+        graph = model.encode(Graph.of(data))
+        simulated = model.simulate(graph, 0)
         edges, operations = len(graph.adjacencies[0].values), 0
-        for chunk in model._simulate(graph, 0).chunks():
+        for chunk in simulated.engine.chunks(simulated.stack):
             for spikes, width in zip((chunk.fired, *chunk.levels), model.settings.hidden, strict=False):
                 operations += (int(spikes.count_nonzero()) + edges * len(spikes)) * width
         with threads(1):
             times = side_by_side(
-                {"pass": partial(model._logits, graph, 0), "product": lambda: square @ square, "stream": stream.sum},
+                {"pass": partial(model.embed, graph, 0), "product": lambda: square @ square, "stream": stream.sum},
                 repeats,
             )
         ours, peak, bandwidth = (

@@ -9,14 +9,14 @@ from spikegraph.calibration.base import Calibrator
 from spikegraph.calibration.fitting import State, descend, random_weights, require_weight
 from spikegraph.calibration.readout import Labelled, Readout
 from spikegraph.engines.matrices import SparseMatrix
-from spikegraph.nn.backbones import build_adjacency
+from spikegraph.nn.aggregations.gcn import Gcn
 
 _HIDDEN, _EPOCHS = 16, 200
 _LEAST = 0.05  # of the global temperature
 
 
 def _adjacency(readout: Readout) -> SparseMatrix:
-    adjacency = build_adjacency("gcn", readout.edge_index, None, len(readout.logits))
+    adjacency = Gcn().adjacency(readout.edge_index, None, len(readout.logits))
     return adjacency.with_values(adjacency.values.double())
 
 

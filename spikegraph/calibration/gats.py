@@ -11,7 +11,7 @@ from spikegraph.calibration.base import Calibrator
 from spikegraph.calibration.fitting import State, descend, require_weight
 from spikegraph.calibration.readout import Labelled, Readout, products
 from spikegraph.engines.hashing import mix
-from spikegraph.nn.backbones import ATTENTION_SLOPE, build_adjacency
+from spikegraph.nn.aggregations.gat import ATTENTION_SLOPE, Gat
 
 _HEADS, _EPOCHS = 8, 200
 _LEAST = 0.05  # of the global temperature; also the least gamma
@@ -28,7 +28,7 @@ class _Attention:
 
     def __init__(self, readout: Readout, targets: Tensor, trained_on: Tensor) -> None:
         logits = readout.logits
-        adjacency = build_adjacency("gat", readout.edge_index, None, len(logits))
+        adjacency = Gat().adjacency(readout.edge_index, None, len(logits))
         near, sources = adjacency.take_rows(targets).without_empty_columns()
         self.pattern, self.rows = near.pattern, near.pattern.rows()
         edges = torch.stack([sources[near.pattern.columns], targets[self.rows]])
@@ -47,11 +47,11 @@ class _Attention:
     def temperatures(self, state: State) -> Tensor:
         gammas = torch.cat([state["gammas"].clamp_min(_LEAST), self.products.new_ones(1)])
         of_source, of_target = (gammas.index_select(0, each) for each in (self.source_distance, self.target_distance))
-        liking = leaky_relu(self.products / (of_source * of_target), ATTENTION_SLOPE)
-        weights = softmax(liking, self.rows, num_nodes=self.pattern.height) * of_source
+        logits = leaky_relu(self.products / (of_source * of_target), ATTENTION_SLOPE)
+        weights = softmax(logits, self.rows, num_nodes=self.pattern.height) * of_source
         messages = (self.ranked @ state["heads"]).index_select(0, self.pattern.columns) * weights[:, None]
-        heard = messages.new_zeros(self.pattern.height, _HEADS).index_add(0, self.rows, messages)
-        by_head = softplus(state["omega"] * self.relative_confidence + heard)
+        gathered = messages.new_zeros(self.pattern.height, _HEADS).index_add(0, self.rows, messages)
+        by_head = softplus(state["omega"] * self.relative_confidence + gathered)
         return (by_head.mean(1, keepdim=True) + state["offset"]).clamp_min(_LEAST)
 
 

@@ -59,12 +59,13 @@ def profile(
     as_json: Json = False,
 ) -> None:
     """Count spikes, synaptic operations and neuron updates, and estimate their energy beside a GCN's."""
-    from spikegraph.data.names import node_ids, node_position
+    from spikegraph.data.records import Names
     from spikegraph.runs import load_run
     from spikegraph.workflow import chips
 
     loaded = load_run(run)
-    node = node_ids(loaded.data)[0 if node is None else node_position(loaded.data, node)]
+    names = Names.of(loaded.data)
+    node = names.nodes[0 if node is None else names.row_of(node)]
     counted, pictures = chips.profile(loaded, costs=costs or ()), []
     if out:
         from spikegraph.report import activity, canvas

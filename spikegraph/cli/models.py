@@ -36,7 +36,7 @@ def calibrate(
         loaded.save(run, force=True)
     result = models.summary(loaded) | {"run": str(run)}
     if compare or out:
-        logits = models.output_of(loaded.model, loaded.data, loaded.seed)
+        logits = loaded.output()
     if compare:
         result["rows"] = models.compare_calibrators(logits)
     if out:

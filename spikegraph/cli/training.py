@@ -101,9 +101,9 @@ def train(
         raise InputError(
             f"{checkpoint} holds a training that was stopped. Go on with --resume, or start afresh with --force."
         )
+    from spikegraph import ranks
     from spikegraph.data.loading import load
     from spikegraph.devices import find_device
-    from spikegraph.training import ranks
     from spikegraph.workflow import models
 
     with ranks.joined(find_device(device)) as chosen:

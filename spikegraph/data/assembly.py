@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from spikegraph.data import review
-from spikegraph.data.checks import SPLITS, check_finite_cells
+from spikegraph.data.checks import SPLITS, check_features
 from spikegraph.data.readers.limits import MAX_CLASSES
 from spikegraph.data.readers.numbers import MISSING
 from spikegraph.data.readers.source import Source, plain_name, some
@@ -88,7 +88,7 @@ def assemble(source: Source, seed: int, schema: Schema | None = None, classes: l
     schema = Schema.learn(source) if schema is None else schema
     x = torch.from_numpy(schema.features(source))
     try:
-        check_finite_cells(x)
+        check_features(x)
     except InputError as error:
         raise InputError(f"{source.name}: {error}") from None
     data = Data(x, y=labels, **_edges(source), name=source.name, node_ids=source.ids, class_names=classes)

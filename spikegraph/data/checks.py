@@ -1,8 +1,7 @@
-"""Checks on a graph's tensors. The compiled kernels trust what passes them."""
+"""Checks on a graph's tensors, made once, by the public function that takes them."""
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 
 from spikegraph.errors import InputError
 
@@ -42,55 +41,20 @@ def check_edges(edge_index: Tensor, nodes: int, edge_weight: Tensor | None = Non
         )
 
 
-def check_feature_shape(x: Tensor, channels: int) -> None:
-    if not isinstance(x, Tensor) or x.dim() != 2 or x.shape[1] != channels or x.shape[0] == 0:
-        found = list(x.shape) if isinstance(x, Tensor) else type(x).__name__
-        raise InputError(f"x must be a tensor of shape [nodes, {channels}] with at least one node, not {found}.")
+def stored_values(x: Tensor) -> Tensor:
+    """Every cell of a dense matrix, or the entries of a sparse one."""
+    return x if x.layout == torch.strided else (x.coalesce() if x.is_sparse else x).values()
 
 
-def check_finite_features(nodes: Tensor, features: Tensor, values: Tensor) -> None:
-    """The three tensors list a feature matrix's entries."""
-    if not values.sum(dtype=torch.float32).isfinite() and not values.isfinite().all():
-        entry = int((~values.isfinite()).nonzero()[0])
-        raise InputError(
-            f"Feature {int(features[entry])} of node {int(nodes[entry])} is {values[entry].item()}. "
-            "Fill in or drop values that are not finite."
-        )
-
-
-def check_finite_cells(x: Tensor) -> None:
-    if not x.sum().isfinite():
-        nodes, features = (~x.isfinite()).nonzero().t()
-        check_finite_features(nodes, features, x[nodes, features])
-
-
-def labelled_nodes(data: Data, split: str, classes: int) -> tuple[Tensor, Tensor]:
-    """The nodes of one split and their labels. No other label is read."""
-    mask, labels = getattr(data, split, None), getattr(data, "y", None)
-    if mask is None or labels is None:
-        raise InputError(f"The graph needs labels `y` and a `{split}`. PyG's RandomNodeSplit adds masks.")
-    if mask.dim() == 2:
-        raise InputError(
-            f"{split} holds {mask.shape[1]} splits. Choose one: data.{split} = data.{split}[:, 0], and so on."
-        )
-    if mask.dtype != torch.bool or mask.shape != (data.num_nodes,):
-        raise InputError(f"{split} must hold one boolean for each of the {data.num_nodes} nodes.")
-    if labels.numel() != data.num_nodes or labels.is_floating_point():
-        raise InputError(f"y must hold one whole class number for each of the {data.num_nodes} nodes.")
-    index = mask.nonzero().flatten()
-    chosen = labels.flatten()[index].long()
-    outside = (chosen < 0) | (chosen >= classes)
-    if outside.any():
-        node = int(index[outside][0])
-        raise InputError(
-            f"Node {node} in {split} has label {int(chosen[outside][0])}, "
-            f"and the model's classes are 0 to {classes - 1}."
-        )
-    return index, chosen
-
-
-def check_graph(data: Data, channels: int) -> None:
-    if not isinstance(data, Data):
-        raise InputError(f"The graph must be a PyG Data, not {type(data).__name__}. sg.load makes one.")
-    check_feature_shape(data.x, channels)
-    check_edges(data.edge_index, data.x.shape[0], data.edge_weight)
+def check_features(x: Tensor, channels: int | None = None) -> None:
+    if not isinstance(x, Tensor) or x.dim() != 2 or channels not in (None, x.shape[1]) or x.shape[0] == 0:
+        found, wanted = list(x.shape) if isinstance(x, Tensor) else type(x).__name__, channels or "features"
+        raise InputError(f"x must be a tensor of shape [nodes, {wanted}] with at least one node, not {found}.")
+    if not stored_values(x).sum(dtype=torch.float32).isfinite():  # a quick test that also fails on an overflow
+        entries = x.detach().to_sparse_coo().coalesce()
+        for entry in (~entries.values().float().isfinite()).nonzero()[:1, 0]:
+            node, feature = entries.indices()[:, entry].tolist()
+            raise InputError(
+                f"Feature {feature} of node {node} is {entries.values()[entry].float().item()}. "
+                "Fill in or drop values that are not finite."
+            )

@@ -6,6 +6,7 @@ from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
 
 from spikegraph.data import named, shifts
+from spikegraph.data.published_files import TWITCH_LANGUAGES
 
 _BASE_NODES, _EDGES_A_NODE, _HOUSES = 300, 5, 80
 _HOUSE_EDGES = ((0, 1), (1, 2), (2, 3), (3, 0), (4, 0), (4, 1))
@@ -38,5 +39,5 @@ def cbas(*, seed: int = 0) -> Data:
 def twitch(*, seed: int = 0) -> Data:
     """Six languages' streamers. In training, a streamer's language mostly tells whether the channel is mature."""
     data = named.read("twitch")
-    usual = torch.tensor([language in _MATURE_IS_ALIGNED for language in named.TWITCH_LANGUAGES])[data.pop("language")]
+    usual = torch.tensor([language in _MATURE_IS_ALIGNED for language in TWITCH_LANGUAGES])[data.pop("language")]
     return shifts.concept(data, usual == data.y.bool(), seed=seed)

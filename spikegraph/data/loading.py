@@ -13,9 +13,9 @@ from spikegraph import terminal
 from spikegraph.data import named
 from spikegraph.data.assembly import assemble
 from spikegraph.data.checks import SPLITS
-from spikegraph.data.names import class_names
 from spikegraph.data.readers import arrays, networks, tables
 from spikegraph.data.readers.source import Choices, Source
+from spikegraph.data.records import class_names
 from spikegraph.data.schema import Schema
 from spikegraph.data.splits import add_split
 from spikegraph.errors import InputError
@@ -24,11 +24,11 @@ from spikegraph.errors import InputError
 NAMED_TRAIN_SHARE, NAMED_VAL_SHARE = 0.1, 0.1
 
 File = str | PathLike[str]
-Graph: TypeAlias = File | Data | nx.Graph
+GraphLike: TypeAlias = File | Data | nx.Graph
 
 
 def load(
-    graph: Graph | None = None,
+    graph: GraphLike | None = None,
     *,
     nodes: File | None = None,
     edges: File | None = None,
@@ -88,7 +88,7 @@ def load(
     return data
 
 
-def _read_graph(graph: Graph | None, choices: Choices, seed: int) -> Source:
+def _read_graph(graph: GraphLike | None, choices: Choices, seed: int) -> Source:
     if isinstance(graph, Data):
         return arrays.from_pyg(graph, choices, seed)
     if isinstance(graph, nx.Graph):

@@ -43,7 +43,6 @@ SOURCES = {
     "twitch": Source("twitch"),
 }
 NAMES = ("digits", *SOURCES)
-TWITCH_LANGUAGES = ("DE", "ENGB", "ES", "FR", "PTBR", "RU")
 
 
 def data_root() -> Path:

@@ -12,8 +12,8 @@ from torch_geometric.data import Batch, Data, download_url
 from torch_geometric.utils import index_to_mask, to_undirected
 
 from spikegraph.data.checks import SPLITS
-from spikegraph.data.named import TWITCH_LANGUAGES
 
+TWITCH_LANGUAGES = ("DE", "ENGB", "ES", "FR", "PTBR", "RU")
 _ARXIV = "https://snap.stanford.edu/ogb/data/nodeproppred"
 _TWITCH = "https://raw.githubusercontent.com/benedekrozemberczki/MUSAE/master/input"
 _TWITCH_FEATURES = 3170

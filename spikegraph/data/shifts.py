@@ -10,8 +10,8 @@ from torch_geometric.data import Data
 from torch_geometric.nn import GCN
 from torch_geometric.transforms import NodePropertySplit
 
-from spikegraph.data.checks import SHIFTED_SPLITS, SPLITS, check_graph
-from spikegraph.data.names import class_names, feature_names, node_ids
+from spikegraph.data.checks import SHIFTED_SPLITS, SPLITS
+from spikegraph.data.records import Graph, Names
 from spikegraph.errors import InputError, require_choice
 
 PROTOCOLS = ("published", "disjoint")
@@ -37,7 +37,7 @@ def deal(count: int, shares: Sequence[float], generator: torch.Generator) -> Ten
 
 
 def _require_labelled(data: Data) -> None:
-    check_graph(data, getattr(data, "num_features", 0))
+    Graph.of(data)
     if data.y is None:
         raise InputError("A shift needs a graph with labels `y`.")
 
@@ -50,11 +50,11 @@ def covariate(data: Data, protocol: str = "disjoint", *, seed: int = 0) -> Data:
     """
     require_choice("protocol", protocol, PROTOCOLS)
     _require_labelled(data)
-    nodes, labels, classes = data.num_nodes, data.y.flatten().long(), class_names(data)
+    nodes, labels, names = data.num_nodes, data.y.flatten().long(), Names.of(data)
     with torch.random.fork_rng(), torch.no_grad():
         torch.manual_seed(seed)
-        known = one_hot(labels + 1, len(classes) + 1)[:, 1:].float()
-        of_label = GCN(len(classes), _SPURIOUS_COLUMNS, num_layers=2)(known, data.edge_index)
+        known = one_hot(labels + 1, len(names.classes) + 1)[:, 1:].float()
+        of_label = GCN(len(names.classes), _SPURIOUS_COLUMNS, num_layers=2)(known, data.edge_index)
         of_copy = torch.nn.Linear(_ENVIRONMENTS, _SPURIOUS_COLUMNS)(torch.eye(_ENVIRONMENTS))
         spurious = of_label + of_copy[:, None] + _NOISE * torch.randn(_ENVIRONMENTS, *of_label.shape)
     features = normalize(data.x.to_dense().float(), p=1).expand(_ENVIRONMENTS, -1, -1)
@@ -63,9 +63,9 @@ def covariate(data: Data, protocol: str = "disjoint", *, seed: int = 0) -> Data:
         edge_index=torch.cat([data.edge_index + copy * nodes for copy in range(_ENVIRONMENTS)], dim=1),
         edge_weight=None if data.edge_weight is None else data.edge_weight.repeat(_ENVIRONMENTS),
         y=labels.repeat(_ENVIRONMENTS),
-        class_names=classes,
-        node_ids=[f"{node}/{copy}" for copy in range(_ENVIRONMENTS) for node in node_ids(data)],
-        feature_names=[*feature_names(data), *(f"spurious {column}" for column in range(_SPURIOUS_COLUMNS))],
+        class_names=names.classes,
+        node_ids=[f"{node}/{copy}" for copy in range(_ENVIRONMENTS) for node in names.nodes],
+        feature_names=[*names.features, *(f"spurious {column}" for column in range(_SPURIOUS_COLUMNS))],
     )
     half, generator = _ENVIRONMENTS // 2, torch.Generator().manual_seed(seed)
     if protocol == "published":

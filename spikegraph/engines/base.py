@@ -3,27 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import count
 
 import torch
 from torch import Tensor
 
 from spikegraph.engines import hashing
 from spikegraph.engines.matrices import Full, Pattern, SparseMatrix
+from spikegraph.neurons.dynamics import grid_index
 
-GRID = 256  # drives are rounded to multiples of 1 / GRID
-DRIVE_LIMIT = 8  # and clipped to [-DRIVE_LIMIT, DRIVE_LIMIT)
-ZERO_INDEX = GRID * DRIVE_LIMIT
-TABLE_SIZE = 2 * ZERO_INDEX
 # Steps are independent, so they run in chunks of about this many spikes, and memory does not grow with T.
 CHUNK_SPIKES = 2**24
-
-
-def grid_index(drive: Tensor) -> Tensor:
-    return (drive * GRID).round_().clamp_(-ZERO_INDEX, ZERO_INDEX - 1).int().add_(ZERO_INDEX)
-
-
-def grid_drive(index: Tensor) -> Tensor:
-    return (index - ZERO_INDEX) / GRID
 
 
 @dataclass(frozen=True)
@@ -36,8 +26,9 @@ class SparseSpikes:
     def __len__(self) -> int:
         return len(self.fired)
 
-    def __getitem__(self, step: int) -> SparseMatrix:
-        return SparseMatrix(self.pattern, self.fired[step].float())
+    def __matmul__(self, weight: Tensor) -> Tensor:
+        """[sources, steps, outputs]"""
+        return torch.stack([SparseMatrix(self.pattern, step.float()) @ weight for step in self.fired], dim=1)
 
 
 Inputs = SparseSpikes | Tensor  # a tensor is [steps, sources, channels]
@@ -47,6 +38,24 @@ def as_inputs(pattern: Pattern | Full, fired: Tensor) -> Inputs:
     if isinstance(pattern, Pattern):
         return SparseSpikes(pattern, fired)
     return fired.view(len(fired), pattern.height, pattern.width)
+
+
+def by_source(inputs: Inputs) -> Inputs:
+    """In a form whose product with a weight is [sources, steps, outputs]."""
+    if isinstance(inputs, SparseSpikes):
+        return inputs
+    return inputs.transpose(0, 1).to(torch.float32, memory_format=torch.contiguous_format)
+
+
+def by_group(messages: Tensor, group: int) -> Tensor:
+    """[sources, steps, groups * group] as [sources * groups, steps, group]."""
+    return messages.unflatten(2, (-1, group)).transpose(1, 2).flatten(0, 1)
+
+
+def aggregate(paths: SparseMatrix, messages: Tensor, width: int) -> Tensor:
+    """Each target's sum of the messages that `by_group` laid out, [targets, steps, width]."""
+    _, steps, group = messages.shape
+    return (paths @ messages.flatten(1)).view(-1, width // group, steps, group).transpose(1, 2).flatten(2)
 
 
 @dataclass(frozen=True)
@@ -77,6 +86,13 @@ class Layer:
     @property
     def shape(self) -> tuple[int, int]:
         return self.paths.pattern.height // self.target_groups, len(self.bias)
+
+    def drives(self, messages: Tensor) -> Tensor:
+        """[targets, steps, width], before they are rounded to the grid."""
+        return aggregate(self.paths, messages, len(self.bias)).mul_(self.scale).add_(self.bias)
+
+    def emitting(self, table: Tensor) -> "Layer":
+        return replace(self, table=table, settle=lambda drive: table[grid_index(drive)])
 
     def targets(self, start: int, stop: int) -> "Layer":
         return replace(self, paths=self.paths.row_range(start * self.target_groups, stop * self.target_groups))
@@ -128,11 +144,7 @@ class Engine(ABC):
 
     def transform(self, layer: Layer, inputs: Inputs) -> Tensor:
         """The sources' messages, [sources * groups, steps, group], in a form that only `respond` need read."""
-        if isinstance(inputs, SparseSpikes):
-            messages = torch.stack([inputs[step] @ layer.weight for step in range(len(inputs))], dim=1)
-        else:
-            messages = inputs.transpose(0, 1).to(torch.float32, memory_format=torch.contiguous_format) @ layer.weight
-        return messages.unflatten(2, (-1, layer.group)).transpose(1, 2).flatten(0, 1)
+        return by_group(by_source(inputs) @ layer.weight, layer.group)
 
     @abstractmethod
     def respond(self, layer: Layer, messages: Tensor) -> Tensor:
@@ -156,6 +168,11 @@ class Engine(ABC):
                 inputs = self.run(layer, inputs)
                 chunk.levels.append(inputs.mul_(stack.kept[depth]) if stack.kept else inputs)
             yield chunk
+
+    def layer_inputs(self, stack: Stack) -> Iterator[tuple[int, Layer, Inputs]]:
+        """Each layer with its depth and what reaches it, a chunk of steps at a time."""
+        for chunk in self.chunks(stack):
+            yield from zip(count(), stack.layers, [as_inputs(stack.pattern, chunk.fired), *chunk.levels], strict=False)
 
     def count(self, stack: Stack) -> list[Tensor]:
         """The input spikes, then each layer's levels, summed over all steps as float32."""

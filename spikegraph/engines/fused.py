@@ -15,10 +15,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from spikegraph.engines import hashing, kernels
-from spikegraph.engines.base import GRID, ZERO_INDEX, Engine, Inputs, Layer, SparseSpikes, Stack
+from spikegraph.engines.base import Engine, Inputs, Layer, SparseSpikes, Stack
 from spikegraph.engines.matrices import Full, Pattern
 from spikegraph.engines.simd import LANES
-from spikegraph.engines.threads import share, spans
+from spikegraph.engines.threads import run_parallel, spans
+from spikegraph.neurons.dynamics import GRID, ZERO_INDEX
 
 SMALL_GRAPH_MESSAGES = 2**16  # 16 MB a tile
 _NODES_A_JOB = 2**12
@@ -103,7 +104,7 @@ def _by_ranges(stage: _Transform | _Response, by_step: NDArray, messages: Tensor
     def work(step: int, span: tuple[int, int], tile: int) -> None:
         stage(by_step[step], tile, *span, flat[step * padded + tile * LANES :], steps * padded)
 
-    share(work, product(range(steps), spans(stage.nodes, _NODES_A_JOB), range(padded // LANES)))
+    run_parallel(work, product(range(steps), spans(stage.nodes, _NODES_A_JOB), range(padded // LANES)))
 
 
 def _in_cache(transform: _Transform, respond: _Response, values: NDArray, levels: NDArray, tile: int) -> None:
@@ -131,7 +132,7 @@ class FusedEngine(Engine):
             else:
                 kernels.cell_keys(node_keys[start:stop], flat.reshape(len(nodes), -1)[start:stop])
 
-        share(work, spans(len(nodes), _NODES_A_JOB))
+        run_parallel(work, spans(len(nodes), _NODES_A_JOB))
         return keys
 
     def draw(self, keys: Tensor, rates: Tensor | float, steps: range, stratified: bool = False) -> Tensor:
@@ -146,12 +147,12 @@ class FusedEngine(Engine):
                 else:
                     kernels.draw_at_one_rate(key_array[start:stop], chances, step, stratified, row[start:stop])
 
-        share(work, spans(len(keys), _ENTRIES_A_JOB // 4))
+        run_parallel(work, spans(len(keys), _ENTRIES_A_JOB // 4))
         return fired
 
     def add_steps(self, total: Tensor, levels: Tensor) -> None:
         arrays = total.view(-1).numpy(), _array(levels.flatten(1))
-        share(kernels.add_steps, ((*arrays, *span) for span in spans(total.numel(), _ENTRIES_A_JOB // 4)))
+        run_parallel(kernels.add_steps, ((*arrays, *span) for span in spans(total.numel(), _ENTRIES_A_JOB // 4)))
 
     def transform(self, layer: Layer, inputs: Inputs) -> Tensor:
         pattern, values = _pattern_and_values(inputs)
@@ -172,7 +173,7 @@ class FusedEngine(Engine):
         transform, respond = _Transform(layer, pattern), _Response(layer)
         levels = _empty_levels(len(values), *layer.shape)
         jobs = product(range(transform.tiles), range(len(values)))
-        share(_in_cache, ((transform, respond, values[step], levels[step], tile) for tile, step in jobs))
+        run_parallel(_in_cache, ((transform, respond, values[step], levels[step], tile) for tile, step in jobs))
         return torch.from_numpy(levels)
 
     def count(self, stack: Stack) -> list[Tensor]:
@@ -201,5 +202,5 @@ class FusedEngine(Engine):
                 with lock:
                     total += added
 
-        share(work, product(range(stack.steps)))
+        run_parallel(work, product(range(stack.steps)))
         return [torch.from_numpy(total).float() for total in totals]

@@ -19,7 +19,7 @@ def _pool(process: int, workers: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(workers, thread_name_prefix="spikegraph")
 
 
-def share(work: Callable[..., None], jobs: Iterable[tuple[Any, ...]]) -> None:
+def run_parallel(work: Callable[..., None], jobs: Iterable[tuple[Any, ...]]) -> None:
     """Call `work(*job)` for each job."""
     listed = list(jobs)
     queue = iter(listed)

@@ -9,7 +9,8 @@ import triton.language as tl
 from torch import Tensor
 
 from spikegraph.engines import hashing
-from spikegraph.engines.base import GRID, ZERO_INDEX, Engine, Layer
+from spikegraph.engines.base import Engine, Layer
+from spikegraph.neurons.dynamics import GRID, ZERO_INDEX
 
 _ENTRIES_A_PROGRAM = 1024
 _COLUMNS_A_PROGRAM = 512

@@ -10,12 +10,12 @@ from torch import Tensor
 from spikegraph.engines import base
 from spikegraph.engines.matrices import Full, Pattern
 from spikegraph.errors import InputError
+from spikegraph.neurons.integers import to_integers
+from spikegraph.neurons.pair import Pair
 from spikegraph.nn.graph import EncodedGraph
-from spikegraph.nn.populations import Populations
 from spikegraph.nn.sight import Sight
-from spikegraph_hardware import lif
 from spikegraph_hardware.bundle import Loss, Readout
-from spikegraph_hardware.network import UNIT, Inputs, Layer, Network, Neurons
+from spikegraph_hardware.network import UNIT, Inputs, Layer, Network
 
 _TOP_WEIGHT = 127  # eight bits with a sign
 _TOP_EDGE = 255  # eight bits without
@@ -52,21 +52,7 @@ def _weight_step(weight: NDArray) -> float:
     return min((share * largest / _TOP_WEIGHT for share in _CLIP_SHARES), key=error)
 
 
-def _neurons(populations: Populations) -> Neurons:
-    error, prediction = populations.error, populations.prediction
-    if error.beta != prediction.beta or error.threshold != prediction.threshold:
-        raise InputError("To be exported, a layer's two populations must have the same beta and threshold.")
-    kept_each_tick = prediction.beta.item() ** (1 / lif.TICKS_PER_ITERATION)
-    return Neurons(
-        iterations=populations.iterations,
-        emit=populations.emit,
-        decay=round(lif.DECAY_UNIT * (1 - kept_each_tick)),
-        threshold=round(UNIT * prediction.threshold.item()),
-        gamma=round(UNIT * populations.gamma),
-    )
-
-
-def _layer(bound: base.Layer, populations: Populations) -> tuple[Layer, Loss]:
+def _layer(bound: base.Layer, pair: Pair) -> tuple[Layer, Loss]:
     weight = _array(bound.weight).astype(np.float64) * bound.scale
     weight_step = _weight_step(weight)
     rounded = (weight / weight_step).round()
@@ -95,7 +81,7 @@ def _layer(bound: base.Layer, populations: Populations) -> tuple[Layer, Loss]:
         group=bound.group,
         sum_shift=sum_shift,
         gain_shift=shift - sum_shift,
-        neurons=_neurons(populations),
+        neurons=to_integers(pair),
     )
     loss = Loss(
         weights=weight.size,
@@ -112,14 +98,15 @@ def quantise(model: Sight, graph: EncodedGraph, seed: int) -> tuple[Network, tup
     for name, parameter in model.named_parameters():
         if not parameter.isfinite().all():
             raise InputError(f"The model's {name} is not finite, so it cannot be exported.")
-    simulation = model._simulate(graph, seed)
-    fired = np.concatenate([np.packbits(_array(spikes), axis=1) for spikes in simulation.input_chunks()])
-    layers, losses = zip(*map(_layer, simulation.layers, (conv.populations for conv in model.layers)), strict=True)
+    simulated = model.simulate(graph, seed)
+    stack, pairs = simulated.stack, [conv.populations.pair for conv in model.layers]
+    fired = np.concatenate([np.packbits(_array(spikes), axis=1) for spikes in simulated.engine.input_chunks(stack)])
+    layers, losses = zip(*map(_layer, stack.layers, pairs), strict=True)
     return Network(Inputs(_channels(graph.rates.pattern), fired), layers), losses
 
 
 def quantise_readout(model: Sight) -> Readout:
-    count_of_full_rate = model.settings.steps * model.layers[-1].populations.top_level
+    count_of_full_rate = model.settings.inputs.steps * model.layers[-1].populations.pair.top_level
     weight = _array(model.readout.weight).astype(np.float64).T / count_of_full_rate
     bias = _array(model.readout.bias).astype(np.float64)
     scale = float(np.abs(weight).max() or 1.0) / _TOP_READOUT

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from spikegraph.data.records import Graph
 from spikegraph.engines.matrices import Matrix
 from spikegraph.nn.baselines import Baseline
 from spikegraph.nn.graph import EncodedGraph
@@ -39,9 +40,9 @@ class AnchoredBaseline(Baseline):
         self.register_buffer("spread", torch.ones(in_channels))
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
-        return self._logits(self._encode(x, edge_index, edge_weight))
+        return self.logits(Graph.checked(x, edge_index, edge_weight, self.in_channels), 0)
 
-    def _fit_inputs(self, training_rows: Matrix) -> None:
+    def fit_inputs(self, training_rows: Matrix) -> None:
         shares = self.mean.new_full((training_rows.pattern.height, 1), 1 / training_rows.pattern.height)
         mean, mean_square = (
             (training_rows.with_values(training_rows.values**power).t() @ shares).flatten() for power in (1, 2)
@@ -56,10 +57,10 @@ class AnchoredBaseline(Baseline):
             features, anchors, torch.randint(_POOL, (features.pattern.height,), generator=generator, device=device)
         )
 
-    def _logits(self, graph: EncodedGraph, dropout: torch.Generator | None = None) -> Tensor:
+    def run(self, graph: EncodedGraph, dropout: torch.Generator | None = None) -> Tensor:
         """One anchor in training. Otherwise the mean over several, softened by how much they disagree."""
         anchor = partial(self._anchor, generator=dropout or torch.Generator(self.mean.device).manual_seed(0))
         if dropout is not None:
-            return self._pass(graph, dropout, anchor)
-        draws = torch.stack([self._pass(graph, None, anchor) for _ in range(_DRAWS)])
+            return self._layers(graph, dropout, anchor)
+        draws = torch.stack([self._layers(graph, None, anchor) for _ in range(_DRAWS)])
         return draws.mean(0) / (1 + draws.sigmoid().std(0).mean(1, keepdim=True).exp())

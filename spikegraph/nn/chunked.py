@@ -13,7 +13,8 @@ from spikegraph.engines.matrices import Matrix, SparseMatrix
 from spikegraph.engines.threads import spans
 from spikegraph.nn.conv import SightConv
 from spikegraph.nn.encoder import Encoder, rows_of
-from spikegraph.settings import Settings
+from spikegraph.nn.passes import binding, walk
+from spikegraph.settings import InputSettings
 
 _MESSAGE_FLOATS = 2**28  # as many steps run together as fit in this
 
@@ -21,28 +22,27 @@ Span = tuple[int, int]
 
 
 class ChunkedPass:
-    def __init__(self, encoder: Encoder, x: Tensor, settings: Settings, seed: int, engine: Engine, size: int) -> None:
+    def __init__(
+        self, encoder: Encoder, x: Tensor, settings: InputSettings, seed: int, engine: Engine, size: int
+    ) -> None:
         self.encoder, self.x, self.settings, self.seed, self.engine = encoder, x, settings, seed, engine
         self.spans, self.device = spans(x.shape[0], size), encoder.low.device
 
     def top_rates(self, convs: Sequence[SightConv], adjacency: SparseMatrix) -> Tensor:
         """The last layer's mean rates, [nodes, width]."""
-        layers: list[Layer] = []
-        scale = 1.0
-        for conv in convs:
-            scores = None
-            if conv.attention is not None:
-                below = [self._rates(layers, scale)] if layers else map(self._input_rates, self.spans)
-                scores = torch.cat([conv._scores(rates) for rates in below])
-            layers.append(conv._bind(adjacency, scale, scores))
-            scale = 1 / conv.populations.top_level
-        return self._rates(layers, scale)
+        scales = [1.0, *(1 / conv.populations.pair.top_level for conv in convs)]
+        step = binding(scales, lambda below: self._rates(below, scales[len(below)]) if below else self)
+        return self._rates(walk(convs, [adjacency] * len(convs), [], step)[-1], scales[-1])
+
+    def __matmul__(self, weight: Tensor) -> Tensor:
+        """Stands in for the mean input rates, which are never held for all nodes."""
+        return torch.cat([self._input_rates(span) @ weight for span in self.spans])
 
     def _draws(self, span: Span, groups: Sequence[range]) -> Iterator[tuple[Matrix, Tensor]]:
         rates = self.encoder(rows_of(self.x, slice(*span)).to(self.device))
         keys = self.engine.keys(rates.pattern, torch.arange(*span, device=self.device), self.seed)
         for steps in groups:
-            yield rates, self.engine.draw(keys, rates.values, steps, self.settings.stratified)
+            yield rates, self.engine.draw(keys, rates.values, steps, self.settings.encoding == "stratified")
 
     def _input_rates(self, span: Span) -> Matrix:
         total: Tensor | float = 0.0

@@ -3,9 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import Data
 
-from spikegraph.data.checks import SHIFTED_SPLITS, check_feature_shape, check_finite_cells, check_finite_features
 from spikegraph.engines.matrices import DenseMatrix, Matrix, Pattern, SparseMatrix
 
 _DENSE_FROM = 0.25  # the share of cells in use
@@ -27,7 +25,6 @@ def nonzero_entries(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             positions = flat.nonzero().flatten()
         rows = positions // x.shape[1]
         columns, values = positions - rows * x.shape[1], flat.index_select(0, positions)
-    check_finite_features(rows, columns, values)
     return rows, columns.contiguous(), values
 
 
@@ -40,10 +37,10 @@ def rows_of(x: Tensor, rows: Tensor | slice) -> Tensor:
     return (x if x.layout == torch.strided else x.to_sparse_coo()).index_select(0, rows)
 
 
-def familiar_features(data: Data) -> Tensor:
-    """The rows that an encoder may be fitted to: all but those of nodes that a shift put out of distribution."""
-    shifted = [data[name] for name in SHIFTED_SPLITS if name in data]
-    return rows_of(data.x, (~torch.stack(shifted).any(0)).nonzero().flatten()) if shifted else data.x
+def sample_of_rows(x: Tensor, count: int | None = None) -> Tensor:
+    """Evenly spaced rows, dense and in float32."""
+    count = count or max(_SAMPLED_ROWS, _SAMPLED_CELLS // x.shape[1])
+    return rows_of(x, slice(None, None, max(1, x.shape[0] // count))).to_dense().float()
 
 
 def mostly_present(x: Tensor, whole_columns: Tensor | bool = False) -> bool:
@@ -74,20 +71,16 @@ class Encoder(nn.Module):
 
     @torch.no_grad()
     def fit(self, x: Tensor) -> None:
-        check_feature_shape(x, len(self.low))
         if x.layout == torch.strided:  # scanned in place: it may be memory-mapped
             self.low.copy_(x.amin(0))
             self.high.copy_(x.amax(0))
-            if not (self.low.isfinite() & self.high.isfinite()).all():
-                check_finite_cells(x.float())
         else:
             _, columns, values = nonzero_entries(x)
             has_zero = torch.bincount(columns, minlength=len(self.low)) < x.shape[0]
             for bound, reduction, start in ((self.low, "amin", torch.inf), (self.high, "amax", -torch.inf)):
                 bound.copy_(torch.where(has_zero, 0.0, start)).scatter_reduce_(0, columns, values, reduction)
-        rows = max(_SAMPLED_ROWS, _SAMPLED_CELLS // x.shape[1])
-        sample = rows_of(x, slice(None, None, max(1, x.shape[0] // rows))).to_dense().float()
         if self.range_sd:
+            sample = sample_of_rows(x)
             spread, mean = torch.std_mean(sample.double(), dim=0, correction=0)
             measured = (2 * sample.count_nonzero(0) > len(sample)) & (spread > 0)
             self.low.copy_(self.low.maximum(mean - self.range_sd * spread).where(measured, self.low))
@@ -95,7 +88,16 @@ class Encoder(nn.Module):
         # A constant feature has no range, yet through the adjacency it still tells a node's degree.
         constant = self.low == self.high
         self.low -= constant * self.low.abs()
-        self.sturdiness = _sturdiness(self.rates(sample, slice(None)))
+        self.measure_sturdiness(x)
+
+    def measure_sturdiness(self, x: Tensor) -> None:
+        """Dropout's noise grows with a feature's mean square, but what the feature tells lies in its variance.
+
+        The two are equal for a rare word, and far apart for a measurement. A node with few features can spare fewer.
+        """
+        rates = self.rates(sample_of_rows(x))
+        signal = rates.var(0, correction=0).sum() / rates.square().mean(0).sum().clamp_min(1e-30)
+        self.sturdiness = signal.item() * min(1.0, int(rates.count_nonzero()) / len(rates) / _WORDS)
 
     def dropout_for(self, share: float) -> float:
         """The dropout that does to these features what `share` does to a bag of words."""
@@ -104,17 +106,15 @@ class Encoder(nn.Module):
 
     def forward(self, x: Tensor) -> Matrix:
         """Each feature's probability of a spike at one step, [nodes, features]."""
-        check_feature_shape(x, len(self.low))
         signed = self.low < 0
         if mostly_present(x, signed):
-            check_finite_cells(x := x.float())
-            return DenseMatrix.of(self.rates(x, slice(None)))
+            return DenseMatrix.of(self.rates(x.float()))
         rows, columns, values = nonzero_entries(x)
         if signed.any():
             rows, columns, values = _with_whole_columns(rows, columns, values, signed.nonzero().flatten(), x.shape)
         return SparseMatrix(Pattern.from_sorted(rows, columns, *x.shape), self.rates(values, columns))
 
-    def rates(self, values: Tensor, columns: Tensor | slice) -> Tensor:
+    def rates(self, values: Tensor, columns: Tensor | slice = slice(None)) -> Tensor:
         # Halved, so that a range as wide as float32 itself cannot overflow.
         low, span = self.low / 2, self.high / 2 - self.low / 2
         scaled = (values / 2).sub_(low[columns]).div_(span.where(span > 0, torch.inf)[columns])
@@ -122,15 +122,6 @@ class Encoder(nn.Module):
 
     def extra_repr(self) -> str:
         return f"{len(self.low)}, peak_rate={self.peak_rate}"
-
-
-def _sturdiness(rates: Tensor) -> float:
-    """Dropout's noise grows with a feature's mean square, but what the feature tells lies in its variance.
-
-    The two are equal for a rare word, and far apart for a measurement. A node with few features can spare fewer.
-    """
-    signal = rates.var(0, correction=0).sum() / rates.square().mean(0).sum().clamp_min(1e-30)
-    return signal.item() * min(1.0, int(rates.count_nonzero()) / len(rates) / _WORDS)
 
 
 def _with_whole_columns(

@@ -1,11 +1,10 @@
-"""A graph in the form that the layers read, and the part of it that some nodes can hear from."""
+"""A graph in the form that the layers read, and the receptive field of some nodes."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 
 from spikegraph.engines.matrices import Matrix, SparseMatrix
 
@@ -34,13 +33,14 @@ class EncodedGraph:
         sources, adjacencies = receptive_field(self.adjacencies, targets)
         return EncodedGraph(self.rates.take_rows(sources), self.nodes[sources], adjacencies)
 
+    def own_rows(self) -> list[Tensor]:
+        """Where the output nodes themselves are: among the input nodes, then among each layer's."""
+        rows = [torch.arange(self.adjacencies[-1].pattern.height, device=self.nodes.device)]
+        for adjacency in reversed(self.adjacencies):
+            rows.insert(0, adjacency.pattern.columns[adjacency.pattern.offsets[rows[0]]])
+        return rows
+
     def to(self, device: torch.device) -> "EncodedGraph":
         return EncodedGraph(
             self.rates.to(device), self.nodes.to(device), tuple(each.to(device) for each in self.adjacencies)
         )
-
-
-def tensors_on(device: torch.device, data: Data) -> tuple[Tensor, Tensor, Tensor | None]:
-    """The features, edges and edge weights."""
-    weights = None if data.edge_weight is None else data.edge_weight.to(device)
-    return data.x.to(device), data.edge_index.to(device), weights

@@ -1,30 +1,30 @@
 """SIGHT: spiking graph predictive coding."""
 
-import warnings
 from itertools import pairwise
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
-from spikegraph import engines
-from spikegraph.data.checks import check_feature_shape, check_finite_cells
-from spikegraph.engines.matrices import Matrix
-from spikegraph.errors import InputError, SilentLayerWarning
-from spikegraph.nn.backbones import build_adjacency
+from spikegraph import engines, state_records
+from spikegraph.data.records import Graph
+from spikegraph.engines.matrices import SparseMatrix
+from spikegraph.errors import InputError
 from spikegraph.nn.chunked import ChunkedPass
 from spikegraph.nn.conv import SightConv
-from spikegraph.nn.encoder import Encoder
 from spikegraph.nn.graph import EncodedGraph
-from spikegraph.nn.rate_units import rate_activity
-from spikegraph.nn.simulation import Activity, Dropout, Simulation
-from spikegraph.settings import from_preset, require_count
+from spikegraph.nn.model import Model
+from spikegraph.nn.passes import Dropout, Pass, RatePass, SpikingPass, warn_if_silent
+from spikegraph.nn.pyg import plain_edges, without_autocast
+from spikegraph.settings import RELEASED, Settings, from_preset, require_count
 
-_LAYER_SETTINGS = ("backbone", "heads", "iterations", "emit", "beta", "threshold", "gamma")
+CHUNK_SIZE = 2**16
 
 
-class Sight(nn.Module):
+class Sight(Model):
     """An encoder, a stack of `SightConv` layers, and a linear classifier on the last layer's spike rate.
+
+    Its `state_dict` records its settings, and loading one takes them over, except those given here by keyword.
 
     Args:
         in_channels: Features of each node.
@@ -33,31 +33,33 @@ class Sight(nn.Module):
         **settings: Values that override the preset's, such as `hidden=(64, 32)` or `steps=8`.
     """
 
+    readout: nn.Linear
+
     def __init__(self, in_channels: int, out_channels: int, preset: str = "default", **settings: Any) -> None:
-        super().__init__()
-        require_count("in_channels", in_channels)
-        require_count("out_channels", out_channels)
-        self.in_channels, self.out_channels = int(in_channels), int(out_channels)
-        self.settings = from_preset(preset, **settings)
-        shared = {name: getattr(self.settings, name) for name in _LAYER_SETTINGS}
-        if not self.settings.predictive_coding:
-            shared["gamma"] = 0.0  # the error population reaches nothing
-        self.encoder = Encoder(self.in_channels, self.settings.peak_rate, self.settings.range_sd)
-        widths = (self.in_channels, *self.settings.hidden)
-        self.convs = nn.ModuleList(SightConv(before, after, **shared) for before, after in pairwise(widths))
-        self.readout = nn.Linear(widths[-1], self.out_channels)
+        super().__init__(in_channels, out_channels, from_preset(preset, **settings))
+        layers, neurons = self.settings.layers, vars(self.settings.layer_neurons)
+        self._preset = preset
+        self._given = {name: getattr(self.settings, name) for name in (*settings, "hidden", "backbone", "heads")}
+        self.convs = nn.ModuleList(
+            SightConv(*widths, backbone=layers.backbone, heads=layers.heads, **neurons)
+            for widths in pairwise((self.in_channels, *layers.hidden))
+        )
+        self.readout = nn.Linear(layers.hidden[-1], self.out_channels)
 
     @property
     def layers(self) -> list[SightConv]:
+        """The spiking layers, from the input up."""
         return cast(list[SightConv], list(self.convs))
 
     @torch.no_grad()
     def reset_parameters(self, generator: torch.Generator | None = None) -> None:
+        """Draw new weights, from `generator` or from torch's own."""
         for layer in self.layers:
             layer.reset_parameters(generator)
         self.readout.weight.copy_(nn.init.xavier_uniform_(torch.empty(self.readout.weight.shape), generator=generator))
         self.readout.bias.zero_()
 
+    @without_autocast
     def forward(
         self,
         x: Tensor,
@@ -71,7 +73,7 @@ class Sight(nn.Module):
 
         Args:
             x: [nodes, in_channels], dense or sparse.
-            edge_index: [2, edges]; messages flow from the first row to the second.
+            edge_index: [2, edges], with messages from the first row to the second; or as `SightConv` takes it.
             edge_weight: [edges], not negative.
             seed: Fixes the input spikes, and in training mode the dropout. Left out, it is 0 in eval
                 mode and a new draw from torch's generator in training mode.
@@ -79,28 +81,13 @@ class Sight(nn.Module):
         """
         if seed is None:
             seed = int(torch.randint(2**31, ())) if self.training else 0
-        graph = self._encode(x, edge_index, edge_weight)
-        activity = self._activity(graph, seed, engine, dropout=self.training)
-        _warn_if_silent(activity)
-        return (
-            self._differentiable_logits(graph, activity)
-            if torch.is_grad_enabled()
-            else self.readout(activity.rates[-1])
-        )
+        if isinstance(x, Tensor) and x.device != self.device:
+            raise InputError(f"The graph is on {x.device} and the model on {self.device}. Move one with .to().")
+        graph = Graph.checked(x, *plain_edges(edge_index, edge_weight), self.in_channels)
+        simulated = self.simulate(self.encode(graph), seed, engine, dropout=self.training)
+        warn_if_silent(simulated.activity)
+        return self.readout(simulated.rate_model() if torch.is_grad_enabled() else simulated.activity[-1])
 
-    def _differentiable_logits(self, graph: EncodedGraph, activity: Activity) -> Tensor:
-        if not self.settings.spiking:
-            return self.readout(activity.rates[-1])
-        # x and the spikes drawn from it differ by noise, which carries no gradient.
-        noiseless = graph.rates.values
-        inputs: Matrix | Tensor = activity.inputs.with_values(activity.inputs.values + (noiseless - noiseless.detach()))
-        for layer, adjacency, rates, gain in zip(
-            self.layers, graph.adjacencies, activity.rates, activity.gains, strict=True
-        ):
-            inputs = layer._with_gradient(rates, layer._drive(inputs, adjacency), gain)
-        return self.readout(inputs)
-
-    @torch.no_grad()
     def infer(
         self,
         x: Tensor,
@@ -109,71 +96,61 @@ class Sight(nn.Module):
         *,
         seed: int = 0,
         engine: str = "auto",
-        chunk_size: int = 2**16,
+        chunk_size: int = CHUNK_SIZE,
     ) -> Tensor:
         """The logits of `forward` in eval mode, for a graph of any size: layer by layer, `chunk_size` nodes at a time.
 
         The graph may be on any device, and `x` may be memory-mapped. The logits are on the model's.
         """
-        require_count("chunk_size", chunk_size)
-        check_feature_shape(x, self.in_channels)
-        device = self.readout.weight.device
-        edges = edge_index.to(device), None if edge_weight is None else edge_weight.to(device)
-        if x.shape[0] <= chunk_size or not self.settings.spiking:
-            activity = self._activity(self._encode(x.to(device), *edges), seed, engine)
-            _warn_if_silent(activity)
-            return self.readout(activity.rates[-1])
-        if x.layout == torch.strided:
-            check_finite_cells(x)  # here, where a fault's row is its node's number
-        chunks = ChunkedPass(self.encoder, x, self.settings, int(seed), engines.select(engine, device), chunk_size)
-        rates = chunks.top_rates(self.layers, build_adjacency(self.settings.backbone, *edges, x.shape[0]))
-        if not rates.any():
-            _warn_of([f"layer {len(self.layers)}"])
-        return self.readout(rates)
-
-    def _encode(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> EncodedGraph:
-        device = self.readout.weight.device
-        if isinstance(x, Tensor) and x.device != device:
-            raise InputError(f"The graph is on {x.device} and the model on {device}. Move one with .to().")
-        rates = self.encoder(x)
-        adjacency = build_adjacency(self.settings.backbone, edge_index, edge_weight, x.shape[0])
-        return EncodedGraph(rates, torch.arange(x.shape[0], device=device), (adjacency,) * len(self.convs))
+        graph = Graph.checked(x, *plain_edges(edge_index, edge_weight), self.in_channels)
+        return self.logits(graph, seed, engine, require_count("chunk_size", chunk_size))
 
     @torch.no_grad()
-    def _logits(self, graph: EncodedGraph, seed: int, engine: str = "auto") -> Tensor:
-        return self.readout(self._activity(graph, seed, engine).rates[-1])
+    @without_autocast
+    def logits(self, graph: Graph, seed: int, engine: str = "auto", chunk_size: int = CHUNK_SIZE) -> Tensor:
+        if graph.nodes <= chunk_size or self._kind is RatePass:
+            warn_if_silent(activity := self.simulate(self.encode(graph), seed, engine).activity)
+            return self.readout(activity[-1])
+        chosen, adjacency = engines.select(engine, self.device), self.adjacency(graph).to(self.device)
+        chunks = ChunkedPass(self.encoder, graph.x, self.settings.inputs, int(seed), chosen, chunk_size)
+        warn_if_silent([rates := chunks.top_rates(self.layers, adjacency)], first=len(self.layers))
+        return self.readout(rates)
 
-    def _activity(
-        self, graph: EncodedGraph, seed: int, engine: str = "auto", *, dropout: bool = False, depth: int | None = None
-    ) -> Activity:
-        """The mean rates of the first `depth` layers, or of all."""
-        chosen, shares = engines.select(engine, graph.nodes.device), self._dropout(dropout)
-        if not self.settings.spiking:
-            return rate_activity(self.layers[:depth], graph, int(seed), chosen, shares)
-        return Simulation(self.layers[:depth], graph, self.settings, int(seed), chosen, shares).activity()
+    def adjacency(self, graph: Graph) -> SparseMatrix:
+        return self.layers[0].adjacency(graph.edge_index, graph.edge_weight, graph.nodes)
 
-    def _simulate(self, graph: EncodedGraph, seed: int, engine: str = "auto", *, dropout: bool = False) -> Simulation:
-        if not self.settings.spiking:
-            raise InputError("This model was made with spiking=False, so it has no spikes to export, count or draw.")
-        chosen = engines.select(engine, graph.nodes.device)
-        return Simulation(self.layers, graph, self.settings, int(seed), chosen, self._dropout(dropout))
+    def embed(self, graph: EncodedGraph, seed: int, engine: str = "auto") -> Tensor:
+        return self.simulate(graph, seed, engine).activity[-1]
 
-    def _dropout(self, active: bool) -> Dropout:
-        inputs = self.encoder.dropout_for(self.settings.input_dropout)
-        return Dropout(inputs, self.settings.hidden_dropout) if active else Dropout()
+    @property
+    def _kind(self) -> type[Pass]:
+        return SpikingPass if self.settings.layers.spiking else RatePass
 
-
-def _warn_if_silent(activity: Activity) -> None:
-    names = ["the input layer (the encoder)", *(f"layer {depth + 1}" for depth in range(len(activity.rates)))]
-    spikes = [activity.inputs.values, *activity.rates]
-    _warn_of([name for name, rates in zip(names, spikes, strict=True) if not rates.sum() > 0])
-
-
-def _warn_of(silent: list[str]) -> None:
-    if silent:
-        warnings.warn(
-            f"Silent: no spike in {', '.join(silent)}, so the predictions ignore the features. Check that the "
-            "features are not all zero, and are on the scale that the model was fitted to.",
-            SilentLayerWarning,
-            stacklevel=3,
+    def simulate(self, graph: EncodedGraph, seed: int, engine: str = "auto", *, dropout: bool = False) -> Pass:
+        """One pass through the layers. Training, export, profiling and uncertainty all read the model through it."""
+        if self.readout.weight.dtype != torch.float32:
+            raise InputError(f"Sight computes in float32, and is {self.readout.weight.dtype}. Call model.float().")
+        learning, chosen = self.settings.learning, engines.select(engine, self.device)
+        silenced = Dropout(self.encoder.dropout_for(learning.input_dropout), learning.hidden_dropout)
+        return self._kind(
+            self.layers, graph, self.settings.inputs, int(seed), chosen, silenced if dropout else Dropout()
         )
+
+    def get_extra_state(self) -> Tensor:
+        return state_records.encode({"settings": self.settings.flat(), "sturdiness": self.encoder.sturdiness})
+
+    def set_extra_state(self, state: Tensor) -> None:
+        record = state_records.decode(state)
+        recorded = RELEASED.get(self._preset, RELEASED["default"]) | record.get("settings", {})
+        self.settings = Settings.of(recorded | self._given)
+        self.encoder.peak_rate, self.encoder.range_sd = self.settings.peak_rate, self.settings.range_sd
+        self.encoder.sturdiness = record.get("sturdiness", 1.0)
+        # The layers are loaded next. Each keeps its own record, unless that is missing or overridden.
+        before = vars(Settings.of(recorded).layer_neurons) if record else {}
+        for layer in self.layers:
+            layer.populations.given = dict(vars(self.settings.layer_neurons).items() - before.items())
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        if f"{prefix}convs.0.populations.error.beta" in state:
+            state.setdefault(prefix + state_records.KEY, state_records.encode({}))
+        super()._load_from_state_dict(state, prefix, *rest)

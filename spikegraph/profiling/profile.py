@@ -9,7 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch_geometric.data import Data
 
-from spikegraph.data.names import node_position
+from spikegraph.data.checks import stored_values
+from spikegraph.data.records import Graph, Names
 from spikegraph.export.quantise import quantise, quantise_readout
 from spikegraph.nn.sight import Sight
 from spikegraph.profiling.costs import COST_MODELS, HEADLINE, Costs, read_costs
@@ -49,7 +50,7 @@ class Profile:
 
     def spike_trains(self, node: str | int) -> list[NDArray]:
         """For each layer, the node's spikes as [steps, iterations, 2, width]: error, then prediction."""
-        return reference.spike_trains(self._network, node_position(self._data, node))
+        return reference.spike_trains(self._network, Names.of(self._data).row_of(node))
 
     def _energy(self, costs: Costs) -> dict[str, Any]:
         stages = {name: costs.joules(stage) for name, stage in self._events.stages.items()}
@@ -65,10 +66,9 @@ def _rates(firing: Firing) -> dict[str, Any]:
 def gcn_baselines(data: Data, classes: int) -> dict[str, Operations]:
     nodes, features = data.x.shape
     edges = int((data.edge_index[0] != data.edge_index[1]).sum()) + nodes
-    present = data.x if data.x.layout == torch.strided else data.x.to_sparse_coo().coalesce().values()
     return {
         "dense_gcn": gcn_operations(nodes, edges, nodes * features, classes),
-        "sparse_gcn": gcn_operations(nodes, edges, int(present.count_nonzero()), classes),
+        "sparse_gcn": gcn_operations(nodes, edges, int(stored_values(data.x).count_nonzero()), classes),
     }
 
 
@@ -76,6 +76,6 @@ def gcn_baselines(data: Data, classes: int) -> dict[str, Operations]:
 def profile_model(model: Sight, data: Data, seed: int, costs: Sequence[str | Path] = ()) -> Profile:
     chosen = {str(name): COST_MODELS.get(str(name)) or read_costs(Path(name)) for name in costs}
     prices = {HEADLINE: COST_MODELS[HEADLINE]} | (chosen or COST_MODELS)
-    network, _ = quantise(model, model._encode(data.x, data.edge_index, data.edge_weight), seed)
+    network, _ = quantise(model, model.encode(Graph.of(data, model.in_channels)), seed)
     events = count_events(network, quantise_readout(model).weight)
     return Profile(network, data, events, gcn_baselines(data, model.out_channels), prices)

@@ -1,8 +1,9 @@
 """How much memory training takes. The factors err on the low side, so that no job which fits is refused."""
 
 import torch
-from torch import Tensor
 
+from spikegraph.data.checks import stored_values
+from spikegraph.data.records import Graph
 from spikegraph.memory import require_room
 from spikegraph.nn.sight import Sight
 
@@ -12,8 +13,8 @@ _BYTES_AN_EDGE = 64  # while the adjacency is sorted
 _BYTES_A_WEIGHT = 24  # itself, its update, Adam's two moments, the average and the best
 
 
-def require_room_to_train(model: Sight, x: Tensor, edges: int) -> None:
-    settings, device = model.settings, model.readout.weight.device
+def require_room_to_train(model: Sight, graph: Graph) -> None:
+    settings, device, x, edges = model.settings, model.device, graph.x, graph.edge_index.shape[1]
     room = torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else None
     weights = _BYTES_A_WEIGHT * sum(each.numel() for each in model.parameters())
     require_room(weights, "Training these layers", "Make them narrower, as with --set hidden=64,32.", room)
@@ -24,8 +25,8 @@ def require_room_to_train(model: Sight, x: Tensor, edges: int) -> None:
         sample = x[:: max(1, len(x) // 256)]
         entries = int(sample.count_nonzero()) * len(x) // len(sample)
     else:
-        entries = x.to_sparse_coo().coalesce().values().numel()
+        entries = stored_values(x).numel()
     neurons = x.shape[0] * sum(settings.hidden) * (settings.steps if settings.backpropagates else 1)
-    graph = _BYTES_AN_ENTRY * entries + _BYTES_A_NEURON * neurons + _BYTES_AN_EDGE * edges
+    whole = _BYTES_AN_ENTRY * entries + _BYTES_A_NEURON * neurons + _BYTES_AN_EDGE * edges
     advice = "Train on sampled neighbourhoods, as with --batch-size 1024."
-    require_room(weights + graph, f"Training on all {x.shape[0]:,} nodes at once", advice, room)
+    require_room(weights + whole, f"Training on all {x.shape[0]:,} nodes at once", advice, room)

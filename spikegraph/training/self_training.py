@@ -1,77 +1,65 @@
 """Calibrated self-training (Wang et al. 2021), as the Simi-Mailbox paper uses it."""
 
-from collections.abc import Callable
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import torch
-from torch import Tensor
-from torch_geometric.data import Data
 
 from spikegraph import calibration
-from spikegraph.data.checks import labelled_nodes
 from spikegraph.errors import InputError
-from spikegraph.nn.baselines import Baseline
-from spikegraph.nn.sight import Sight
-from spikegraph.training.loop import fit
+from spikegraph.nn.model import Model
+from spikegraph.tasks.base import Split, Task
+from spikegraph.training.loop import fit_task
 from spikegraph.training.state import History
 
 THRESHOLD = 0.8
 
 
+class Round(TypedDict):
+    round: int
+    pseudo_labels: int
+    validation_accuracy: float
+
+
 def self_train(
-    model: Sight | Baseline,
-    data: Data,
-    logits_of: Callable[[], Tensor],
+    model: Model,
+    task: Task,
     rounds: int,
     calibrator: str | None,
+    seed: int,
     threshold: float = THRESHOLD,
-    checkpoint: Path | None = None,
-    **options: Any,
-) -> tuple[History, list[dict[str, float]]]:
+    engine: str = "auto",
+    progress: bool = False,
+    checkpoint: str | Path | None = None,
+) -> tuple[History, list[Round]]:
     """Fit, then `rounds` times take the confident predictions as labels and fit afresh.
 
-    The model ends with the weights of the round that did best on validation. Returns that round's history, and what
-    each round did. `options` go to `fit`.
+    The model ends with the weights of the round that did best on validation. Returns its history, and every round.
     """
     if not (isinstance(rounds, int) and rounds >= 0 and 0 < threshold < 1):
         raise InputError(
             f"Self-training takes at least 0 rounds and a threshold between 0 and 1, not {rounds!r} and {threshold!r}."
         )
-    history = fit(model, data, checkpoint=checkpoint, **options)
+    history = fit_task(model, task, seed, engine, progress, checkpoint)
     if not rounds:
         return history, []
-    validation, labels = labelled_nodes(data, "val_mask", model.out_channels)
-    taught = Data(**data.to_dict())
-    taught.y = data.y.flatten().where(data.train_mask | data.val_mask, -1)
-    reserved = data.val_mask | data.get("conformal_mask", False)
-    record: list[dict[str, float]] = []
+    taught, validation, record = task, task.split("validation"), list[Round]()
     for number in range(rounds + 1):
-        logits = logits_of()
-        accuracy = (logits[validation].argmax(1) == labels).double().mean().item()
+        logits, known = task.logits(model, seed, engine), taught.split("train").rows
+        accuracy = (logits[validation.rows].argmax(1) == validation.targets).double().mean().item()
         if all(accuracy > earlier["validation_accuracy"] for earlier in record):
             best = history, deepcopy(model.state_dict())
-        record.append(
-            {
-                "round": number,
-                "pseudo_labels": int(taught.train_mask.sum() - data.train_mask.sum()),
-                "validation_accuracy": accuracy,
-            }
-        )
+        pseudo_labels = len(known) - len(task.split("train").rows)
+        record.append(Round(round=number, pseudo_labels=pseudo_labels, validation_accuracy=accuracy))
         if number == rounds:
             break
-        probabilities = logits.softmax(1)
-        if calibrator is not None:
-            fitted = calibration.create(calibrator).fit(logits, data.edge_index, validation, labels, data.train_mask)
-            probabilities = fitted.predict_proba(logits, data.edge_index)
-        confidence, predicted = probabilities.max(1)
-        added = (confidence > threshold) & ~taught.train_mask & ~reserved
-        if not added.any():
+        fitted = task.calibrate(calibration.create(calibrator), logits) if calibrator else None
+        confidence, predicted = (fitted.predict_proba(logits, task.links) if fitted else logits.softmax(1)).max(1)
+        confidence[torch.cat([known, validation.rows, task.split("conformal").rows])] = 0
+        if not len(added := (confidence > threshold).nonzero().flatten()):
             break
-        taught.y, taught.train_mask = torch.where(added, predicted, taught.y), taught.train_mask | added
-        history = fit(
-            model, taught, checkpoint=checkpoint and checkpoint.with_name(f"{checkpoint.name}.{number + 1}"), **options
-        )
+        taught = taught.taught(Split(added, predicted[added]))
+        history = fit_task(model, taught, seed, engine, progress, checkpoint and f"{checkpoint}.{number + 1}")
     model.load_state_dict(best[1])
     return best[0], record

@@ -3,17 +3,23 @@
 import math
 from copy import deepcopy
 from dataclasses import dataclass, field
+from typing import TypedDict
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
+from spikegraph import ranks
 from spikegraph.engines.hashing import derive_seed
 from spikegraph.errors import DivergenceError
-from spikegraph.training import ranks
 from spikegraph.training.learner import Learner
 
 AVERAGE_OVER = 10  # updates
+
+
+class Check(TypedDict):
+    epoch: int
+    accuracy: float
+    nll: float
 
 
 @dataclass
@@ -30,13 +36,18 @@ class History:
     epochs: int = 0
     updates: int = 0
     best_epoch: int = 0
-    validation: list[dict[str, float]] = field(default_factory=list)
+    validation: list[Check] = field(default_factory=list)
+
+
+def copy_parameters(source: nn.Module, target: nn.Module) -> None:
+    for value, parameter in zip(source.parameters(), target.parameters(), strict=True):
+        parameter.copy_(value)
 
 
 class State:
-    def __init__(self, model: nn.Module, learner: Learner) -> None:
-        self.model, self.learner, self.history = model, learner, History()
-        self.averaged, self.best = deepcopy(model), deepcopy(model)
+    def __init__(self, learner: Learner) -> None:
+        self.model, self.learner, self.history = learner.model, learner, History()
+        self.averaged, self.best = deepcopy(self.model), deepcopy(self.model)
         self.optimiser = torch.optim.Adam(learner.groups, fused=True)
 
     def run_epoch(self, seed: int) -> None:
@@ -48,17 +59,13 @@ class State:
                 mean.lerp_(latest, 1 / min(self.history.updates, AVERAGE_OVER))
 
     def validate(self) -> float:
-        totals = next(self.model.parameters()).new_zeros(3)
-        for logits, labels in self.learner.validate(self.averaged):
-            losses = cross_entropy(logits, labels, reduction="none")
-            totals += torch.stack([logits.argmax(1) == labels, losses, torch.ones_like(losses)]).sum(1)
-        correct, loss, nodes = ranks.add_up(totals).tolist()
+        correct, loss, rows = ranks.add_up(self.learner.validate(self.averaged)).tolist()
         if not math.isfinite(loss):
             raise DivergenceError(f"Training diverged at epoch {self.history.epochs}. Lower learning_rate.")
-        check = {"epoch": self.history.epochs, "accuracy": correct / nodes, "nll": loss / nodes}
+        check = Check(epoch=self.history.epochs, accuracy=correct / rows, nll=loss / rows)
         if all(check["nll"] < earlier["nll"] for earlier in self.history.validation):
             self.history.best_epoch = self.history.epochs
-            self.best.load_state_dict(self.averaged.state_dict())
+            copy_parameters(self.averaged, self.best)
         self.history.validation.append(check)
         return check["accuracy"]
 

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch_geometric.data import Data
 
-from spikegraph.data.names import class_names, feature_names, node_ids
-from spikegraph.nn.sight import Sight
+from spikegraph.calibration.base import Calibrator
+from spikegraph.data.records import Names
 from spikegraph.uncertainty.neighbourhood import Neighbourhood, pairs_of
-from spikegraph.uncertainty.pc_errors import Observation
+from spikegraph.uncertainty.output import Output
 
 _SHORT_LIST = 30
 _MOST_DRAWN = 60
@@ -119,20 +118,12 @@ def _nearest_first(near: Neighbourhood, weighty: Tensor) -> list[int]:
 
 
 @torch.no_grad()
-def explain_node(
-    model: Sight,
-    data: Data,
-    node: int,
-    seed: int,
-    observed: Observation,
-    probabilities: Tensor,
-    temperature: float,
-    top: int,
-) -> Explanation:
-    ids, classes, features = node_ids(data), class_names(data), feature_names(data)
+def explain_node(output: Output, calibrator: Calibrator, names: Names, node: int, top: int) -> Explanation:
+    ids, classes, features = names.nodes, names.classes, names.features
+    model, observed, probabilities = output.model, output.observed, output.probabilities(calibrator)
     label, second = probabilities[node].argsort(descending=True, stable=True).repeat(2)[:2].tolist()
-    near = Neighbourhood(model, data, node, seed)
-    effects = measure_effects(near, label, temperature, top)
+    near = Neighbourhood(model, output.task.graph, node, output.seed)
+    effects = measure_effects(near, label, calibrator.temperature, top)
     layers, trains = [], []
     for depth, (layer, drives) in enumerate(zip(model.layers, near.drives(), strict=True)):
         spikes = torch.stack([torch.stack(each, dim=1) for each in layer.populations.trace(drives)], dim=1)
@@ -140,7 +131,9 @@ def explain_node(
         # The estimate after k iterations is the prediction population's rate so far, or its latest spike.
         latest = spikes[:, :, 1].mean(0)
         estimates = (
-            latest.cumsum(0) / torch.arange(1, len(latest) + 1)[:, None] if model.settings.emit == "count" else latest
+            latest.cumsum(0) / torch.arange(1, len(latest) + 1)[:, None]
+            if layer.populations.emit == "count"
+            else latest
         )
         errors = {name: getattr(observed, name)[:, depth] for name in ("mismatch", "residual", "error_rate")}
         layers.append(

@@ -12,38 +12,33 @@ _CERTAIN = 1e-7
 _REACH = 4  # standard deviations
 
 
-def _features(evidence: Evidence, probabilities: Tensor, pc_errors: bool) -> Tensor:
+def _features(evidence: Evidence, probabilities: Tensor) -> Tensor:
     readout, (confidence, predicted) = evidence.readout, probabilities.double().max(1, keepdim=True)
     near = propagate(readout, probabilities.double(), rounds=1)
     far = propagate(readout, near, rounds=7)
     doubts = (1 - torch.cat([confidence, near.gather(1, predicted), far.gather(1, predicted)], dim=1)).logit(_CERTAIN)
     others = [evidence.energy, (evidence.spread + 1e-3).log(), evidence.likeness.nan_to_num(), readout.degree.log1p()]
-    return torch.cat([doubts, torch.stack(others, dim=1), *([evidence.observed.signals()] if pc_errors else [])], dim=1)
+    return torch.cat([doubts, torch.stack(others, dim=1), evidence.observed.signals()], dim=1)
 
 
-class MistakeScore:
-    """Fitted on the validation nodes, `index`."""
+def _log_odds(features: Tensor, state: State) -> Tensor:
+    standard = ((features - state["mistake_mean"]) / state["mistake_spread"]).clamp(-_REACH, _REACH)
+    return features[:, 0] + standard @ state["mistake_weights"] + state["mistake_bias"]
 
-    def __init__(
-        self, evidence: Evidence, probabilities: Tensor, index: Tensor, labels: Tensor, pc_errors: bool = True
-    ) -> None:
-        self._pc_errors = pc_errors
-        features, wrong = (
-            _features(evidence, probabilities, pc_errors)[index],
-            (probabilities[index].argmax(1) != labels).double(),
-        )
-        self._spread, self._mean = torch.std_mean(features, dim=0, correction=0)
 
-        def loss(state: State) -> Tensor:
-            penalty = _RIDGE * (state["weights"].square().sum() + state["bias"].square().sum()) / len(wrong)
-            return binary_cross_entropy_with_logits(self._log_odds(features, state), wrong) + penalty
+def fit_mistakes(evidence: Evidence, probabilities: Tensor, rows: Tensor, labels: Tensor) -> State:
+    """On the validation rows. A feature that does not vary there gets no weight."""
+    features, wrong = _features(evidence, probabilities)[rows], (probabilities[rows].argmax(1) != labels).double()
+    spread, mean = torch.std_mean(features, dim=0, correction=0)
+    scaling = {"mistake_mean": mean, "mistake_spread": spread.where(spread > 1e-9, torch.inf)}
 
-        self._state = minimise(loss, {"weights": torch.zeros_like(self._mean), "bias": wrong.new_zeros(1)})
+    def loss(state: State) -> Tensor:
+        penalty = _RIDGE * sum(each.square().sum() for each in state.values()) / len(wrong)
+        return binary_cross_entropy_with_logits(_log_odds(features, scaling | state), wrong) + penalty
 
-    def _log_odds(self, features: Tensor, state: State) -> Tensor:
-        standard = ((features - self._mean) / self._spread.where(self._spread > 1e-9, torch.inf)).clamp(-_REACH, _REACH)
-        return features[:, 0] + standard @ state["weights"] + state["bias"]
+    return scaling | minimise(loss, {"mistake_weights": torch.zeros_like(mean), "mistake_bias": wrong.new_zeros(1)})
 
-    def __call__(self, evidence: Evidence, probabilities: Tensor) -> Tensor:
-        """Each node's probability of being misclassified."""
-        return self._log_odds(_features(evidence, probabilities, self._pc_errors), self._state).sigmoid()
+
+def probably_wrong(state: State, evidence: Evidence, probabilities: Tensor) -> Tensor:
+    """Each node's probability of being misclassified."""
+    return _log_odds(_features(evidence, probabilities), state).sigmoid()

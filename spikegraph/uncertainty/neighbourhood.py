@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 from torch_geometric.utils import k_hop_subgraph
 
-from spikegraph.engines.base import grid_drive, grid_index
+from spikegraph.data.records import Graph
 from spikegraph.engines.matrices import Full, Matrix
-from spikegraph.nn.backbones import build_adjacency, gather
-from spikegraph.nn.encoder import rows_of
+from spikegraph.engines.tensor import TensorEngine
+from spikegraph.neurons.dynamics import grid_drive, grid_index
+from spikegraph.nn.encoder import rows_of, sample_of_rows
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.sight import Sight
 
@@ -24,24 +24,23 @@ def pairs_of(edges: Tensor) -> Tensor:
 
 class Neighbourhood:
     """Attributes:
-    nodes: The rows of the nodes that the node can hear from, sorted.
+    nodes: The rows of the node's receptive field, sorted.
     edges: Every edge into those, by rows of the whole graph. A GCN weighs a sender by all of its own edges.
     """
 
-    def __init__(self, model: Sight, data: Data, node: int, seed: int) -> None:
+    def __init__(self, model: Sight, whole: Graph, node: int, seed: int) -> None:
         self.model, self.node, self.seed = model, node, seed
-        self.nodes = k_hop_subgraph(node, len(model.layers), data.edge_index.long(), num_nodes=data.num_nodes)[0]
-        into = torch.isin(data.edge_index[1], self.nodes)
-        self.edges = data.edge_index[:, into].long()
-        self.weights = torch.ones(int(into.sum())) if data.edge_weight is None else data.edge_weight[into].float()
-        # The nodes that are heard come first, so that only they need features.
+        self.nodes = k_hop_subgraph(node, len(model.layers), whole.edge_index.long(), num_nodes=whole.nodes)[0]
+        into = torch.isin(whole.edge_index[1], self.nodes)
+        self.edges = whole.edge_index[:, into].long()
+        self.weights = torch.ones(int(into.sum())) if whole.edge_weight is None else whole.edge_weight[into].float()
+        # The receptive field comes first, so that only it needs features.
         senders = self.edges[0].unique()
         order = torch.cat([self.nodes, senders[~torch.isin(senders, self.nodes)]])
-        place = torch.empty(data.num_nodes, dtype=torch.long).index_copy_(0, order, torch.arange(len(order)))
+        place = torch.empty(whole.nodes, dtype=torch.long).index_copy_(0, order, torch.arange(len(order)))
         self._local_edges, self._size, self._target = place[self.edges], len(order), place[[node]]
-        self.rates = model.encoder(rows_of(data.x, self.nodes))
-        sample = rows_of(data.x, slice(None, None, max(1, data.num_nodes // _SAMPLED_ROWS))).to_dense().float()
-        self.typical = model.encoder.rates(sample, slice(None)).median(0).values
+        self.rates = model.encoder(rows_of(whole.x, self.nodes))
+        self.typical = model.encoder.rates(sample_of_rows(whole.x, _SAMPLED_ROWS)).median(0).values
 
     def feature_of_entry(self) -> Tensor:
         pattern = self.rates.pattern
@@ -51,11 +50,11 @@ class Neighbourhood:
         self, rates: Matrix | None = None, weights: Tensor | None = None, kept: Tensor | slice = slice(None)
     ) -> EncodedGraph:
         weights = self.weights if weights is None else weights
-        adjacency = build_adjacency(self.model.settings.backbone, self._local_edges[:, kept], weights[kept], self._size)
+        adjacency = self.model.layers[0].adjacency(self._local_edges[:, kept], weights[kept], self._size)
         return EncodedGraph(rates or self.rates, self.nodes, (adjacency,) * len(self.model.layers)).around(self._target)
 
     def logits(self, graph: EncodedGraph | None = None) -> Tensor:
-        return self.model._logits(graph or self.graph(), self.seed)[0]
+        return self.model.readout(self.model.embed(graph or self.graph(), self.seed))[0]
 
     def without_features(self, features: Tensor) -> Tensor:
         """The logits when these features have their median rate at every node. For a word that is none."""
@@ -74,7 +73,7 @@ class Neighbourhood:
         """By the rate model, how much of the class's log-odds each feature and each edge gives."""
         values, weights = self.rates.values.clone().requires_grad_(), self.weights.clone().requires_grad_()
         graph = self.graph(replace(self.rates, values=values), weights)
-        logits = self.model._differentiable_logits(graph, self.model._activity(graph, self.seed))[0]
+        logits = self.model.readout(self.model.simulate(graph, self.seed).rate_model())[0]
         log_odds = logits[label] - logits.index_fill(0, torch.tensor(label), -1e9).logsumexp(0)
         by_value, by_weight = torch.autograd.grad(log_odds, (values, weights), materialize_grads=True)
         columns = self.feature_of_entry()
@@ -86,19 +85,9 @@ class Neighbourhood:
     @torch.no_grad()
     def drives(self) -> list[Tensor]:
         """For each layer, the node's drives as [steps, width]."""
-        graph, rows = self.graph(), [0]
-        for adjacency in graph.adjacencies[:0:-1]:  # a row's first entry is its own node in the layer below
-            rows.insert(0, int(adjacency.pattern.columns[adjacency.pattern.offsets[rows[0]]]))
-        simulation = self.model._simulate(graph, self.seed)
-        drives: list[list[Tensor]] = [[] for _ in rows]
-        for chunk in simulation.chunks():
-            for step, fired in enumerate(chunk.fired):
-                below: list[Matrix | Tensor] = [
-                    graph.rates.with_values(fired.float()),
-                    *(each[step].float() for each in chunk.levels),
-                ]
-                for layer, inputs, row, kept in zip(simulation.layers, below, rows, drives, strict=False):
-                    kept.append(
-                        gather(layer.paths, inputs @ layer.weight, len(layer.bias))[row] * layer.scale + layer.bias
-                    )
-        return [grid_drive(grid_index(torch.stack(each))) for each in drives]
+        simulated = self.model.simulate(graph := self.graph(), self.seed)
+        rows, drives = graph.own_rows()[1:], list[list[Tensor]]([] for _ in graph.adjacencies)
+        for depth, layer, inputs in simulated.engine.layer_inputs(simulated.stack):
+            own = layer.targets(int(rows[depth]), int(rows[depth]) + 1)
+            drives[depth].append(own.drives(TensorEngine().transform(layer, inputs))[0])
+        return [grid_drive(grid_index(torch.cat(each))) for each in drives]

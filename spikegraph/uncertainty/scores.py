@@ -1,19 +1,19 @@
 """What is measured of each node of a graph, before any of it is combined."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
-from torch_geometric.data import Data
 
 from spikegraph.calibration.readout import Readout, checked_readout
-from spikegraph.data.checks import check_graph
+from spikegraph.data.records import Graph
 from spikegraph.engines.hashing import derive_seed
 from spikegraph.engines.matrices import Matrix
 from spikegraph.memory import require_room
 from spikegraph.nn.sight import Sight
-from spikegraph.uncertainty.pc_errors import Observation, observe
+from spikegraph.uncertainty.pc_errors import Observation
 
 DRAWS = 5
 _BYTES_A_VALUE = 16
@@ -59,16 +59,15 @@ def propagated_energy(readout: Readout) -> Tensor:
 
 
 @torch.no_grad()
-def gather_evidence(model: Sight, data: Data, seed: int) -> Evidence:
-    check_graph(data, model.in_channels)
-    size = _BYTES_A_VALUE * data.num_nodes * sum(model.settings.hidden)
-    require_room(size, f"Scoring {data.num_nodes:,} nodes", "Predict with --no-scores, which works a chunk at a time.")
-    graph = model._encode(data.x, data.edge_index, data.edge_weight)
-    observed = observe(model, graph, seed)
-    draws = [observed.logits, *(model._logits(graph, derive_seed(seed, draw)) for draw in range(1, DRAWS))]
+def gather_evidence(model: Sight, whole: Graph, seed: int, engine: str, observe: Callable[[], Observation]) -> Evidence:
+    size = _BYTES_A_VALUE * whole.nodes * sum(model.settings.layers.hidden)
+    require_room(size, f"Scoring {whole.nodes:,} nodes", "Predict with --no-scores, which works a chunk at a time.")
+    observed, graph = observe(), model.encode(whole)
+    others = (model.readout(model.embed(graph, derive_seed(seed, draw), engine)) for draw in range(1, DRAWS))
+    draws = [observed.logits, *others]
     predicted = observed.logits.argmax(1, keepdim=True)
     spread = torch.cat([logits.softmax(1).gather(1, predicted) for logits in draws], dim=1).std(1)
-    readout, sent = checked_readout(observed.logits, data.edge_index), graph.rates @ model.layers[0].weight
+    readout, sent = checked_readout(observed.logits, whole.edge_index), graph.rates @ model.layers[0].weight
     sent -= sent.mean(0)
     likeness = cosine_similarity(sent, readout.neighbour_mean(sent)).where(readout.degree > 0, torch.nan)
     return Evidence(observed, readout, graph.rates, spread, likeness)

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from spikegraph import atomic, calibration
-from spikegraph.data.checks import labelled_nodes
 from spikegraph.errors import InputError
 from spikegraph.report import activity, doubt, page, reliability
 from spikegraph.runs import Run
+from spikegraph.uncertainty.output import Output
 from spikegraph.workflow import chips, models, predictions
 from spikegraph_hardware.errors import BundleError, LavaError
 
@@ -18,13 +18,9 @@ _LEAST_CERTAIN = 15
 Drawings = dict[str, Callable[..., object]]
 
 
-def _scored_split(run: Run) -> str:
-    return "test_mask" if run.data.test_mask.any() else "val_mask"
-
-
-def calibration_pictures(run: Run, output: models.Output) -> Drawings:
-    index, labels = labelled_nodes(run.data, _scored_split(run), run.model.out_channels)
-    probabilities, edges = output.probabilities(run.calibrator), run.data.edge_index
+def calibration_pictures(run: Run, output: Output) -> Drawings:
+    index, labels = output.task.split("test" if len(output.task.split("test").rows) else "validation")
+    probabilities, edges = output.probabilities(run.calibrator), output.task.links
     grouping = (
         run.calibrator
         if run.calibrator.name in ("simi-mailbox", "confidence-groups")
@@ -49,7 +45,7 @@ def write_report(run: Run, path: str | Path, *, lava: bool | dict[str, Any] = Tr
     """
     path = Path(path)
     atomic.require_replaceable(path, page.SIGNATURE, force)
-    table, output = predictions.predict(run), models.output_of(run.model, run.data, run.seed)
+    table, output = predictions.predict(run), run.output()
     unlabelled = table[~(run.data.train_mask | run.data.val_mask).numpy()]
     doubtful = (unlabelled if len(unlabelled) else table).nlargest(_LEAST_CERTAIN, "probably_wrong")
     pictures = calibration_pictures(run, output)

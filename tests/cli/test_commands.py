@@ -103,7 +103,7 @@ def test_a_stopped_training_is_not_lost_by_accident(cli, tmp_path, monkeypatch):
 
     train = "train", "digits", "--out", tmp_path / "run", *SMALL_FLAGS, "--json"
     with monkeypatch.context() as patch:
-        patch.setattr("spikegraph.workflow.models.output_of", interrupt)
+        patch.setattr("spikegraph.workflow.models.Output", interrupt)
         assert cli(*train).code == 130
     cli(*train).refuses("--resume")
     resumed = cli(*train, "--resume").json
@@ -172,3 +172,10 @@ def test_a_new_graph_is_read_by_the_saved_columns(own, cli, tmp_path):
     cli(
         "predict", tmp_path / "run", "--nodes", tables["nodes"], "--edges", tables["edges"], "--out", tmp_path / "p.csv"
     ).refuses("new.csv", "'word 3'")
+
+
+def test_the_tensor_engine_never_reaches_the_fused_kernels(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("spikegraph.engines.fused.FusedEngine", None)
+    flags = "--engine", "tensor", "--json"
+    trained = cli("train", "digits", "--out", tmp_path / "run", "--self-training", 1, *SMALL_FLAGS, *flags).json
+    assert cli("evaluate", tmp_path / "run", *flags).json["test"] == trained["test"]

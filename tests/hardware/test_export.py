@@ -14,7 +14,7 @@ from spikegraph_hardware import BundleError, chip, lif, read_bundle, reference, 
 from spikegraph_hardware.circuit import Circuit
 from spikegraph_hardware.network import Inputs, Layer, Network, Neurons
 
-NEURONS = Neurons(iterations=2, emit="count", decay=0, threshold=256, gamma=128)
+NEURONS = Neurons(iterations=2, emit="count", decay=0, threshold=256, gamma=128, error_decay=0, error_threshold=256)
 
 
 def by_hand(order=(0, 1, 2)):

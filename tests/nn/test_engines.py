@@ -10,10 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import spikegraph as sg
-from graphs import communities, fitted, levels
+from graphs import communities, encoded, fitted, levels
 from spikegraph.benchmarks.stopwatch import threads
 from spikegraph.engines import base, fused, hashing
-from spikegraph.nn import simulation
 
 BACKBONES = ["gcn", "sage", "gat"]
 
@@ -76,10 +75,10 @@ def test_threads_chunks_and_the_large_graph_path_change_no_spike(backbone, data,
 @pytest.mark.parametrize("steps", [3, 300])  # the totals of the second pass a byte
 def test_counting_a_step_at_a_time_gives_the_sum_of_the_spikes(backbone, steps, data):
     model = sg.Sight(data.num_features, 3, backbone=backbone, steps=steps, hidden=(80, 16))
-    simulated = model._simulate(model._encode(data.x, data.edge_index), 0, dropout=True)
+    simulated = model.simulate(encoded(model, data), 0, dropout=True)
     with threads(2):
-        counted = simulated.engine.count(simulated._stack)
-    summed = base.Engine.count(simulated.engine, simulated._stack)
+        counted = simulated.engine.count(simulated.stack)
+    summed = base.Engine.count(simulated.engine, simulated.stack)
     assert all(mine.any() and mine.equal(theirs) for mine, theirs in zip(counted, summed, strict=True))
     assert (counted[1].max() > 255) == (steps == 300)
 
@@ -105,8 +104,8 @@ def test_inference_in_chunks_gives_the_whole_passs_logits(backbone, engine, data
 
 
 def test_a_subgraph_sees_the_whole_graphs_spikes(run):
-    graph, nodes = run.model._encode(run.data.x, run.data.edge_index), torch.tensor([200, 3, 77])
-    torch.testing.assert_close(run.model._logits(graph.around(nodes), 5), run.model._logits(graph, 5)[nodes])
+    graph, nodes = encoded(run.model, run.data), torch.tensor([200, 3, 77])
+    torch.testing.assert_close(run.model.embed(graph.around(nodes), 5), run.model.embed(graph, 5)[nodes])
 
 
 @pytest.mark.parametrize("stratified", [False, True])
@@ -122,7 +121,7 @@ def test_draws_fire_at_their_rates(stratified):
 @pytest.mark.skipif(find_spec("triton") is None, reason="Triton is not installed")
 def test_the_triton_kernels_give_the_same_spikes_in_tritons_interpreter():
     script = """
-from graphs import communities, fitted, levels
+from graphs import encoded, communities, fitted, levels
 data = communities(30)
 for backbone, encoding in (("gcn", "bernoulli"), ("sage", "stratified"), ("gat", "stratified")):
     model = fitted(data, backbone=backbone, encoding=encoding, epochs=4)
@@ -138,8 +137,6 @@ for backbone, encoding in (("gcn", "bernoulli"), ("sage", "stratified"), ("gat",
 def test_the_spikingjelly_contender_is_the_same_network(run):
     from spikegraph.benchmarks.contenders import JellyEngine
 
-    model, graph = run.model, run.model._encode(run.data.x, run.data.edge_index)
-    theirs = next(
-        simulation.Simulation(model.layers, graph, model.settings, 0, JellyEngine(model.settings)).chunks()
-    ).levels
+    model, graph = run.model, encoded(run.model, run.data)
+    theirs = next(JellyEngine(model.layers[0].populations.pair).chunks(model.simulate(graph, 0).stack)).levels
     assert agreement(theirs, levels(model, run.data.x, run.data.edge_index)) >= 0.999

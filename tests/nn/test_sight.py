@@ -3,13 +3,13 @@ import io
 import pickle
 
 import pytest
+import safetensors.torch
 import torch
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
 import spikegraph as sg
-from graphs import NO_EDGES, SMALL, accuracy, communities, fitted
+from graphs import NO_EDGES, SMALL, accuracy, communities, encoded, fitted
 from spikegraph.engines.matrices import SparseMatrix
-from spikegraph.nn.backbones import build_adjacency
 from spikegraph.nn.baselines import Baseline
 from spikegraph.nn.encoder import Encoder
 
@@ -75,14 +75,16 @@ def test_the_drive_is_pygs_convolution(backbone, data):
     if backbone == "gat":
         theirs.att_src.data, theirs.att_dst.data = conv.attention.data.chunk(2)
     expected = theirs(data.x, edges) if weights is None else theirs(data.x, edges, weights)
-    torch.testing.assert_close(conv._drive(data.x, build_adjacency(backbone, edges, weights, len(data.x))), expected)
+    torch.testing.assert_close(
+        conv.propagate(data.x @ conv.weight, conv.adjacency(edges, weights, len(data.x))), expected
+    )
 
 
 @pytest.mark.parametrize("backbone", ["gcn", "sage", "gat"])
 @pytest.mark.parametrize("features", ["unit-length", "scaled", "raw"])
 def test_the_baselines_fast_path_is_pygs_own_layers(backbone, features, data):
     model = Baseline(24, 3, backbone=backbone, features=features).eval()
-    torch.testing.assert_close(model._logits(model._encode(data.x, data.edge_index)), model(data.x, data.edge_index))
+    torch.testing.assert_close(model.run(encoded(model, data)), model(data.x, data.edge_index))
 
 
 def test_a_layer_learns_inside_a_users_own_model(data):
@@ -165,3 +167,36 @@ def test_edges_past_the_last_row_say_how_to_relabel(run):
 def test_a_bad_setting_is_named(settings):
     with pytest.raises(sg.InputError, match=next(iter(settings))):
         sg.Sight(4, 2, **settings)
+
+
+def test_a_state_dict_carries_its_settings_and_keywords_override_them(data):
+    model = fitted(data, epochs=4, emit="last", peak_rate=0.5)
+    state = safetensors.torch.load(safetensors.torch.save(model.state_dict()))
+    plain, longer = sg.Sight(24, 3, hidden=(16, 8)), sg.Sight(24, 3, hidden=(16, 8), iterations=9)
+    for each in (plain, longer):
+        each.load_state_dict(state)
+    assert plain.settings == model.settings
+    for training in (False, True):  # the second needs the encoder's sturdiness
+        assert plain.train(training)(data.x, data.edge_index, seed=1).equal(
+            model.train(training)(data.x, data.edge_index, seed=1)
+        )
+    assert (longer.settings.iterations, longer.layers[1].populations.iterations, longer.settings.emit) == (9, 9, "last")
+
+
+def test_a_layers_state_dict_carries_its_neurons(data):
+    layer, other = sg.SightConv(24, 8, iterations=3, beta=0.5), sg.SightConv(24, 8)
+    other.load_state_dict(layer.state_dict())
+    assert other(data.x, data.edge_index).equal(layer(data.x, data.edge_index))
+
+
+def test_loading_some_weights_leaves_the_settings_alone(run):
+    model = sg.Sight(24, 3, hidden=(16, 8), preset="lean")
+    before = model.settings
+    model.load_state_dict(dict(run.model.named_parameters()), strict=False)
+    assert model.settings == before
+
+
+def test_settings_answer_by_group_and_by_flat_name():
+    settings = sg.Sight(4, 2, steps=5, hidden=8).settings
+    assert (settings.inputs.steps, settings.steps, settings.layers.hidden) == (5, 5, (8,))
+    assert sg.Sight(4, 2, "paper", **settings.flat()).settings == settings

@@ -6,9 +6,10 @@ import spikegraph as sg
 from graphs import SMALL, accuracy, fitted, same_weights, trained
 from spikegraph import memory
 from spikegraph.calibration.base import to_json
-from spikegraph.nn.backbones import build_adjacency
+from spikegraph.nn.aggregations.gcn import Gcn
+from spikegraph.tasks import task_for
+from spikegraph.tasks.node_batches import sample_rows
 from spikegraph.training import checkpoint, loop, state
-from spikegraph.training.batches import sample_rows
 
 
 def test_one_seed_gives_one_result(data):
@@ -50,7 +51,7 @@ def test_the_default_preset_learns_cora(cora):
 @pytest.mark.parametrize("settings", [{}, {"batch_size": 32}], ids=str)
 def test_a_stopped_training_resumes_to_the_same_weights(settings, data, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(checkpoint, "_SECONDS_BETWEEN", 0)
-    monkeypatch.setattr(checkpoint, "_SHARE_OF_TIME", 1e9)
+    monkeypatch.setattr(checkpoint, "_FRACTION_OF_TIME", 1e9)
     run_epoch, path, model = state.State.run_epoch, tmp_path / "state", sg.Sight(24, 3, **SMALL | settings)
 
     def until_ten(self, seed):
@@ -79,7 +80,7 @@ def test_sampled_batches_learn_as_the_whole_graph_does(backbone, data):
 
 def test_sampling_keeps_each_rows_own_node_and_its_expected_sum():
     star = torch.stack([torch.arange(1, 41), torch.zeros(40, dtype=torch.long)])
-    adjacency, generator = build_adjacency("gcn", star, torch.arange(1.0, 41), 41), torch.Generator().manual_seed(0)
+    adjacency, generator = Gcn().adjacency(star, torch.arange(1.0, 41), 41), torch.Generator().manual_seed(0)
     samples = sample_rows(adjacency, torch.zeros(4000, dtype=torch.long), 5, generator)
     assert samples.pattern.offsets.diff().unique().tolist() == [6]
     assert not samples.pattern.columns[::6].any()
@@ -87,7 +88,7 @@ def test_sampling_keeps_each_rows_own_node_and_its_expected_sum():
 
 
 @pytest.mark.parametrize("backbone", ["gcn", "sage", "gat"])
-def test_an_epoch_on_the_tensor_engine_reads_no_value_back_to_the_host(backbone, data, monkeypatch):
+def test_an_epoch_on_the_tensor_engine_reads_no_value_back_to_the_host(backbone, data):
     class Watch(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
             seen.add(function.overloadpacket.__name__)
@@ -96,9 +97,7 @@ def test_an_epoch_on_the_tensor_engine_reads_no_value_back_to_the_host(backbone,
             return function(*arguments, **keywords or {})
 
     seen, model = set(), sg.Sight(24, 3, backbone=backbone, rate_penalty=1.0, **SMALL)
-    training = loop.start(model, data, 0, "tensor")
-    for layer in model.layers:  # on a CPU, the table checks its parameters by value
-        monkeypatch.setattr(layer.populations, "table", layer.populations.table().clone)
+    training = loop.start(model, task_for(data, model), 0, "tensor")
     with torch.no_grad():
         training.run_epoch(0)
         with Watch():

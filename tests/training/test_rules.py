@@ -4,9 +4,13 @@ from torch.nn.functional import cross_entropy, one_hot
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import to_dense_adj
 
-from graphs import fitted
-from spikegraph.training.bptt import backpropagate
-from spikegraph.training.local import local_update
+from graphs import encoded, fitted
+from spikegraph.training.rules import backpropagate, local_update
+
+
+def update(rule, model, simulated, labels):
+    model.zero_grad()
+    rule(simulated, lambda rates: cross_entropy(model.readout(rates), labels), 0)
 
 
 def gradients(model):
@@ -15,15 +19,15 @@ def gradients(model):
 
 def test_the_local_update_is_autograd_on_the_rate_model_written_out_densely(data):
     model = fitted(data, epochs=4, iterations=20)
-    graph = model._encode(data.x, data.edge_index)
-    activity = model._activity(graph, seed=3)
-    local_update(model, graph, activity, data.y)
+    graph = encoded(model, data)
+    simulated = model.simulate(graph, seed=3)
+    update(local_update, model, simulated, data.y)
     ours = gradients(model)
 
     model.zero_grad()
     edges, weights = gcn_norm(data.edge_index, num_nodes=data.num_nodes)
-    adjacency, rates = to_dense_adj(edges, edge_attr=weights)[0].t(), activity.inputs @ torch.eye(24)
-    for layer, spike_rates in zip(model.layers, activity.rates, strict=True):
+    adjacency, rates = to_dense_adj(edges, edge_attr=weights)[0].t(), simulated.activity[0] @ torch.eye(24)
+    for layer, spike_rates in zip(model.layers, simulated.activity[1:], strict=True):
         drive = adjacency @ rates @ layer.weight + layer.bias
         window = (torch.sigmoid(10 * drive) * torch.sigmoid(10 * (1 - drive))).detach()
         rates = spike_rates + window * (drive - drive.detach())
@@ -35,8 +39,8 @@ def test_the_local_update_is_autograd_on_the_rate_model_written_out_densely(data
 @pytest.mark.parametrize("backbone", ["gcn", "sage", "gat"])
 def test_the_local_update_is_the_gradient_of_the_models_forward(backbone, data):
     model = fitted(data, epochs=4, backbone=backbone).train()
-    graph = model._encode(data.x, data.edge_index)
-    local_update(model, graph, model._activity(graph, seed=3, dropout=True), data.y)
+    graph = encoded(model, data)
+    update(local_update, model, model.simulate(graph, seed=3, dropout=True), data.y)
     ours = gradients(model)
     model.zero_grad()
     cross_entropy(model(data.x, data.edge_index, seed=3), data.y).backward()
@@ -46,9 +50,9 @@ def test_the_local_update_is_the_gradient_of_the_models_forward(backbone, data):
 @pytest.mark.parametrize("backbone", ["gcn", "sage", "gat"])
 def test_bptt_by_table_equals_autograd_through_snntorchs_loop(backbone, data):
     model = fitted(data, epochs=4, backbone=backbone)
-    graph, found = model._encode(data.x, data.edge_index), []
+    graph, found = encoded(model, data), []
     for engine in ("snntorch", "fused"):
-        backpropagate(model, graph, data.y, 3, engine)
+        update(backpropagate, model, model.simulate(graph, 3, engine, dropout=True), data.y)
         found.append(gradients(model))
     assert all(each.any() for each in found[0])
     torch.testing.assert_close(*found)
@@ -57,6 +61,6 @@ def test_bptt_by_table_equals_autograd_through_snntorchs_loop(backbone, data):
 def test_the_rate_penalty_lowers_the_spike_rate(data):
     def rho(penalty):
         model = fitted(data, rate_penalty=penalty)
-        return torch.cat(model._activity(model._encode(data.x, data.edge_index), 0).rates, dim=1).mean()
+        return torch.cat(model.simulate(encoded(model, data), 0).activity[1:], dim=1).mean()
 
     assert rho(20.0) < 0.7 * rho(0.0)

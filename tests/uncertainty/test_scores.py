@@ -8,9 +8,10 @@ from torch_geometric.data import Data
 import spikegraph as sg
 from graphs import NO_EDGES, communities, fitted, trained
 from spikegraph.calibration.readout import checked_readout
-from spikegraph.uncertainty import conformal
+from spikegraph.data.records import Graph
 from spikegraph.uncertainty.neighbourhood import Neighbourhood
 from spikegraph.uncertainty.pc_errors import observe
+from spikegraph.uncertainty.scorers import conformal_threshold
 from spikegraph.uncertainty.scores import propagated_energy
 
 
@@ -18,7 +19,7 @@ def test_pc_errors_worked_out_by_hand():
     model = sg.Sight(1, 2, hidden=(1,), steps=2, iterations=6, peak_rate=1.0).eval()
     model.layers[0].weight.data, model.layers[0].bias.data = torch.tensor([[0.5]]), torch.zeros(1)
     model.readout.weight.data, model.readout.bias.data = torch.tensor([[3.0], [0.0]]), torch.zeros(2)
-    observed = observe(model, model._encode(torch.ones(1, 1), NO_EDGES), seed=0)
+    observed = observe(model, Graph(torch.ones(1, 1), NO_EDGES), seed=0)
     # A drive of 0.5 gives two prediction spikes and one error spike in six iterations, and so logits of [1, 0].
     assert observed.mismatch.item() == pytest.approx((0.5 - 2 / 6) ** 2)
     assert observed.error_rate.item() == pytest.approx(1 / 6)
@@ -30,8 +31,8 @@ def test_pc_errors_worked_out_by_hand():
 def test_a_nodes_own_drives_give_its_error_rate(backbone, data):
     model = fitted(data, backbone=backbone, epochs=8)
     observed, drives = (
-        observe(model, model._encode(data.x, data.edge_index), 0),
-        Neighbourhood(model, data, 9, 0).drives(),
+        observe(model, Graph.of(data), 0),
+        Neighbourhood(model, Graph.of(data), 9, 0).drives(),
     )
     rates = [
         torch.stack([each.error_spikes for each in layer.populations.trace(drive)]).mean().item()
@@ -66,12 +67,9 @@ def test_drift_is_flagged_only_when_there_is_some(run):
 
 def test_the_conformal_threshold_is_the_right_order_statistic():
     of_label = torch.linspace(0.1, 0.9, 9)
-    probabilities, labels = torch.stack([of_label, 1 - of_label], dim=1), torch.zeros(9, dtype=torch.long)
-    assert [conformal.threshold(probabilities, labels, coverage) for coverage in (0.9, 0.8, 0.75)] == pytest.approx(
-        [0.1, 0.2, 0.2]
-    )
+    assert [conformal_threshold(of_label, coverage) for coverage in (0.9, 0.8, 0.75)] == pytest.approx([0.1, 0.2, 0.2])
     with pytest.raises(sg.InputError, match="needs 19 held-out nodes"):
-        conformal.threshold(probabilities, labels, 0.95)
+        conformal_threshold(of_label, 0.95)
 
 
 def test_sets_cover_as_promised_and_come_from_unseen_nodes():
@@ -114,3 +112,25 @@ def test_a_lone_node_can_be_scored_and_explained(run):
     lone = Data(run.data.x[:1], NO_EDGES)
     assert sg.predict(run, lone).notna().all(axis=None)
     assert sg.explain(run, 0, lone).edges == []
+
+
+@pytest.mark.parametrize("backbone", ["gcn", "sage", "gat"])
+def test_the_residual_is_the_gradient_that_the_model_learns_by(backbone, data):
+    model = fitted(data, backbone=backbone, epochs=8)
+    first, shift = model.layers[0], torch.zeros(240, 16, requires_grad=True)
+    propagate = first.propagate
+    first.propagate = lambda *arguments: propagate(*arguments) + shift
+    logits = model(data.x, data.edge_index)
+    torch.nn.functional.cross_entropy(logits, logits.argmax(1), reduction="sum").backward()
+    torch.testing.assert_close(observe(model, Graph.of(data), 0).residual[:, 0], shift.grad.square().sum(1))
+
+
+def test_the_scorers_are_fitted_once_and_stored(run, saved, monkeypatch):
+    new = communities(100, seed=1)
+    expected = sg.predict(run, new, coverage=0.9)
+    recalibrated = sg.calibrate(run, "vector")
+    for name in ("fit_mistakes", "fit_novelty"):
+        monkeypatch.setattr(f"spikegraph.uncertainty.scorers.{name}", None)
+    for each in (run, sg.load_run(saved)):
+        assert sg.predict(each, new, coverage=0.9).equals(expected)
+    assert not recalibrated.scorers.state  # they were fitted to the other calibrator's probabilities

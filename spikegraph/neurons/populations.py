@@ -1,0 +1,82 @@
+"""A layer's two snnTorch populations, which a user may alter or replace."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from spikegraph import state_records
+from spikegraph.errors import InputError, require_choice
+from spikegraph.neurons import dynamics, modules
+from spikegraph.neurons.pair import Pair
+from spikegraph.settings import LAYER_PRESET, RELEASED_LAYER, NeuronSettings
+
+_RECORDED = ("gamma", "iterations", "emit")  # the modules' own buffers hold the rest
+
+
+class Populations(nn.Module):
+    """`given` holds neuron settings. They override the defaults, and what a loaded state_dict records."""
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.given = {require_choice("setting", name, LAYER_PRESET): value for name, value in given.items()}
+        self._pair = pair = Pair.from_settings(NeuronSettings.of(LAYER_PRESET | self.given))
+        self.gamma, self.iterations, self.emit = pair.gamma, pair.iterations, pair.emit
+        self.error, self.prediction = modules.build(pair.error), modules.build(pair.prediction)
+        self._described: tuple[object, ...] = ()
+
+    @property
+    def pair(self) -> Pair:
+        """The description of the modules as they now are."""
+        wiring = self.gamma, self.iterations, self.emit
+        if self._described != (now := (wiring, *map(modules.fingerprint, self.children()))):
+            pair = Pair(modules.describe(self.error, "error"), modules.describe(self.prediction, "prediction"), *wiring)
+            drive = dynamics.every_drive(next(self.buffers()).device)
+            if not dynamics.emitted(pair, self._trace(pair, drive)).equal(dynamics.tabulate(pair, drive.device).levels):
+                raise InputError(f"The populations do not fire as {pair} does. Check their spike_grad.")
+            self._pair, self._described = pair, now
+        return self._pair
+
+    def _trace(self, pair: Pair, drive: Tensor) -> Iterator[dynamics.Iteration]:
+        return dynamics.iterate(
+            pair, drive, *(modules.from_rest(each, drive) for each in (self.error, self.prediction))
+        )
+
+    def trace(self, drive: Tensor) -> Iterator[dynamics.Iteration]:
+        return self._trace(self.pair, drive)
+
+    def forward(self, drive: Tensor) -> Tensor:
+        return dynamics.emitted(self.pair, self.trace(drive))
+
+    def table(self) -> Tensor:
+        """`forward` at each drive of the grid, as uint8."""
+        return dynamics.tabulate(self.pair, next(self.buffers()).device).levels
+
+    def error_table(self) -> Tensor:
+        return dynamics.tabulate(self.pair, next(self.buffers()).device).error_spikes
+
+    def with_surrogate_gradient(self, drive: Tensor, by_table: bool) -> Tensor:
+        """The levels, differentiable through all the iterations. Like them, the slope depends on the drive alone."""
+        index, change = dynamics.grid_index(drive.detach()), drive - drive.detach()
+        if not by_table:
+            return self(dynamics.grid_drive(index) + change)
+        levels = self(grid := dynamics.every_drive(drive.device).requires_grad_())
+        tables = levels.detach(), torch.autograd.grad(levels.sum(), grid)[0]
+        level, slope = (table.index_select(0, index.flatten()).view_as(drive) for table in tables)
+        return level.addcmul_(change, slope)
+
+    def get_extra_state(self) -> Tensor:
+        return state_records.encode({name: getattr(self.pair, name) for name in _RECORDED})
+
+    def set_extra_state(self, state: Tensor) -> None:
+        settings = RELEASED_LAYER | state_records.decode(state) | self.given
+        self.gamma, self.iterations, self.emit = (settings[name] for name in _RECORDED)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        if f"{prefix}error.beta" in state:
+            state.setdefault(prefix + state_records.KEY, state_records.encode({}))
+        super()._load_from_state_dict(state, prefix, *rest)
+
+    def extra_repr(self) -> str:
+        return f"iterations={self.iterations}, emit={self.emit!r}, gamma={self.gamma}"

@@ -1,0 +1,12 @@
+"""How a layer gathers its neighbours' messages, with PyG's conventions. A file for each name in `BACKBONES`."""
+
+from importlib import import_module
+
+from spikegraph.errors import require_choice
+from spikegraph.nn.aggregations.base import Aggregation
+from spikegraph.settings import BACKBONES
+
+
+def create(backbone: str) -> Aggregation:
+    module = import_module(f"{__name__}.{require_choice('backbone', backbone, BACKBONES)}")
+    return getattr(module, backbone.capitalize())()

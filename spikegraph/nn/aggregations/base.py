@@ -1,0 +1,69 @@
+"""What an aggregation must say. It holds no parameter, and serves spiking and plain layers alike."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from spikegraph.engines.base import aggregate, by_group
+from spikegraph.engines.matrices import Pattern, SparseMatrix
+
+
+class Aggregation(ABC):
+    source_groups = 1  # how many messages a node sends, each as wide as the layer
+    keeps_loops = False  # whether a loop in the graph counts beside the node's own entry
+    averages = True  # whether a row's weights make a mean
+    plain_reads_weights = False  # whether PyG's layer takes edge weights
+    plain_activation = staticmethod(torch.relu)
+
+    def adjacency(self, edges: Tensor, weights: Tensor | None, nodes: int, mask: Tensor | None = None) -> SparseMatrix:
+        """[targets, sources]. The first entry of each row is the node itself. `mask` scales the normalised edges."""
+        edges, every_node = edges.long(), torch.arange(nodes, device=edges.device)
+        weights = edges.new_ones(edges.shape[1], dtype=torch.float32) if weights is None else weights.float()
+        weights, kept = self.normalise(edges, weights, nodes), slice(None) if self.keeps_loops else edges[0] != edges[1]
+        weights = weights if mask is None else weights * pad(mask[kept], (0, nodes), value=1.0)
+        sources, targets = torch.cat([edges[:, kept], every_node.expand(2, -1)], 1)
+        places = (targets * (nodes + 1)).add_(sources).add_(1)
+        places[-nodes:] = every_node * (nodes + 1)
+        places, order = places.sort(stable=True)
+        offsets = torch.searchsorted(places, torch.arange(nodes + 1, device=edges.device) * (nodes + 1))
+        return SparseMatrix(Pattern(offsets, sources.index_select(0, order), nodes), weights.index_select(0, order))
+
+    @abstractmethod
+    def normalise(self, edges: Tensor, weights: Tensor, nodes: int) -> Tensor:
+        """The weight of each edge that is kept, and then that of each node's own entry."""
+
+    def attention_shape(self, width: int, heads: int) -> tuple[int, ...] | None:
+        """Of the parameter that `paths` needs, if any. Its last size is that of a group of neurons."""
+        return None
+
+    def paths(self, adjacency: SparseMatrix, attention: Any, messages: Callable[[], Tensor]) -> SparseMatrix:
+        """The matrix that takes groups of the sources' messages to groups of the targets' neurons.
+
+        `messages` gives the mean messages. That may cost a pass through the layers below.
+        """
+        return adjacency
+
+    def __call__(
+        self, adjacency: SparseMatrix, attention: Any, messages: Tensor, scored: Tensor | None = None
+    ) -> Tensor:
+        """Each target's sum of messages: [sources, sent] to [targets, width], or the same with steps in between.
+
+        Attention is computed from their mean, or from `scored`.
+        """
+        by_step = messages if messages.dim() == 3 else messages[:, None]
+        paths = self.paths(adjacency, attention, lambda: by_step.mean(1) if scored is None else scored)
+        width = messages.shape[-1] // self.source_groups
+        summed = aggregate(paths, by_group(by_step, width if attention is None else attention.shape[-1]), width)
+        return summed if messages.dim() == 3 else summed.squeeze(1)
+
+    @abstractmethod
+    def plain_layer(self, in_channels: int, out_channels: int, heads: int) -> Any:
+        """PyG's layer of this kind, for the baseline."""
+
+    @abstractmethod
+    def plain_parameters(self, layer: Any) -> tuple[Tensor, Tensor, Tensor | None]:
+        """That layer's weight, bias and attention, laid out as a SightConv's."""

@@ -1,0 +1,221 @@
+"""A pass through a stack of layers: the one walk up through them, and the one sweep back down."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from spikegraph.engines.base import Engine, Layer, Stack, as_inputs, by_source
+from spikegraph.engines.hashing import derive_seed
+from spikegraph.engines.loop import LoopEngine
+from spikegraph.engines.matrices import Full, SparseMatrix
+from spikegraph.errors import InputError, SilentLayerWarning
+from spikegraph.nn.conv import SightConv
+from spikegraph.nn.graph import EncodedGraph
+from spikegraph.settings import InputSettings
+
+_DROPOUT_STEP = range(2**31 - 1, 2**31)  # a counter that no real step uses
+
+Activity = list[Any]  # mean rates over the steps: the input's as a Matrix, then each layer's as [nodes, width]
+Step = Callable[[int, SightConv, SparseMatrix, Any], Any]
+
+
+def walk(convs: Sequence[SightConv], adjacencies: Sequence[SparseMatrix], inputs: Any, step: Step) -> list[Any]:
+    """`inputs`, then what `step` makes of each layer, given its depth, its adjacency and what came from below."""
+    outputs = [inputs]
+    for depth, (conv, adjacency) in enumerate(zip(convs, adjacencies, strict=False)):
+        outputs.append(step(depth, conv, adjacency, outputs[-1]))
+    return outputs
+
+
+def binding(scales: Sequence[float], mean_rates: Callable[[list[Layer]], Any]) -> Step:
+    """The step that adds a layer to those bound so far. Attention needs their `mean_rates`, at the cost of a pass."""
+    return lambda depth, conv, adjacency, below: [
+        *below,
+        conv.bind(adjacency, scales[depth], lambda: mean_rates(below)),
+    ]
+
+
+class Dropout(NamedTuple):
+    """Fractions of inputs and of neurons that stay silent for a whole pass. The rest count for more."""
+
+    inputs: float = 0.0
+    hidden: float = 0.0
+
+
+class Residual(NamedTuple):
+    """One layer's part of the sweep."""
+
+    depth: int
+    drive: Tensor
+    at_neurons: Tensor
+    at_messages: Tensor  # sent back along the edges
+    at_attention: Tensor | None = None
+
+
+@dataclass
+class Pass(ABC):
+    convs: Sequence[SightConv]
+    graph: EncodedGraph
+    settings: InputSettings
+    seed: int
+    engine: Engine
+    dropout: Dropout
+
+    @cached_property
+    def keys(self) -> Tensor:
+        return self.engine.keys(self.graph.rates.pattern, self.graph.nodes, self.seed)
+
+    @cached_property
+    def input_rates(self) -> Tensor:
+        values, dropped = self.graph.rates.values, self.dropout.inputs
+        return values * self.engine.draw(self.keys, 1 - dropped, _DROPOUT_STEP)[0] if dropped else values
+
+    @cached_property
+    def kept(self) -> list[Tensor]:
+        """Each layer's neurons that dropout spares, as uint8. Empty without dropout."""
+        kept: list[Tensor] = []
+        for conv, adjacency in zip(self.convs, self.graph.adjacencies if self.dropout.hidden else (), strict=False):
+            cells = Full(adjacency.pattern.height, conv.out_channels)
+            rows = torch.arange(cells.height, device=conv.bias.device)
+            keys = self.engine.keys(cells, rows, derive_seed(self.seed, len(kept) + 1))
+            kept.append(self.engine.draw(keys, 1 - self.dropout.hidden, _DROPOUT_STEP).view(cells.height, -1))
+        return kept
+
+    def gain(self, depth: int) -> Tensor | float:
+        """What dropout multiplies a layer's rates by."""
+        return self.kept[depth] / (1 - self.dropout.hidden) if self.kept else 1.0
+
+    def _differentiable(self, inputs: Any, respond: Callable[[int, SightConv, Tensor], Tensor]) -> Activity:
+        def step(depth: int, conv: SightConv, adjacency: SparseMatrix, below: Any) -> Tensor:
+            return respond(depth, conv, conv.propagate(below @ conv.weight, adjacency))
+
+        return walk(self.convs, self.graph.adjacencies, inputs, step)
+
+    @property
+    @abstractmethod
+    def activity(self) -> Activity:
+        """All that the readout and the local rule need."""
+
+    @property
+    def stack(self) -> Stack:
+        """All that fixes the spikes, as an engine takes it."""
+        raise InputError("This model was made with spiking=False, so it has no spikes to export, count or draw.")
+
+    def rate_model(self) -> Tensor:
+        """The last layer's rates, with the rate model's gradient."""
+        return self.activity[-1]
+
+    def unrolled(self) -> list[Tensor]:
+        """Each layer's rates, with the gradient through every step and iteration."""
+        return self.activity[1:]
+
+    def error_rates(self) -> Tensor:
+        """[nodes, layers] of a whole graph: the fraction of the error population's updates that end in a spike."""
+        return self.input_rates.new_zeros(len(self.graph.nodes), len(self.convs))
+
+    def sweep(
+        self, feedback: Tensor, penalty: Callable[[Tensor], Tensor] | None = None, fixed_attention: bool = False
+    ) -> Iterator[Residual]:
+        """From the top down, R_l = (residual fed back from above) * window(P_l). `penalty(rates)` adds to that."""
+        for depth in reversed(range(len(self.convs))):
+            conv, adjacency = self.convs[depth], self.graph.adjacencies[depth]
+            messages = (self.activity[depth] @ conv.weight).detach().requires_grad_()
+            attention = None if conv.attention is None else conv.attention.detach().requires_grad_()
+            with torch.enable_grad():
+                summed = conv.aggregation(
+                    adjacency, attention, messages, messages.detach() if fixed_attention else None
+                )
+            drive = summed.detach() + conv.bias
+            if penalty:
+                feedback += penalty(self.activity[depth + 1])
+            residual = feedback.mul_(conv.window(drive)).mul_(self.gain(depth))
+            sources = [messages] if attention is None else [messages, attention]
+            at_messages, *at_attention = torch.autograd.grad(summed, sources, residual, allow_unused=True)
+            yield Residual(depth, drive, residual, at_messages, *at_attention)
+            if depth:
+                feedback = at_messages @ conv.weight.t()
+
+
+class RatePass(Pass):
+    """The ablation without spikes: rate units, clip(P / threshold, 0, 1), which the error loop would not move."""
+
+    @cached_property
+    def activity(self) -> Activity:
+        def respond(depth: int, conv: SightConv, drive: Tensor) -> Tensor:
+            return (drive / conv.populations.pair.prediction.threshold).clamp(0, 1) * self.gain(depth)
+
+        return self._differentiable(self.graph.rates.with_values(self.input_rates / (1 - self.dropout.inputs)), respond)
+
+
+class SpikingPass(Pass):
+    @cached_property
+    def scales(self) -> list[float]:
+        """What turns input spikes into rates, then each layer's levels."""
+        hidden = (1 / (conv.populations.pair.top_level * (1 - self.dropout.hidden)) for conv in self.convs)
+        return [1 / (1 - self.dropout.inputs), *hidden]
+
+    def _stack(self, layers: list[Layer]) -> Stack:
+        draws = self.keys, self.input_rates.detach(), self.settings.encoding == "stratified", self.settings.steps
+        return Stack(self.graph.rates.pattern, *draws, layers, self.kept[: len(layers)])
+
+    def _mean_rates(self, layers: list[Layer]) -> Activity:
+        totals = zip(self.engine.count(self._stack(layers)), self.scales, strict=False)
+        inputs, *rates = (total.mul_(scale / self.settings.steps) for total, scale in totals)
+        return [self.graph.rates.with_values(inputs), *rates]
+
+    @cached_property
+    def stack(self) -> Stack:
+        step = binding(self.scales, lambda below: self._mean_rates(below)[-1])
+        return self._stack(walk(self.convs, self.graph.adjacencies, [], step)[-1])
+
+    @cached_property
+    def activity(self) -> Activity:
+        return self._mean_rates(self.stack.layers)
+
+    def rate_model(self) -> Tensor:
+        # x and the spikes drawn from it differ by noise, which carries no gradient.
+        drawn, noiseless = self.activity[0], self.graph.rates.values
+        return self._differentiable(
+            drawn.with_values(drawn.values + (noiseless - noiseless.detach())),
+            lambda depth, conv, drive: conv.with_gradient(self.activity[depth + 1], drive, self.gain(depth)),
+        )[-1]
+
+    def unrolled(self) -> list[Tensor]:
+        def respond(depth: int, conv: SightConv, drive: Tensor) -> Tensor:
+            levels = conv.populations.with_surrogate_gradient(drive, by_table=not isinstance(self.engine, LoopEngine))
+            return levels * (self.scales[depth + 1] * (self.kept[depth][:, None] if self.kept else 1))
+
+        fired = torch.cat(list(self.engine.input_chunks(self._stack([]))))
+        inputs = by_source(as_inputs(self.graph.rates.pattern, fired * self.scales[0]))
+        return [by_step.mean(1) for by_step in self._differentiable(inputs, respond)[1:]]
+
+    def error_rates(self) -> Tensor:
+        rates = super().error_rates()
+        for depth, layer, inputs in self.engine.layer_inputs(self.stack):
+            populations = self.convs[depth].populations
+            errors = self.engine.run(layer.emitting(populations.error_table()), inputs)
+            updates = errors.shape[2] * self.settings.steps * populations.iterations
+            rates[:, depth] += errors.sum(2, dtype=torch.int32).sum(0) / updates
+        return rates
+
+
+def warn_if_silent(activity: Activity, first: int = 0) -> None:
+    """`first` is the number of the layer at which `activity` starts."""
+    silent = [
+        f"layer {depth}" if depth else "the input layer (the encoder)"
+        for depth, rates in enumerate(activity, first)
+        if not (rates if depth else rates.values).sum() > 0
+    ]
+    if silent:
+        warnings.warn(
+            f"Silent: no spike in {', '.join(silent)}, so the predictions ignore the features. Check that the "
+            "features are not all zero, and are on the scale that the model was fitted to.",
+            SilentLayerWarning,
+            stacklevel=3,
+        )

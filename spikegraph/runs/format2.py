@@ -1,0 +1,77 @@
+"""Run format 2, which is what `Run.save` writes."""
+
+import io
+import json
+from importlib import metadata
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from spikegraph.calibration.base import Calibrator, from_json, to_json
+from spikegraph.data.checks import SHIFTED_SPLITS, SPLITS
+from spikegraph.data.records import Names
+from spikegraph.folder import Content
+from spikegraph.nn.encoder import mostly_present, nonzero_entries
+from spikegraph.nn.sight import Sight
+from spikegraph.settings import RELEASED
+from spikegraph_hardware.archive import Manifest
+
+VERSION = 2
+_GRAPH_TENSORS = ("edge_index", "edge_weight", "y", *SPLITS, *SHIFTED_SPLITS, "conformal_mask")
+
+
+class Contents(NamedTuple):
+    model: Sight
+    data: Data
+    calibrator: Calibrator
+    scorers: dict[str, Tensor]
+
+
+def write(contents: Contents) -> tuple[Manifest, dict[str, Content]]:
+    model, data, calibrator, scorers = contents
+    manifest = {"format_version": VERSION, "spikegraph_version": metadata.version("spikegraph")}
+    manifest |= {"graph": data.get("name"), "features": model.in_channels, "classes": model.out_channels}
+    names = {"node_ids": (known := Names.of(data)).nodes, "class_names": known.classes}
+    names |= {key: data[key] for key in ("feature_names", "schema") if key in data}
+    files: dict[str, Content] = {"names.json": [json.dumps(names).encode()]}
+    files["calibrator.json"] = [json.dumps(to_json(calibrator)).encode()]
+    graph = {name: data[name] for name in _GRAPH_TENSORS if name in data}
+    if mostly_present(data.x):
+        x, header = data.x.detach().float().contiguous().numpy(), io.BytesIO()
+        np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(x))
+        files["features.npy"] = [header.getvalue(), x.data]
+    else:
+        rows, columns, values = nonzero_entries(data.x)
+        graph |= {"x.positions": rows * data.x.shape[1] + columns, "x.values": values}
+    for name, tensors in (("weights", model.state_dict()), ("graph", graph), ("scorers", scorers)):
+        # Copied, since safetensors refuses views and tensors that share memory.
+        copies = {
+            key: each.detach().cpu().clone(memory_format=torch.contiguous_format) for key, each in tensors.items()
+        }
+        files[f"{name}.safetensors"] = [safetensors.torch.save(copies)]
+    return manifest | {"settings": model.settings.flat()}, files
+
+
+def read(manifest: Manifest, files: dict[str, Path]) -> Contents:
+    def tensors(name: str) -> dict[str, Tensor]:
+        return safetensors.torch.load(files[name].read_bytes()) if name in files else {}
+
+    with torch.random.fork_rng(devices=[]):  # opening a run should not move the caller's random numbers on
+        model = Sight(manifest["features"], manifest["classes"], **RELEASED["default"] | manifest["settings"])
+    model.load_state_dict(tensors("weights.safetensors"))
+    names, graph = json.loads(files["names.json"].read_bytes()), tensors("graph.safetensors")
+    if "features.npy" in files:
+        x = torch.from_numpy(np.load(files["features.npy"], mmap_mode="c", allow_pickle=False))
+    else:
+        x = torch.zeros(len(names["node_ids"]), model.in_channels, dtype=torch.float32)
+        x.view(-1)[graph.pop("x.positions")] = graph.pop("x.values")
+    data, calibrator = (
+        Data(x, **graph, **names, name=manifest["graph"]),
+        json.loads(files["calibrator.json"].read_bytes()),
+    )
+    return Contents(model.eval(), data, from_json(calibrator), tensors("scorers.safetensors"))

@@ -1,0 +1,71 @@
+"""A trained model with its graph, calibrator and scores."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypedDict
+
+from torch_geometric.data import Data
+
+from spikegraph import folder
+from spikegraph.calibration.base import Calibrator
+from spikegraph.nn.sight import Sight
+from spikegraph.runs import format1, format2
+from spikegraph.tasks import task_for
+from spikegraph.training.self_training import Round
+from spikegraph.uncertainty.output import MOST_NODES_WITH_SIGNALS, Output, Scores
+from spikegraph.uncertainty.scorers import Scorers
+
+
+class Training(TypedDict):
+    preset: str
+    device: str
+    engine: str
+    epochs: int
+    best_epoch: int
+    seconds: float
+    self_training: list[Round]
+
+
+@dataclass(frozen=True)
+class Run:
+    """What `sg.train` returns and `sg.load_run` opens. Everything is on the CPU.
+
+    Attributes:
+        model: The trained network, in eval mode.
+        data: The graph that it was trained on, with its splits.
+        calibrator: Fitted on the validation nodes.
+        seed: The seed of the training, and of the input spikes behind every score.
+        training: How the training went.
+        scores: Metrics on the `validation`, `test` and `ood` nodes, and on the test nodes `uncalibrated`.
+    """
+
+    model: Sight
+    data: Data
+    calibrator: Calibrator
+    seed: int
+    training: Training
+    scores: Scores
+    # Left out of `dataclasses.replace`, so that another model or calibrator starts with none.
+    scorers: Scorers = field(default_factory=Scorers, init=False, repr=False, compare=False)
+
+    def output(self, data: Data | None = None, engine: str = "auto") -> Output:
+        """What the model makes of its own graph, or of another."""
+        return Output(self.model, task_for(self.data if data is None else data, self.model), self.seed, engine)
+
+    def save(self, path: str | Path, *, force: bool = False) -> None:
+        """Write the run to the folder `path`, all at once. An existing run is replaced only with `force`."""
+        if self.data.num_nodes <= MOST_NODES_WITH_SIGNALS:  # beyond, the first `predict` has the evidence anyway
+            engine = "auto" if self.training["engine"] == "fused" else "tensor"  # keep off kernels that were declined
+            self.scorers.fit(lambda: self.output(engine=engine), self.calibrator)
+        manifest, files = format2.write(format2.Contents(self.model, self.data, self.calibrator, self.scorers.state))
+        notes = {"seed": self.seed, "training": self.training, "scores": self.scores}
+        folder.write(Path(path), manifest | notes, files, force)
+
+
+def load_run(path: str | Path) -> Run:
+    """Open the run saved in the folder `path`. It needs nothing else. Dense features stay on disk until read."""
+    manifest, files = folder.read(Path(path), format2.VERSION)
+    model, data, calibrator, scorers = (format1 if manifest["format_version"] == 1 else format2).read(manifest, files)
+    run = Run(model, data, calibrator, manifest["seed"], manifest["training"], manifest["scores"])
+    run.scorers.state.update(scorers)
+    return run

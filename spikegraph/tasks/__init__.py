@@ -1,0 +1,12 @@
+"""What is predicted: the targets, splits, batches, head, loss and scores."""
+
+from torch_geometric.data import Data
+
+from spikegraph.nn.model import Model
+from spikegraph.tasks.base import Task
+from spikegraph.tasks.nodes import NodeClassification
+
+
+def task_for(data: Data, model: Model) -> Task:
+    """The one place where a task is chosen, and where its data is checked against the model."""
+    return NodeClassification(data, model.in_channels, model.out_channels)

@@ -1,0 +1,89 @@
+"""Node classification: one graph, a class for each node, and masks for the splits."""
+
+from copy import copy
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from spikegraph.data.checks import SHIFTED_SPLITS
+from spikegraph.data.records import Graph
+from spikegraph.errors import InputError
+from spikegraph.nn.encoder import rows_of
+from spikegraph.nn.model import Model
+from spikegraph.tasks.base import Batch, Batches, Part, Split, Task
+from spikegraph.tasks.node_batches import SampledBatches, WholeBatches
+
+_REQUIRED = {"train": "train_mask", "validation": "val_mask"}
+_MASKS = _REQUIRED | {"conformal": "conformal_mask", "test": "test_mask", "ood": "ood_test_mask"}
+_FEWEST_HELD, _MOST_HELD = 9, 1000  # nine nodes are the fewest that can promise 90%
+
+
+class NodeClassification(Task):
+    def __init__(self, data: Data, features: int, classes: int) -> None:
+        self.graph, self._data, self._classes = Graph.of(data, features), data, classes
+        self.links = self.graph.edge_index
+        self._splits: dict[Part, Split] = {}
+
+    def split(self, part: Part) -> Split:
+        if part not in self._splits:
+            absent = part not in _REQUIRED and _MASKS[part] not in self._data
+            self._splits[part] = Split(*torch.zeros(2, 0, dtype=torch.long)) if absent else self._read(_MASKS[part])
+        return self._splits[part]
+
+    def _read(self, name: str) -> Split:
+        mask, labels, nodes = self._data.get(name), self._data.y, self.graph.nodes
+        if mask is None or labels is None:
+            raise InputError(f"The graph needs labels `y` and a `{name}`. PyG's RandomNodeSplit adds masks.")
+        if mask.dim() == 2:
+            raise InputError(f"{name} holds {mask.shape[1]} splits. Choose one: data.{name} = data.{name}[:, 0].")
+        if mask.dtype != torch.bool or mask.shape != (nodes,):
+            raise InputError(f"{name} must hold one boolean for each of the {nodes} nodes.")
+        if labels.numel() != nodes or labels.is_floating_point():
+            raise InputError(f"y must hold one whole class number for each of the {nodes} nodes.")
+        if name in _REQUIRED.values() and not mask.any():
+            raise InputError(
+                f"{name} selects no node. Training needs some nodes to learn from and some to validate on."
+            )
+        split = Split(mask.nonzero().flatten().cpu(), labels.flatten()[mask].long().cpu())
+        for node, label in zip(*split.at((split.targets < 0) | (split.targets >= self._classes)), strict=True):
+            raise InputError(
+                f"Node {node} in {name} has label {label}, and the model's classes are 0 to {self._classes - 1}."
+            )
+        return split
+
+    def batches(self, model: Model) -> Batches:
+        kind = SampledBatches if model.settings.schedule.batch_size else WholeBatches
+        return kind(model, self.graph, familiar_features(self._data), self.split("train"), self.split("validation"))
+
+    def head(self, model: Model, embedding: Tensor, batch: Batch) -> Tensor:
+        return model.readout(embedding)
+
+    def logits(self, model: Model, seed: int, engine: str = "auto") -> Tensor:
+        return model.logits(self.graph, seed, engine).cpu()
+
+    def taught(self, added: Split) -> Task:
+        task, (rows, targets) = copy(self), map(torch.cat, zip(self.split("train"), added, strict=True))
+        task._splits = self._splits | {"train": Split(rows, targets).at(rows.argsort())}
+        return task
+
+    def hold_out(self, seed: int) -> Data:
+        data = self._data = Data(**self._data.to_dict())  # a shallow copy: the caller's graph stays as it is
+        _, validation, test = self.split("train"), self.split("validation"), self.split("test")  # checked up front
+        none = torch.zeros(self.graph.nodes, dtype=torch.bool)
+        data.test_mask = none.index_fill(0, test.rows, True)
+        if "conformal_mask" in data:
+            data.conformal_mask = data.conformal_mask & ~(data.train_mask | data.val_mask | data.test_mask)
+        elif (count := len(validation.rows)) >= 2 * _FEWEST_HELD:
+            order = torch.randperm(count, generator=torch.Generator().manual_seed(seed))
+            held = validation.rows[order[: min(_MOST_HELD, max(_FEWEST_HELD, count // 3))]]
+            data.conformal_mask = none.index_fill(0, held, True)
+            data.val_mask = data.val_mask & ~data.conformal_mask
+            self._splits["validation"] = validation.at(data.val_mask[validation.rows])
+        return data
+
+
+def familiar_features(data: Data) -> Tensor:
+    """The rows that an encoder may be fitted to: all but those of nodes that a shift put out of distribution."""
+    shifted = [data[name] for name in SHIFTED_SPLITS if name in data]
+    return rows_of(data.x, (~torch.stack(shifted).any(0)).nonzero().flatten()) if shifted else data.x

@@ -1,0 +1,61 @@
+"""What a model makes of one task. Each part is worked out when it is first needed."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypedDict
+
+from torch import Tensor
+
+from spikegraph.calibration.base import Calibrator
+from spikegraph.nn.sight import Sight
+from spikegraph.tasks import Task
+from spikegraph.uncertainty.pc_errors import Observation, observe
+from spikegraph.uncertainty.scores import Evidence, gather_evidence
+
+MOST_NODES_WITH_SIGNALS = 2**17  # they take a whole pass, and a larger graph is run in chunks
+
+
+class Scores(TypedDict):
+    validation: dict[str, float] | None
+    test: dict[str, float] | None
+    uncalibrated: dict[str, float] | None
+    ood: dict[str, float] | None
+
+
+@dataclass
+class Output:
+    model: Sight
+    task: Task
+    seed: int
+    engine: str = "auto"
+
+    @cached_property
+    def logits(self) -> Tensor:
+        return self.task.logits(self.model, self.seed, self.engine)
+
+    @cached_property
+    def observed(self) -> Observation:
+        return observe(self.model, self.task.graph, self.seed, self.engine)
+
+    @cached_property
+    def signals(self) -> Tensor | None:
+        return self.observed.signals() if self.task.graph.nodes <= MOST_NODES_WITH_SIGNALS else None
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        return gather_evidence(self.model, self.task.graph, self.seed, self.engine, lambda: self.observed)
+
+    def fit(self, calibrator: Calibrator) -> Calibrator:
+        return self.task.calibrate(calibrator, self.logits, self.signals)
+
+    def probabilities(self, calibrator: Calibrator) -> Tensor:
+        return calibrator.predict_proba(self.logits, self.task.links, signals=self.signals)
+
+    def scores(self, calibrator: Calibrator) -> Scores:
+        calibrated, score = self.probabilities(calibrator), self.task.score
+        return Scores(
+            validation=score("validation", calibrated),
+            test=score("test", calibrated),
+            uncalibrated=score("test", self.logits.softmax(1)),
+            ood=score("ood", calibrated),
+        )

@@ -1,0 +1,92 @@
+import pytest
+import snntorch
+import torch
+
+import spikegraph as sg
+from graphs import levels, trained
+from spikegraph.neurons.dynamics import grid_index
+from spikegraph.neurons.populations import Populations
+from spikegraph_hardware import read_bundle, reference
+
+
+def populations(emit="count", iterations=8):
+    return Populations({"iterations": iterations, "emit": emit, "gamma": 0.5})
+
+
+def test_a_constant_drive_gives_the_spike_train_worked_out_by_hand():
+    # At P = 0.5 the prediction voltage is .5, .95, then .855 + .5 = 1.355, a spike. The error voltage is 0, .5, .95,
+    # then .855 - .5 = .355 after that spike, .82, and 1.238, a spike. Its half lifts the prediction to 1.855.
+    trace = list(populations(iterations=6).trace(torch.tensor([0.5])))
+    assert [int(each.prediction_spikes) for each in trace] == [0, 0, 1, 0, 0, 1]
+    assert [int(each.error_spikes) for each in trace] == [0, 0, 0, 0, 0, 1]
+
+
+@pytest.mark.parametrize(("emit", "expected"), [("count", [0, 0, 2, 6]), ("last", [0, 0, 1, 1])])
+def test_the_table_holds_what_the_layer_emits(emit, expected):
+    assert populations(emit, 6).table()[grid_index(torch.tensor([-1.0, 0.1, 0.5, 2.0]))].tolist() == expected
+
+
+def test_the_error_table_counts_error_spikes():
+    assert populations(iterations=6).error_table()[grid_index(torch.tensor([0.1, 0.5]))].tolist() == [0, 1]
+
+
+def test_a_voltage_exactly_at_threshold_does_not_fire():
+    assert populations(iterations=1)(torch.tensor([1.0, 1 + 1 / 256])).tolist() == [0, 1]
+
+
+def test_the_table_follows_a_changed_parameter():
+    neurons, place = populations(), grid_index(torch.tensor(0.5))
+    before = int(neurons.table()[place])
+    neurons.prediction.threshold.fill_(4.0)
+    assert int(neurons.table()[place]) < before
+
+
+def test_snntorchs_global_reset_does_not_reach_the_populations():
+    before = len(snntorch.SpikingNeuron.instances)
+    populations()
+    assert len(snntorch.SpikingNeuron.instances) == before
+
+
+@pytest.mark.parametrize(("role", "beta", "threshold"), [("prediction", 0.5, 0.6), ("error", 1.0, 0.125)])
+def test_a_replaced_neuron_holds_on_every_engine_after_a_save_and_in_export(role, beta, threshold, data, tmp_path):
+    run = trained(data, epochs=8)
+    before = levels(run.model, data.x, data.edge_index)[0]
+    setattr(run.model.layers[0].populations, role, snntorch.Leaky(beta, threshold, reset_mechanism="zero"))
+    expected = levels(run.model, data.x, data.edge_index, engine="snntorch")[0]
+    assert (expected != before).float().mean() > 0.1
+    run.save(tmp_path / "run")
+    for model in (run.model, sg.load_run(tmp_path / "run").model):
+        for engine in ("tensor", "fused"):
+            assert (levels(model, data.x, data.edge_index, engine=engine)[0] == expected).float().mean() >= 0.999
+    sg.export_bundle(run, tmp_path / "bundle.npz")
+    steps = reference.simulate(read_bundle(tmp_path / "bundle.npz").network)
+    assert (torch.stack([torch.tensor(step[0].levels) for step in steps]) == expected).float().mean() > 0.95
+    assert sg.deploy(run, target="stock", nodes=[0]).spikes_mismatched == 0
+
+
+@pytest.mark.parametrize(
+    ("make", "name"),
+    [
+        (lambda: snntorch.Leaky(0.5), "reset_mechanism='subtract'"),
+        (lambda: snntorch.Leaky(0.5, reset_mechanism="zero", learn_beta=True), "learned beta"),
+        (lambda: snntorch.Leaky(torch.rand(8), reset_mechanism="zero"), "beta for each neuron"),
+        (lambda: snntorch.Leaky(0.5, reset_mechanism="zero", graded_spikes_factor=2.0), "graded_spikes_factor"),
+        (lambda: snntorch.Leaky(0.5, reset_mechanism="zero", init_hidden=True), "init_hidden"),
+        (lambda: snntorch.Leaky(0.5, reset_mechanism="zero", spike_grad=torch.sigmoid), "spike_grad"),
+        (lambda: snntorch.Leaky(0.5, 9.0, reset_mechanism="zero"), "threshold"),
+        (lambda: snntorch.Lapicque(0.5, reset_mechanism="zero"), "Lapicque"),
+        (torch.nn.ReLU, "ReLU"),
+    ],
+)
+def test_any_other_neuron_is_refused_by_name(make, name, data, tmp_path):
+    run = trained(data, epochs=1)
+    run.model.layers[1].populations.prediction = make()
+    for call in (
+        lambda: run.model(data.x, data.edge_index),
+        lambda: run.model(data.x, data.edge_index, engine="snntorch"),
+        lambda: run.save(tmp_path / "run"),
+        lambda: sg.export_bundle(run, tmp_path / "bundle.npz"),
+    ):
+        with pytest.raises(sg.InputError, match=name):
+            call()
+    assert not list(tmp_path.iterdir())
