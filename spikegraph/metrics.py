@@ -54,10 +54,8 @@ def by_bin(probabilities: ArrayLike, labels: ArrayLike, bins: int) -> tuple[NDAr
     predicted, classes = _checked(probabilities, labels)
     members = np.unique(_bin_of(predicted.max(1), bins), return_inverse=True)[1]
     counts = np.bincount(members)
-    confidence, right = (
-        np.bincount(members, values) / counts for values in (predicted.max(1), predicted.argmax(1) == classes)
-    )
-    return confidence, right, counts / len(classes)
+    confidence, right = (np.bincount(members, each) for each in (predicted.max(1), predicted.argmax(1) == classes))
+    return confidence / counts, right / counts, counts / len(classes)
 
 
 def accuracy(probabilities: ArrayLike, labels: ArrayLike) -> float:
@@ -110,9 +108,8 @@ def kde_ece(probabilities: ArrayLike, labels: ArrayLike) -> float:
     """
     predicted, classes = _checked(probabilities, labels)
     confidence, correct = predicted.max(1).clip(0, 1), predicted.argmax(1) == classes
-    reach = max(
-        1.0, 3 * 1.06 * confidence.std() * len(classes) ** -0.2 * _KDE_CELLS
-    )  # a triweight's sd is a third of it
+    deviation = 1.06 * confidence.std() * len(classes) ** -0.2
+    reach = max(1.0, 3 * deviation * _KDE_CELLS)  # a triweight's sd is a third of its reach
     kernel = (1 - (np.arange(-int(reach), int(reach) + 1) / reach) ** 2) ** 3
     cells = np.minimum((confidence * _KDE_CELLS).astype(np.int64), _KDE_CELLS - 1)
     counts = np.stack([np.bincount(cells, weights, _KDE_CELLS) for weights in (np.ones(len(cells)), correct)])

@@ -30,11 +30,8 @@ def _propagated(data: Data) -> Tensor:
 
 def _one_run(data: Data, method: str, settings: dict[str, Any], seed: int) -> Row:
     started = perf_counter()
-    logits = (
-        _propagated(data)
-        if method == "label-propagation"
-        else logits_of(trained(method, data, seed, **settings), data, seed)
-    )
+    plain = method == "label-propagation"
+    logits = _propagated(data) if plain else logits_of(trained(method, data, seed, **settings), data, seed)
     seconds = perf_counter() - started
     return scores_on(data.test_mask, calibrated(logits, data), data) | {"seconds": seconds}
 

@@ -9,9 +9,9 @@ from typing import Any
 from torch import Tensor
 
 from spikegraph import calibration, metrics
-from spikegraph.benchmarks import readouts
+from spikegraph.benchmarks import readouts, scale
 from spikegraph.benchmarks.ledger import Ledger, Row, summarise, words
-from spikegraph.benchmarks.methods import kept_sight, logits_of, untrained
+from spikegraph.benchmarks.methods import kept_sight, logits_of, scores_on, untrained
 from spikegraph.benchmarks.papers import reported
 from spikegraph.data.loading import load
 from spikegraph.tasks import Task, task_for
@@ -44,16 +44,18 @@ def _output(dataset: str, model: str, run: int, ledger: Ledger) -> tuple[Task, T
 
 def _scored(dataset: str, model: str, run: int, method: str, options: dict[str, Any], ledger: Ledger) -> Row:
     (task, logits, signals), started = _output(dataset, model, run, ledger), perf_counter()
-    fitted = (
-        None if method == "uncalibrated" else task.calibrate(calibration.create(method, **options), logits, signals)
-    )
+    calibrator = None if method == "uncalibrated" else calibration.create(method, **options)
+    fitted = calibrator and task.calibrate(calibrator, logits, signals)
     seconds, (test, labels) = perf_counter() - started, task.split("test")
     probabilities = (fitted.predict_proba(logits, task.links, signals=signals) if fitted else logits.softmax(1))[test]
-    scores = {
-        score.__name__: score(probabilities, labels)
-        for score in (metrics.accuracy, metrics.ece, metrics.classwise_ece, metrics.kde_ece, metrics.nll, metrics.brier)
-    }
+    measures = metrics.accuracy, metrics.ece, metrics.classwise_ece, metrics.kde_ece, metrics.nll, metrics.brier
+    scores = {score.__name__: score(probabilities, labels) for score in measures}
     return scores | {"ece_floor": metrics.ece_floor(probabilities), "seconds": seconds}
+
+
+def _beside_the_paper(records: list[Row], table: str, score: str) -> list[Row]:
+    rows = summarise(records, by=("dataset", "model", "method"))
+    return [row | {"paper": {score: reported(table, row["dataset"], row["model"]).get(row["method"])}} for row in rows]
 
 
 def _calibrators(table: str, datasets: Sequence[str], seeds: int | None, ledger: Ledger) -> list[Row]:
@@ -62,55 +64,33 @@ def _calibrators(table: str, datasets: Sequence[str], seeds: int | None, ledger:
         runs = seeds or (15 if dataset in _FIFTEEN_RUNS else 10 if dataset in readouts.HETEROPHILOUS else 3)
         for run, (method, options) in product(range(runs), _ABLATIONS if table == "ablations" else _EVERY_METHOD):
             names = {"dataset": dataset, "model": model, "method": " ".join([method, *words(options)])}
-            records.append(
-                names
-                | ledger.result(
-                    ("calibration", *names.values(), run),
-                    partial(_scored, dataset, model, run, method, options, ledger),
-                )
-            )
-    rows = summarise(records, by=("dataset", "model", "method"))
-    return [
-        row | {"paper": {"ece": reported("calibration", row["dataset"], row["model"]).get(row["method"])}}
-        for row in rows
-    ]
+            score = partial(_scored, dataset, model, run, method, options, ledger)
+            records.append(ledger.record("calibration", names, run, score))
+    return _beside_the_paper(records, "calibration", "ece")
 
 
-def _self_trained(dataset: str, kind: str, method: str, seed: int) -> Row:
+def _self_trained(dataset: str, model: str, method: str, seed: int) -> Row:
     data = load(dataset, seed=seed)
-    model, rounds = untrained(kind, data), 0 if method == "none" else _ROUNDS
+    network, rounds = untrained(model, data), 0 if method == "none" else _ROUNDS
     calibrator = method if method in calibration.names() else None
-    self_train(model, task_for(data, model), rounds, calibrator, seed)
-    return {
-        "accuracy": metrics.accuracy(logits_of(model, data, seed).softmax(1)[data.test_mask], data.y[data.test_mask])
-    }
+    self_train(network, task_for(data, network), rounds, calibrator, seed)
+    return {"accuracy": scores_on(data.test_mask, logits_of(network, data, seed).softmax(1), data)["accuracy"]}
 
 
 def _self_training(datasets: Sequence[str], seeds: int | None, ledger: Ledger) -> list[Row]:
-    cases = [
-        *product(["gcn"], ("none", "uncalibrated", "cagcn", "simi-mailbox")),
-        ("sight", "none"),
-        ("sight", "simi-mailbox"),
-    ]
-    records = (
-        {"dataset": dataset, "model": model, "method": method}
-        | ledger.result(
-            ("self-training", dataset, model, method, seed), partial(_self_trained, dataset, model, method, seed)
-        )
-        for dataset, (model, method), seed in product(datasets, cases, range(seeds or 3))
-    )
-    rows = summarise(records, by=("dataset", "model", "method"))
-    return [
-        row | {"paper": {"accuracy": reported("self-training", row["dataset"], row["model"]).get(row["method"])}}
-        for row in rows
-    ]
+    cases = [("gcn", method) for method in ("none", "uncalibrated", "cagcn", "simi-mailbox")]
+    cases += [("sight", "none"), ("sight", "simi-mailbox")]
+    records = []
+    for dataset, (model, method), seed in product(datasets, cases, range(seeds or 3)):
+        names = {"dataset": dataset, "model": model, "method": method}
+        records.append(ledger.record("self-training", names, seed, partial(_self_trained, **names, seed=seed)))
+    return _beside_the_paper(records, "self-training", "accuracy")
 
 
 def _covered(dataset: str, seed: int) -> Row:
     trained = models.train(load(dataset, seed=seed), seed=seed, progress=False)
-    sets = predictions.predict(trained, coverage=_COVERAGE, scores=False)["prediction_set"][
-        trained.data.test_mask.numpy()
-    ]
+    sets = predictions.predict(trained, coverage=_COVERAGE, scores=False)["prediction_set"]
+    sets = sets[trained.data.test_mask.numpy()]
     classes, labels = models.summary(trained)["classes"], trained.data.y[trained.data.test_mask].tolist()
     return {
         "coverage": sum(classes[label] in each for label, each in zip(labels, sets, strict=True)) / len(labels),
@@ -119,12 +99,12 @@ def _covered(dataset: str, seed: int) -> Row:
 
 
 def run(table: str, datasets: Sequence[str], seeds: int | None, ledger: Ledger) -> list[Row]:
+    if table == "time":
+        return scale.calibrators()
     if table == "self-training":
         return _self_training(datasets, seeds, ledger)
     if table == "conformal":
-        records = (
-            {"dataset": dataset} | ledger.result((table, dataset, seed), partial(_covered, dataset, seed))
-            for dataset, seed in product(datasets, range(seeds or 5))
-        )
+        cases = product(datasets, range(seeds or 5))
+        records = (ledger.record(table, {"dataset": name}, seed, partial(_covered, name, seed)) for name, seed in cases)
         return summarise(records, by=("dataset",))
     return _calibrators(table, datasets, seeds, ledger)

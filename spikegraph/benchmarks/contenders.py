@@ -1,7 +1,9 @@
 """The networks that `bench speed` times, each as a forward pass and a training epoch over the whole graph."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -47,14 +49,13 @@ class JellyEngine(LoopEngine):
 def gcn(data: Data, preset: str) -> Works:
     """PyG's layers at the preset's widths, with the adjacency cached, and dropout on the hidden layers alone."""
     widths = (data.num_features, *PRESETS[preset]["hidden"])
-    layers = nn.ModuleList(
-        [*(GCNConv(*pair, cached=True) for pair in pairwise(widths)), nn.Linear(widths[-1], int(data.y.max()) + 1)]
-    )
+    convs = [GCNConv(*pair, cached=True) for pair in pairwise(widths)]
+    layers = nn.ModuleList([*convs, nn.Linear(widths[-1], int(data.y.max()) + 1)])
     optimiser = torch.optim.Adam(layers.to(data.x.device).parameters(), fused=True)
 
     def logits(training: bool) -> Tensor:
         x = data.x
-        for conv in list(layers)[:-1]:
+        for conv in convs:
             x = dropout(conv(x, data.edge_index).relu(), 0.5, training)
         return layers[-1](x)
 
@@ -69,15 +70,11 @@ def gcn(data: Data, preset: str) -> Works:
 
 def sight(data: Data, preset: str, engine: str, warm: bool = True, **settings: Any) -> Works:
     """`epoch` has a label at every node. `fit_epoch` is what `fit` does: the labelled nodes' receptive field."""
-    everywhere = Data(
-        data.x, data.edge_index, y=data.y, train_mask=torch.ones_like(data.train_mask), val_mask=data.val_mask
-    )
+    everywhere = copy(data).update({"train_mask": torch.ones_like(data.train_mask)})
     model = untrained(f"sight-{preset}", data, **settings).to(data.x.device)
     assert isinstance(model, Sight)
-    states = {
-        "epoch": start(model, task_for(everywhere, model), 0),
-        "fit_epoch": start(model, task_for(data, model), 0),
-    }
+    graphs = {"epoch": everywhere, "fit_epoch": data}
+    states = {name: start(model, task_for(each, model), 0) for name, each in graphs.items()}
     for _ in range(_WARM_EPOCHS if warm else 0):
         states["fit_epoch"].run_epoch(0)
     if engine == "spikingjelly":
@@ -85,11 +82,8 @@ def sight(data: Data, preset: str, engine: str, warm: bool = True, **settings: A
         return {"forward": lambda: replace(model.simulate(model.encode(Graph.of(data)), 0), engine=jelly).activity}
     for state in states.values():
         state.learner.engine = engine
-    return {
-        "forward": lambda: model(data.x, data.edge_index, seed=0, engine=engine),
-        "epoch": lambda: states["epoch"].run_epoch(0),
-        "fit_epoch": lambda: states["fit_epoch"].run_epoch(0),
-    }
+    epochs: Works = {name: partial(state.run_epoch, 0) for name, state in states.items()}
+    return {"forward": lambda: model(data.x, data.edge_index, seed=0, engine=engine)} | epochs
 
 
 def contender(method: str, data: Data, preset: str, **options: Any) -> Works:

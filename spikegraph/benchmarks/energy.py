@@ -27,10 +27,8 @@ _SETTINGS: tuple[tuple[str, dict[str, Any]], ...] = (
 def _one_run(dataset: str, method: str, settings: dict[str, Any], seed: int) -> list[Row]:
     data = load(dataset, seed=seed)
     model = trained(method, data, seed, **settings)
-    row = {
-        "dataset": dataset,
-        "accuracy": scores_on(data.test_mask, logits_of(model, data, seed).softmax(1), data)["accuracy"],
-    }
+    scores = scores_on(data.test_mask, logits_of(model, data, seed).softmax(1), data)
+    row = {"dataset": dataset, "accuracy": scores["accuracy"]}
     if isinstance(model, Sight):
         summary = profile_model(model, data, seed).summary()
         name = " ".join([method, *words(settings)])

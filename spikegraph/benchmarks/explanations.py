@@ -1,6 +1,7 @@
 """How far the class's probability falls when an explanation's top five are removed, against five at random."""
 
 from collections.abc import Callable
+from functools import partial
 from statistics import mean
 from typing import Any
 
@@ -29,19 +30,17 @@ def _by_sight(model: Sight, data: Data, node: int, seed: int) -> Ranked:
     near = Neighbourhood(model, Graph.of(data), node, seed)
     label = int(near.logits().argmax())
     top = {kind: each.items[each.ranked] for kind, each in measure_effects(near, label, 1.0, _REMOVED).items()}
-    return {
-        "features": (
-            top["features"],
-            lambda removed: near.without_features(removed).softmax(0)[label].item(),
-        ),
-        "edges": (top["edges"], lambda removed: near.without_edges(removed).softmax(0)[label].item()),
-    }
+    removals = {"features": near.without_features, "edges": near.without_edges}
+
+    def probability(kind: str, removed: Tensor) -> float:
+        return removals[kind](removed).softmax(0)[label].item()
+
+    return {kind: (top[kind], partial(probability, kind)) for kind in removals}
 
 
 def _by_gnn_explainer(model: Any, data: Data, node: int) -> Ranked:
-    nodes, edges, place, _ = k_hop_subgraph(
-        node, len(model.convs) + 1, data.edge_index, relabel_nodes=True, directed=True
-    )
+    hops = len(model.convs) + 1
+    nodes, edges, place, _ = k_hop_subgraph(node, hops, data.edge_index, relabel_nodes=True, directed=True)
     x, pairs, row = data.x[nodes], pairs_of(nodes[edges]), int(place)
     task = {"mode": "multiclass_classification", "task_level": "node", "return_type": "raw"}
     masks = Explainer(model, GNNExplainer(), "model", task, "common_attributes", "object")(x, edges, index=row)
@@ -52,15 +51,10 @@ def _by_gnn_explainer(model: Any, data: Data, node: int) -> Ranked:
     def probability(features: Tensor, kept: Tensor) -> float:
         return model(features, kept)[row].softmax(0)[label].item()
 
+    features, links = (masks.node_mask[0] * x.any(0)).argsort(descending=True), by_pair.argsort(descending=True)
     return {
-        "features": (
-            (masks.node_mask[0] * x.any(0)).argsort(descending=True),
-            lambda removed: probability(x.index_fill(1, removed, 0), edges),
-        ),
-        "edges": (
-            distinct[by_pair.argsort(descending=True)],
-            lambda removed: probability(x, edges[:, ~torch.isin(pairs, removed)]),
-        ),
+        "features": (features, lambda removed: probability(x.index_fill(1, removed, 0), edges)),
+        "edges": (distinct[links], lambda removed: probability(x, edges[:, ~torch.isin(pairs, removed)])),
     }
 
 
@@ -74,23 +68,17 @@ def one_run(dataset: str, seed: int, ledger: Ledger) -> list[Row]:
     with torch.random.fork_rng():
         torch.manual_seed(seed)
         for node in eligible[torch.randperm(len(eligible))[:_NODES]].tolist():
-            own = {
-                "features": data.x[node].nonzero().flatten(),
-                "edges": pairs_of(data.edge_index[:, data.edge_index[1] == node]),
-            }
+            edges = pairs_of(data.edge_index[:, data.edge_index[1] == node])
+            own = {"features": data.x[node].nonzero().flatten(), "edges": edges}
             draws = {
                 kind: [items[torch.randperm(len(items))[:_REMOVED]] for _ in range(_RANDOM_DRAWS)]
                 for kind, items in own.items()
             }
-            for method, ranked in (
-                ("sight", _by_sight(sight, data, node, seed)),
-                ("gcn-gnnexplainer", _by_gnn_explainer(gcn, data, node)),
-            ):
+            rankings = _by_sight(sight, data, node, seed), _by_gnn_explainer(gcn, data, node)
+            for method, ranked in zip(("sight", "gcn-gnnexplainer"), rankings, strict=True):
                 for kind, (ranking, without) in ranked.items():
-                    whole = without(ranking[:0])
-                    falls.setdefault(f"{method} {kind}", []).append(
-                        (whole - without(ranking[:_REMOVED]), whole - mean(map(without, draws[kind])))
-                    )
+                    whole, top, chance = without(ranking[:0]), without(ranking[:_REMOVED]), map(without, draws[kind])
+                    falls.setdefault(f"{method} {kind}", []).append((whole - top, whole - mean(chance)))
     means = {method: [mean(column) for column in zip(*pairs, strict=True)] for method, pairs in falls.items()}
     return [
         {"method": method, "top_fall": top, "random_fall": chance, "ratio": top / chance if chance > 0 else None}

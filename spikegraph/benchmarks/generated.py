@@ -19,10 +19,5 @@ def generated_graph(nodes: int, edges: int, features: int = 128, classes: int = 
     alike = (sources - labels[sources] + labels[targets]) % nodes
     sources = alike.where(torch.rand(edges, generator=generator) < _SAME_CLASS, sources)
     parts = torch.bucketize(torch.rand(nodes, generator=generator), torch.tensor([0.1, 0.15]))
-    return Data(
-        x,
-        torch.stack([sources, targets]),
-        y=labels,
-        name="generated",
-        **{name: parts == part for part, name in enumerate(SPLITS)},
-    )
+    masks = {name: parts == part for part, name in enumerate(SPLITS)}
+    return Data(x, torch.stack([sources, targets]), y=labels, name="generated", **masks)

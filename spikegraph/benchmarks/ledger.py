@@ -43,6 +43,10 @@ class Ledger:
     def result(self, job: Sequence[object], compute: Callable[[], Any]) -> Any:
         return json.loads(self._kept(job, "json", lambda: json.dumps(compute()).encode()))
 
+    def record(self, table: str, names: Row, seed: int, compute: Callable[[], Row]) -> Row:
+        """The names of one run, and its result."""
+        return names | self.result((table, *names.values(), seed), compute)
+
     def tensors(self, job: Sequence[object], compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
         return safetensors.torch.load(self._kept(job, "safetensors", lambda: safetensors.torch.save(compute())))
 

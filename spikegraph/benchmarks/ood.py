@@ -32,9 +32,8 @@ def _shifted(data: Data, kind: str, seed: int) -> tuple[Data, Data, Tensor]:
     changed = Data(data.x, data.edge_index)
     if kind == "label":
         known, unknown = data.y > classes // 2, data.y < classes // 2
-        home = Data(
-            data.x, data.edge_index, y=data.y, ood_test_mask=~known, **{name: data[name] & known for name in SPLITS}
-        )
+        masks = {name: data[name] & known for name in SPLITS}
+        home = Data(data.x, data.edge_index, y=data.y, ood_test_mask=~known, **masks)
         return home, home, unknown
     with torch.random.fork_rng():
         torch.manual_seed(seed)
@@ -43,9 +42,8 @@ def _shifted(data: Data, kind: str, seed: int) -> tuple[Data, Data, Tensor]:
             sizes = [len(block) for block in torch.arange(nodes).tensor_split(classes)]
             changed.edge_index = stochastic_blockmodel_graph(sizes, density * (0.5 + torch.eye(classes)))
         else:
-            changed.x = torch.lerp(
-                data.x[torch.randint(nodes, (nodes,))], data.x[torch.randint(nodes, (nodes,))], torch.rand(nodes, 1)
-            )
+            one, other = (data.x[torch.randint(nodes, (nodes,))] for _ in range(2))
+            changed.x = one.lerp(other, torch.rand(nodes, 1))
     return data, changed, torch.ones(nodes, dtype=torch.bool)
 
 

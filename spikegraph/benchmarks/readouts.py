@@ -31,9 +31,8 @@ def split_for(dataset: str, run: int) -> Data:
     graph = _graph(dataset)
     folds = stratified_parts(graph.y, [_FOLD_SHARE] * _FOLDS, seed=run // _FOLDS)
     test, validation = folds == _FOLDS, folds == run % _FOLDS
-    return Data(
-        graph.x, graph.edge_index, y=graph.y, train_mask=~test & ~validation, val_mask=validation, test_mask=test
-    )
+    masks = {"train_mask": ~test & ~validation, "val_mask": validation, "test_mask": test}
+    return Data(graph.x, graph.edge_index, y=graph.y, **masks)
 
 
 def plain_logits(dataset: str, backbone: str, run: int, ledger: Ledger) -> Tensor:

@@ -35,14 +35,8 @@ def _train_and_predict(nodes: int) -> Row:
         run = models.train(data, epochs=_EPOCHS, progress=False)
         predicting = seconds(partial(predictions.predict, run))
     test = run.scores["test"] or {}
-    return {
-        "nodes": nodes,
-        "method": "fused",
-        "epoch_seconds": epoch,
-        "predict_seconds": predicting,
-        "accuracy": test["accuracy"],
-        "peak_bytes": memory["peak_bytes"],
-    }
+    row = {"nodes": nodes, "method": "fused", "epoch_seconds": epoch, "predict_seconds": predicting}
+    return row | {"accuracy": test["accuracy"], "peak_bytes": memory["peak_bytes"]}
 
 
 @torch.no_grad()
@@ -56,23 +50,14 @@ def training(repeats: int, device: torch.device) -> list[Row]:
             continue
         data = generated_graph(nodes, _EDGES_A_NODE * nodes).to(device)
         for method in ("gcn", "tensor", "triton", "snntorch"):
-            rows.append(
-                {
-                    "nodes": nodes,
-                    "method": method,
-                    "epoch_seconds": side_by_side(
-                        {0: contender(method, data, "default", warm=False)["epoch"]}, repeats
-                    )[0],
-                }
-            )
+            epoch = contender(method, data, "default", warm=False)["epoch"]
+            rows.append({"nodes": nodes, "method": method} | side_by_side({"epoch_seconds": epoch}, repeats))
     return rows
 
 
 def _read(folder: Path, ignore: tuple[str, ...]) -> Row:
     with watched_memory() as memory:
-        taken = seconds(
-            partial(load, nodes=folder / "nodes.csv", edges=folder / "edges.csv", ignore=ignore, quiet=True)
-        )
+        taken = seconds(lambda: load(nodes=folder / "nodes.csv", edges=folder / "edges.csv", ignore=ignore, quiet=True))
     return {"seconds": taken, "added_bytes": memory["added_bytes"]}
 
 
@@ -104,7 +89,5 @@ def _fit(method: str, edges: int) -> Row:
 
 def calibrators() -> list[Row]:
     cases = [(method, 1_200_000) for method in ("temperature", "auto", "cagcn", "gats")]
-    return [
-        in_fresh_process(_fit, *case)
-        for case in (*cases, *(("simi-mailbox", edges) for edges in (1_200_000, 4_800_000, 19_200_000)))
-    ]
+    cases += [("simi-mailbox", edges) for edges in (1_200_000, 4_800_000, 19_200_000)]
+    return [in_fresh_process(_fit, *case) for case in cases]

@@ -82,15 +82,9 @@ def run(table: str, datasets: Sequence[str], seeds: int | None, ledger: Ledger) 
     for dataset in datasets:
         for seed, case in product(range(seeds or (3 if dataset in _LARGE else 5)), _cases(table, dataset)):
             protocol, method, changes, calibrator = case
-            names = {
-                "dataset": dataset,
-                "protocol": protocol,
-                "method": " ".join([method, *words(changes)]),
-                "calibrator": calibrator,
-            }
-            records.append(
-                names | ledger.result(("shift", *names.values(), seed), partial(_one_run, dataset, case, seed, ledger))
-            )
+            named = " ".join([method, *words(changes)])
+            names = {"dataset": dataset, "protocol": protocol, "method": named, "calibrator": calibrator}
+            records.append(ledger.record("shift", names, seed, partial(_one_run, dataset, case, seed, ledger)))
     rows = summarise(records, by=("dataset", "protocol", "method", "calibrator"))
     for row in rows:
         key = row["dataset"], row["method"], *([] if row["calibrator"] == "temperature" else [row["calibrator"]])

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import torch
 
-from spikegraph.benchmarks.contenders import contender, sight
+from spikegraph.benchmarks.contenders import Works, contender, sight
 from spikegraph.benchmarks.generated import generated_graph
 from spikegraph.benchmarks.ledger import Row
 from spikegraph.benchmarks.methods import trained
@@ -46,28 +46,14 @@ def engines(datasets: Sequence[str], preset: str, repeats: int, device: torch.de
             methods += _SLOW if find_spec("spikingjelly") else _SLOW[:1]
         notice(f"Timing {', '.join(methods)} on {dataset}.")
         works, counts = {method: contender(method, data, preset) for method in methods}, (1, 2) if on_cpu else (1,)
-        times = side_by_side(
-            {
-                (method, count, kind): partial(_on, count, work)
-                for method in methods
-                for count in counts
-                for kind, work in works[method].items()
-            },
-            repeats,
-        )
+        cases = [(method, count, kind) for method in methods for count in counts for kind in works[method]]
+        times = side_by_side({case: partial(_on, case[1], works[case[0]][case[2]]) for case in cases}, repeats)
         for method in methods:
             memory = in_fresh_process(_memory, dataset, method, preset, {})["added_bytes"] if on_cpu else None
             for count in counts:
-                row: Row = {
-                    "dataset": dataset,
-                    "device": str(device),
-                    "method": method,
-                    "threads": count,
-                    "added_bytes": memory,
-                }
-                row |= {
-                    f"{kind}_seconds": times.get((method, count, kind)) for kind in ("forward", "epoch", "fit_epoch")
-                }
+                row: Row = {"dataset": dataset, "device": str(device), "method": method, "threads": count}
+                row["added_bytes"] = memory
+                row |= {f"{kind}_seconds": times.get((method, count, kind)) for kind in works["tensor"]}
                 loop, epoch = times.get(("snntorch", count, "forward")), row["epoch_seconds"]
                 row["forward_speedup"] = loop and loop / row["forward_seconds"]
                 row["epoch_against_gcn"] = epoch and epoch / times["gcn", count, "epoch"]
@@ -79,20 +65,13 @@ def engines(datasets: Sequence[str], preset: str, repeats: int, device: torch.de
 def growth(preset: str, repeats: int) -> list[Row]:
     """On a generated graph of 5,000 nodes, one thread."""
     usual = generated_graph(5000, 20_000)
-    works = {
-        ("edges", edges): sight(generated_graph(5000, edges), preset, "fused", warm=False)["forward"]
-        for edges in (20_000, 60_000, 200_000)
-    }
+    forward: Callable[..., Works] = partial(sight, preset=preset, engine="fused", warm=False)
+    works = {("edges", size): forward(generated_graph(5000, size))["forward"] for size in (20_000, 60_000, 200_000)}
     for varied in ("steps", "iterations"):
-        works |= {
-            (varied, value): sight(usual, preset, "fused", warm=False, **{varied: value})["forward"]
-            for value in (5, 10, 20, 50)
-        }
+        works |= {(varied, value): forward(usual, **{varied: value})["forward"] for value in (5, 10, 20, 50)}
     with threads(1):
         times = side_by_side(works, repeats)
-    return [
-        {"varied": varied, "value": value, "forward_seconds": seconds} for (varied, value), seconds in times.items()
-    ]
+    return [{"varied": varied, "value": value, "forward_seconds": time} for (varied, value), time in times.items()]
 
 
 def memory(datasets: Sequence[str], preset: str) -> list[Row]:
@@ -118,22 +97,15 @@ def limits(datasets: Sequence[str], preset: str, repeats: int) -> list[Row]:
             for spikes, width in zip((chunk.fired, *chunk.levels), model.settings.hidden, strict=False):
                 operations += (int(spikes.count_nonzero()) + edges * len(spikes)) * width
         with threads(1):
-            times = side_by_side(
-                {"pass": partial(model.embed, graph, 0), "product": lambda: square @ square, "stream": stream.sum},
-                repeats,
-            )
-        ours, peak, bandwidth = (
-            operations / times["pass"],
-            len(square) ** 3 / times["product"],
-            4 * len(stream) / times["stream"],
-        )
-        rows.append(
-            {
-                "dataset": dataset,
-                "multiply_adds_a_second": ours,
-                "peak_multiply_adds_a_second": peak,
-                "share_of_arithmetic": ours / peak,
+            works: Works = {
+                "pass": partial(model.embed, graph, 0),
+                "product": lambda: square @ square,
+                "stream": stream.sum,
             }
-            | {"memory_bytes_a_second": bandwidth, "loads_against_memory": 4 * ours / bandwidth}
-        )
+            times = side_by_side(works, repeats)
+        ours, peak = operations / times["pass"], len(square) ** 3 / times["product"]
+        bandwidth = 4 * len(stream) / times["stream"]
+        row = {"dataset": dataset, "multiply_adds_a_second": ours, "peak_multiply_adds_a_second": peak}
+        row |= {"share_of_arithmetic": ours / peak, "memory_bytes_a_second": bandwidth}
+        rows.append(row | {"loads_against_memory": 4 * ours / bandwidth})
     return rows

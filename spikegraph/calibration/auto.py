@@ -38,9 +38,8 @@ def _held_out(readout: Readout, labels: Tensor) -> Tensor:
     for fold in folds.unique():
         held = folds == fold
         for number, member in enumerate(_MEMBERS):
-            of_label[number, held] = _fitted(member, readout, known.at(~held))._probabilities(readout)[
-                held, labels[held]
-            ]
+            probabilities = _fitted(member, readout, known.at(~held))._probabilities(readout)
+            of_label[number, held] = probabilities[held, labels[held]]
     return of_label
 
 
@@ -78,9 +77,7 @@ class Auto(Calibrator):
     def _predict(self, readout: Readout) -> Tensor:
         members = [calibration.create(name) for name in self.settings["chose"].split(" + ")]
         for member in members:
-            prefix = f"{member.name}."
+            prefix, state = f"{member.name}.", self._state.items()
             member._classes, member.settings = self._classes, self.settings
-            member._state = {
-                key.removeprefix(prefix): value for key, value in self._state.items() if key.startswith(prefix)
-            }
+            member._state = {key.removeprefix(prefix): each for key, each in state if key.startswith(prefix)}
         return torch.stack([member._probabilities(readout) for member in members]).mean(0)

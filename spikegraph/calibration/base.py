@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, nll_loss
 
 from spikegraph import calibration
-from spikegraph.calibration.fitting import State
+from spikegraph.calibration.fitting import State, require_weight
 from spikegraph.calibration.readout import Labelled, Readout, checked_labels, checked_readout
 from spikegraph.calibration.scaling import fit_temperature
 from spikegraph.errors import InputError
@@ -28,7 +28,10 @@ class Calibrator(ABC):
     name: ClassVar[str]
     can_change_class: ClassVar[bool] = False
 
-    def __init__(self) -> None:
+    def __init__(self, **weights: float) -> None:
+        for name, weight in weights.items():
+            require_weight(name, weight)
+        self._weights = weights  # of penalties; a fit reports them among its settings
         self.settings: dict[str, Any] = {}
         self._classes: int | None = None
         self._state: State = {}
@@ -62,6 +65,7 @@ class Calibrator(ABC):
         self._classes = readout.logits.shape[1]
         self.settings = {"temperature": fit_temperature(readout.logits[known.index], known.labels)}
         self._state = self._fit(readout, known) if self._classes > 1 else {}
+        self.settings |= self._weights if self._state else {}
         fitted = nll_loss(self._probabilities(readout)[known.index].log(), known.labels)
         if self._state and not fitted <= cross_entropy(readout.logits[known.index], known.labels):
             # Worse than no calibration, even on the nodes that it was fitted to.
@@ -79,6 +83,9 @@ class Calibrator(ABC):
 
     def _probabilities(self, readout: Readout) -> Tensor:
         return self._predict(readout) if self._state else (readout.logits / self.temperature).softmax(1)
+
+    def _tempered(self, readout: Readout, rows: Tensor | slice = slice(None)) -> Tensor:
+        return readout.logits[rows] / self.temperature
 
     def _require_fitted(self) -> None:
         if self._classes is None:

@@ -3,15 +3,15 @@
 import math
 
 from torch import Tensor
-from torch.nn.functional import cross_entropy, softplus
+from torch.nn.functional import softplus
 
 from spikegraph.calibration.base import Calibrator
-from spikegraph.calibration.fitting import State, descend, random_weights, require_weight
+from spikegraph.calibration.fitting import State, descend, random_weights
 from spikegraph.calibration.readout import Labelled, Readout
 from spikegraph.engines.matrices import SparseMatrix
 from spikegraph.nn.aggregations.gcn import Gcn
 
-_HIDDEN, _EPOCHS = 16, 200
+_HIDDEN = 16
 _LEAST = 0.05  # of the global temperature
 
 
@@ -31,13 +31,10 @@ class CaGcn(Calibrator):
     name = "cagcn"
 
     def __init__(self, decay: float = 0.005) -> None:
-        super().__init__()
-        require_weight("decay", decay)
-        self._decay = decay
+        super().__init__(decay=decay)
 
     def _fit(self, readout: Readout, known: Labelled) -> State:
-        self.settings["decay"] = self._decay
-        logits, adjacency = readout.logits / self.temperature, _adjacency(readout)
+        logits, adjacency = self._tempered(readout), _adjacency(readout)
         near, sources = adjacency.take_rows(known.index).without_empty_columns()
         gathered, own = adjacency.take_rows(sources) @ logits, logits[known.index]
         start = {
@@ -46,13 +43,8 @@ class CaGcn(Calibrator):
             "second": logits.new_zeros(_HIDDEN, 1),
             "second_bias": logits.new_tensor([math.log(math.expm1(1 - _LEAST))]),
         }
-        return descend(
-            lambda state: cross_entropy(own / _temperatures(near, gathered, state), known.labels),
-            start,
-            self._decay,
-            _EPOCHS,
-        )
+        return descend(lambda state: own / _temperatures(near, gathered, state), known.labels, start, **self._weights)
 
     def _predict(self, readout: Readout) -> Tensor:
-        logits, adjacency = readout.logits / self.temperature, _adjacency(readout)
+        logits, adjacency = self._tempered(readout), _adjacency(readout)
         return (logits / _temperatures(adjacency, adjacency @ logits, self._state)).softmax(1)

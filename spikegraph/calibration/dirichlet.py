@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from spikegraph.calibration.base import Calibrator
-from spikegraph.calibration.fitting import State, minimise, require_weight
+from spikegraph.calibration.fitting import State, minimise
 from spikegraph.calibration.readout import Labelled, Readout
 
 _DIAGONAL_PRIOR = 0.5  # keeps a class with no calibration node finite
@@ -23,26 +23,19 @@ class Dirichlet(Calibrator):
     can_change_class = True
 
     def __init__(self, off_diagonal: float = 100.0, bias: float = 5.0) -> None:
-        super().__init__()
-        require_weight("off_diagonal", off_diagonal)
-        require_weight("bias", bias)
-        self._penalties = {"off_diagonal": off_diagonal, "bias": bias}
+        super().__init__(off_diagonal=off_diagonal, bias=bias)
 
     def _fit(self, readout: Readout, known: Labelled) -> State:
-        self.settings |= self._penalties
-        log_p = (readout.logits[known.index] / self.temperature).log_softmax(1)
+        log_p = self._tempered(readout, known.index).log_softmax(1)
         identity = torch.eye(log_p.shape[1], dtype=log_p.dtype)
-        strengths = _DIAGONAL_PRIOR * identity + self._penalties["off_diagonal"] * (1 - identity)
+        strengths = _DIAGONAL_PRIOR * identity + self._weights["off_diagonal"] * (1 - identity)
 
         def loss(state: State) -> Tensor:
-            penalty = (strengths * (state["weight"] - identity).square()).sum() + self._penalties["bias"] * state[
-                "bias"
-            ].square().sum()
+            penalty = (strengths * (state["weight"] - identity).square()).sum()
+            penalty += self._weights["bias"] * state["bias"].square().sum()
             return cross_entropy(log_p @ state["weight"] + state["bias"], known.labels) + penalty / len(log_p)
 
         return minimise(loss, {"weight": identity, "bias": torch.zeros_like(log_p[0])})
 
     def _predict(self, readout: Readout) -> Tensor:
-        return (
-            (readout.logits / self.temperature).log_softmax(1) @ self._state["weight"] + self._state["bias"]
-        ).softmax(1)
+        return (self._tempered(readout).log_softmax(1) @ self._state["weight"] + self._state["bias"]).softmax(1)

@@ -16,9 +16,7 @@ class Ets(Calibrator):
     name = "ets"
 
     def _parts(self, logits: Tensor) -> Tensor:
-        return torch.stack(
-            [(logits / self.temperature).softmax(1), logits.softmax(1), torch.zeros_like(logits).softmax(1)], dim=2
-        )
+        return torch.stack([logits / self.temperature, logits, torch.zeros_like(logits)]).softmax(2).permute(1, 2, 0)
 
     def _fit(self, readout: Readout, known: Labelled) -> State:
         of_label = self._parts(readout.logits[known.index])[torch.arange(len(known.labels)), known.labels]

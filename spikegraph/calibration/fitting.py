@@ -5,11 +5,12 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from spikegraph.errors import InputError
 
 State = dict[str, Tensor]
-FOLDS = 5
+FOLDS, _EPOCHS = 5, 200
 
 
 def require_weight(name: str, value: float | None) -> None:
@@ -23,11 +24,8 @@ def folds_of(count: int) -> Tensor:
 
 def sample_of(count: int, most: int) -> Tensor:
     """Every position, or `most` of them at random."""
-    return (
-        torch.arange(count)
-        if count <= most
-        else torch.randperm(count, generator=torch.Generator().manual_seed(0))[:most]
-    )
+    order = torch.randperm(count, generator=torch.Generator().manual_seed(0)) if count > most else torch.arange(count)
+    return order[:most]
 
 
 def random_weights(inputs: int, outputs: int) -> Tensor:
@@ -39,9 +37,7 @@ def random_weights(inputs: int, outputs: int) -> Tensor:
 def minimise(loss: Callable[[State], Tensor], start: State) -> State:
     """L-BFGS, for a convex loss."""
     state = {name: value.clone().requires_grad_() for name, value in start.items()}
-    optimiser = torch.optim.LBFGS(
-        list(state.values()), max_iter=200, tolerance_grad=1e-6, line_search_fn="strong_wolfe"
-    )
+    optimiser = torch.optim.LBFGS(state.values(), max_iter=200, tolerance_grad=1e-6, line_search_fn="strong_wolfe")
 
     def closure() -> Tensor:
         optimiser.zero_grad()
@@ -54,12 +50,12 @@ def minimise(loss: Callable[[State], Tensor], start: State) -> State:
 
 
 @torch.enable_grad()
-def descend(loss: Callable[[State], Tensor], start: State, decay: float, epochs: int) -> State:
+def descend(logits: Callable[[State], Tensor], labels: Tensor, start: State, decay: float) -> State:
     """Adam, for a small network. The decay pulls towards the start, which gives the global temperature."""
     moves = {name: torch.zeros_like(value, requires_grad=True) for name, value in start.items()}
     optimiser = torch.optim.Adam(moves.values(), lr=0.01, weight_decay=decay, fused=True)
-    for _ in range(epochs):
+    for _ in range(_EPOCHS):
         optimiser.zero_grad()
-        loss({name: start[name] + move for name, move in moves.items()}).backward()
+        cross_entropy(logits({name: start[name] + move for name, move in moves.items()}), labels).backward()
         optimiser.step()
     return {name: start[name] + move.detach() for name, move in moves.items()}

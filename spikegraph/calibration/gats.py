@@ -4,16 +4,16 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, leaky_relu, softplus
+from torch.nn.functional import leaky_relu, softplus
 from torch_geometric.utils import softmax
 
 from spikegraph.calibration.base import Calibrator
-from spikegraph.calibration.fitting import State, descend, require_weight
+from spikegraph.calibration.fitting import State, descend
 from spikegraph.calibration.readout import Labelled, Readout, products
 from spikegraph.engines.hashing import mix
 from spikegraph.nn.aggregations.gat import ATTENTION_SLOPE, Gat
 
-_HEADS, _EPOCHS = 8, 200
+_HEADS = 8
 _LEAST = 0.05  # of the global temperature; also the least gamma
 
 
@@ -64,25 +64,17 @@ class Gats(Calibrator):
     name = "gats"
 
     def __init__(self, decay: float = 0.005) -> None:
-        super().__init__()
-        require_weight("decay", decay)
-        self._decay = decay
+        super().__init__(decay=decay)
 
     def _fit(self, readout: Readout, known: Labelled) -> State:
-        self.settings["decay"] = self._decay
-        attention, own = (
-            _Attention(readout, known.index, known.trained_on),
-            readout.logits[known.index] / self.temperature,
-        )
+        attention, own = _Attention(readout, known.index, known.trained_on), self._tempered(readout, known.index)
         start = {
             "heads": torch.linspace(-0.1, 0.1, _HEADS, dtype=own.dtype).repeat(own.shape[1], 1) / own.shape[1],
             "gammas": own.new_ones(2),
             "omega": own.new_zeros(1),
             "offset": own.new_tensor([1 - math.log(2)]),
         }
-        fitted = descend(
-            lambda state: cross_entropy(own / attention.temperatures(state), known.labels), start, self._decay, _EPOCHS
-        )
+        fitted = descend(lambda state: own / attention.temperatures(state), known.labels, start, **self._weights)
         return fitted | {"trained_on": known.trained_on.double(), "graph": _fingerprint(readout)}
 
     def _predict(self, readout: Readout) -> Tensor:

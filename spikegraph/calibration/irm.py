@@ -19,15 +19,13 @@ class Irm(Calibrator):
     name = "irm"
 
     def _fit(self, readout: Readout, known: Labelled) -> State:
-        probabilities = (readout.logits[known.index] / self.temperature).softmax(1)
+        probabilities = self._tempered(readout, known.index).softmax(1)
         outcomes = one_hot(known.labels, probabilities.shape[1]).double()
         fitted = IsotonicRegression().fit(probabilities.flatten().numpy(), outcomes.flatten().numpy())
         return {"probabilities": torch.tensor(fitted.X_thresholds_), "frequencies": torch.tensor(fitted.y_thresholds_)}
 
     def _predict(self, readout: Readout) -> Tensor:
-        probabilities = (readout.logits / self.temperature).softmax(1)
-        mapped = np.interp(
-            probabilities.numpy(), self._state["probabilities"].numpy(), self._state["frequencies"].numpy()
-        )
+        probabilities = self._tempered(readout).softmax(1)
+        mapped = np.interp(probabilities, self._state["probabilities"], self._state["frequencies"])
         scores = torch.from_numpy(mapped) + _TIE_BREAK * probabilities
         return scores / scores.sum(1, keepdim=True)

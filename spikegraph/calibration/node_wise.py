@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, pad
 
 from spikegraph.calibration.base import Calibrator
-from spikegraph.calibration.fitting import State, require_weight
+from spikegraph.calibration.fitting import State
 from spikegraph.calibration.readout import Labelled, Readout
 from spikegraph.errors import InputError
 
@@ -19,10 +19,8 @@ def _features(readout: Readout, state: State) -> Tensor:
     if readout.signals is not None and width > features.shape[1]:
         features = torch.cat([features, readout.signals], dim=1)
         if features.shape[1] != width:
-            raise InputError(
-                f"The calibrator was fitted on {width - readout.context.shape[1]} signals, not "
-                f"{readout.signals.shape[1]}."
-            )
+            fitted, given = width - readout.context.shape[1], readout.signals.shape[1]
+            raise InputError(f"The calibrator was fitted on {fitted} signals, not {given}.")
     given = features.shape[1]
     standard = ((features - state["mean"][:given]) / state["spread"][:given]).clamp(-_REACH, _REACH)
     return pad(pad(standard, (0, width - given)), (1, 0), value=1.0)
@@ -34,9 +32,8 @@ def _sharpened(logits: Tensor, features: Tensor, weights: Tensor) -> Tensor:
 
 def _fisher_scoring(logits: Tensor, labels: Tensor, features: Tensor, ridge: Tensor) -> Tensor:
     def loss(weights: Tensor) -> float:
-        return float(
-            cross_entropy(_sharpened(logits, features, weights), labels, reduction="sum") + ridge @ weights.square()
-        )
+        nll = cross_entropy(_sharpened(logits, features, weights), labels, reduction="sum")
+        return float(nll + ridge @ weights.square())
 
     weights = torch.zeros_like(ridge)
     for _ in range(_ROUNDS):
@@ -63,22 +60,17 @@ class NodeWise(Calibrator):
     name = "node-wise"
 
     def __init__(self, ridge: float = 30.0) -> None:
-        super().__init__()
-        require_weight("ridge", ridge)
-        self._ridge = ridge
+        super().__init__(ridge=ridge)
 
     def _fit(self, readout: Readout, known: Labelled) -> State:
-        logits = readout.logits[known.index] / self.temperature
+        logits = self._tempered(readout, known.index)
         if (logits.argmax(1) == known.labels).all():
             return {}  # with no mistake to learn from, the fit would run to certainty
-        self.settings["ridge"] = self._ridge
         raw = readout.context if readout.signals is None else torch.cat([readout.context, readout.signals], dim=1)
         spread, mean = torch.std_mean(raw[known.index], dim=0, correction=0)
         state = {"mean": mean, "spread": spread.where(spread > 1e-9, 1.0)}
-        ridge = pad(torch.full_like(mean, self._ridge + 1e-3), (1, 0), value=1.0)
+        ridge = pad(torch.full_like(mean, self._weights["ridge"] + 1e-3), (1, 0), value=1.0)
         return state | {"weights": _fisher_scoring(logits, known.labels, _features(readout, state)[known.index], ridge)}
 
     def _predict(self, readout: Readout) -> Tensor:
-        return _sharpened(
-            readout.logits / self.temperature, _features(readout, self._state), self._state["weights"]
-        ).softmax(1)
+        return _sharpened(self._tempered(readout), _features(readout, self._state), self._state["weights"]).softmax(1)

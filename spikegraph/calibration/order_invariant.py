@@ -2,13 +2,13 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, pad
+from torch.nn.functional import pad
 
 from spikegraph.calibration.base import Calibrator
-from spikegraph.calibration.fitting import State, descend, random_weights, require_weight
+from spikegraph.calibration.fitting import State, descend, random_weights
 from spikegraph.calibration.readout import Labelled, Readout
 
-_HIDDEN, _EPOCHS, _LOG_REACH = 16, 200, 3
+_HIDDEN, _LOG_REACH = 16, 3
 
 
 def _rescaled(logits: Tensor, state: State) -> Tensor:
@@ -24,13 +24,10 @@ class OrderInvariant(Calibrator):
     name = "order-invariant"
 
     def __init__(self, decay: float = 0.02) -> None:
-        super().__init__()
-        require_weight("decay", decay)
-        self._decay = decay
+        super().__init__(decay=decay)
 
     def _fit(self, readout: Readout, known: Labelled) -> State:
-        self.settings["decay"] = self._decay
-        logits = readout.logits[known.index] / self.temperature
+        logits = self._tempered(readout, known.index)
         classes = logits.shape[1]
         start = {
             "first": random_weights(classes, _HIDDEN) / 2,
@@ -38,7 +35,7 @@ class OrderInvariant(Calibrator):
             "second": logits.new_zeros(_HIDDEN, classes - 1),
             "second_bias": logits.new_zeros(classes - 1),
         }
-        return descend(lambda state: cross_entropy(_rescaled(logits, state), known.labels), start, self._decay, _EPOCHS)
+        return descend(lambda state: _rescaled(logits, state), known.labels, start, **self._weights)
 
     def _predict(self, readout: Readout) -> Tensor:
-        return _rescaled(readout.logits / self.temperature, self._state).softmax(1)
+        return _rescaled(self._tempered(readout), self._state).softmax(1)

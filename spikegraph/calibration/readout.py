@@ -117,8 +117,5 @@ def checked_labels(readout: Readout, index: Tensor, labels: Tensor, train_index:
         )
     if labels.is_floating_point() or ((labels < 0) | (labels >= classes)).any():
         raise InputError(f"labels must be whole numbers from 0 to {classes - 1}.")
-    return Labelled(
-        index.clone(),
-        labels.long().clone(),
-        index[:0] if train_index is None else positions(train_index, nodes, "train_index"),
-    )
+    trained_on = index[:0] if train_index is None else positions(train_index, nodes, "train_index")
+    return Labelled(index.clone(), labels.long().clone(), trained_on)

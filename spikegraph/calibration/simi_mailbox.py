@@ -108,11 +108,9 @@ class SimiMailbox(Calibrator):
         require_weight("lam", lam)
         require_weight("shrinkage", shrinkage)
         require_choice("scaling", scaling, SCALINGS)
-        self._scaling = scaling
-        self._counts = _CLUSTERS if clusters is None else (clusters,)
-        self._penalties = list(
-            product(_LAMBDAS if lam is None else (lam,), _SHRINKAGES if shrinkage is None else (shrinkage,))
-        )
+        self._scaling, self._counts = scaling, _CLUSTERS if clusters is None else (clusters,)
+        lambdas, shrinkages = _LAMBDAS if lam is None else (lam,), _SHRINKAGES if shrinkage is None else (shrinkage,)
+        self._penalties = list(product(lambdas, shrinkages))
 
     def _affinity(self, readout: Readout) -> Tensor:
         return readout.affinity
@@ -120,9 +118,8 @@ class SimiMailbox(Calibrator):
     def _points(self, readout: Readout, scaling: Tensor) -> Tensor:
         """[confidence, scaled affinity]. A node with no neighbours takes the typical affinity."""
         origin, unit, typical = scaling.tolist()
-        return torch.stack(
-            [readout.logits.softmax(1).amax(1), (self._affinity(readout).nan_to_num(typical) - origin) / unit], dim=1
-        )
+        affinity = (self._affinity(readout).nan_to_num(typical) - origin) / unit
+        return torch.stack([readout.logits.softmax(1).amax(1), affinity], dim=1)
 
     def _fit_scaling(self, readout: Readout) -> Tensor:
         affinities = self._affinity(readout)

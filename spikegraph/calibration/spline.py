@@ -31,7 +31,7 @@ class Spline(Calibrator):
         self._knots = knots
 
     def _fit(self, readout: Readout, known: Labelled) -> State:
-        confidence, predicted = (readout.logits[known.index] / self.temperature).softmax(1).max(1)
+        confidence, predicted = self._tempered(readout, known.index).softmax(1).max(1)
         count = len(confidence)
         if count < 2 * self._knots:
             return {}
@@ -42,14 +42,11 @@ class Spline(Calibrator):
         heights = np.linalg.lstsq(basis(np.linspace(0, 1, count + 1)), cumulative, rcond=None)[0]
         levels, members = np.unique(np.quantile(confidence.numpy(), _PERCENTILES), return_inverse=True)
         corrections = np.bincount(members, basis(_PERCENTILES, 1) @ heights) / np.bincount(members)
-        return {
-            "levels": torch.tensor(levels),
-            "corrections": torch.tensor(corrections),
-            "least": torch.tensor(0.5 / count).double(),
-        }
+        least = torch.tensor(0.5 / count).double()
+        return {"levels": torch.tensor(levels), "corrections": torch.tensor(corrections), "least": least}
 
     def _predict(self, readout: Readout) -> Tensor:
-        logits, least = readout.logits / self.temperature, self._state["least"]
+        logits, least = self._tempered(readout), self._state["least"]
         confidence, predicted = logits.softmax(1).max(1, keepdim=True)
         correction = np.interp(confidence.numpy(), self._state["levels"].numpy(), self._state["corrections"].numpy())
         corrected = (confidence + torch.from_numpy(correction)).clamp(least, 1 - least)

@@ -18,7 +18,7 @@ class Vector(Calibrator):
     can_change_class = True
 
     def _fit(self, readout: Readout, known: Labelled) -> State:
-        logits = readout.logits[known.index] / self.temperature
+        logits = self._tempered(readout, known.index)
 
         def loss(state: State) -> Tensor:
             penalty = _PRIOR * ((state["weight"] - 1).square().sum() + state["bias"].square().sum()) / len(logits)
@@ -27,4 +27,4 @@ class Vector(Calibrator):
         return minimise(loss, {"weight": torch.ones_like(logits[0]), "bias": torch.zeros_like(logits[0])})
 
     def _predict(self, readout: Readout) -> Tensor:
-        return (readout.logits / self.temperature * self._state["weight"] + self._state["bias"]).softmax(1)
+        return (self._tempered(readout) * self._state["weight"] + self._state["bias"]).softmax(1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,25 +23,16 @@ Cache = Annotated[
     typer.Option(metavar="DIR", help="Where finished runs are kept, so that a rerun goes on. Default: your cache."),
 ]
 Rows = list[dict[str, Any]]
+Tables = Mapping[str, Sequence[str]]
 
 _CITATIONS = ("cora", "citeseer", "pubmed")
 _SEVEN = (*_CITATIONS, "photo", "computers", "cs", "physics")
 _SHIFTED = (*_CITATIONS, "cbas", "twitch")
-_METHODS = (
-    *BACKBONES,
-    "gcn-scaled",
-    "label-propagation",
-    *(f"sight-{word}" for word in (*PRESETS, *BACKBONES[1:], "bptt")),
-)
+_SIGHTS = [f"sight-{word}" for word in (*PRESETS, *BACKBONES[1:], "bptt")]
+_METHODS = (*BACKBONES, "gcn-scaled", "label-propagation", *_SIGHTS)
 # Each command's tables with their usual datasets. The first is the default.
-_SPEED = {
-    "engines": ("cora", "pubmed"),
-    "growth": (),
-    "limits": ("cora", "pubmed"),
-    "memory": ("pubmed",),
-    "scale": (),
-    "reading": (),
-}
+_SPEED: Tables = {"engines": ("cora", "pubmed"), "growth": (), "limits": ("cora", "pubmed"), "memory": ("pubmed",)}
+_SPEED = {**_SPEED, "scale": (), "reading": ()}
 _CALIBRATION = {
     "gcn": _SEVEN,
     "gat": _SEVEN,
@@ -51,14 +43,14 @@ _CALIBRATION = {
     "conformal": (*_CITATIONS, "digits"),
     "time": (),
 }
-_SHIFT = dict.fromkeys(("gcn", "gat", "calibrators", "ablations", "gat-ablations"), _SHIFTED) | {
-    "sensitivity": ("cora", "cbas")
-}
+_SHIFT: dict[str, Sequence[str]] = dict.fromkeys(("gcn", "gat", "calibrators", "ablations", "gat-ablations"), _SHIFTED)
+_SHIFT["sensitivity"] = ("cora", "cbas")
 _OOD = {"detection": ("cora",), "mistakes": _CITATIONS, "explanations": ("cora",)}
 
 
-def _table_option(tables: Mapping[str, Sequence[str]], default: str = "the first") -> Any:
-    return typer.Option("--table", metavar="NAME", help=f"{', '.join(tables)}, or all. Repeatable. Default: {default}.")
+def _table_option(tables: Tables, usual: int) -> Any:
+    text = f"{', '.join(tables)}, or all. Repeatable. Default: {', '.join(list(tables)[:usual])}."
+    return typer.Option("--table", metavar="NAME", help=text)
 
 
 def _chosen(what: str, given: list[str] | None, default: Sequence[str], allowed: Sequence[str]) -> list[str]:
@@ -68,50 +60,32 @@ def _chosen(what: str, given: list[str] | None, default: Sequence[str], allowed:
     return chosen
 
 
-def _plan(
-    known: Mapping[str, Sequence[str]],
-    tables: list[str] | None,
-    datasets: list[str] | None,
-    allowed: Sequence[str] = NAMES,
-) -> dict[str, list[str]]:
-    chosen = _chosen("table", tables, list(known)[:1], [*known, "all"])
-    return {
-        table: _chosen("dataset", datasets, known[table], allowed) for table in (known if "all" in chosen else chosen)
-    }
+def _plan(known: Tables, tables: list[str], datasets: list[str] | None, allowed: Sequence[str] = NAMES) -> Tables:
+    chosen = _chosen("table", tables, (), [*known, "all"])
+    return {name: _chosen("dataset", datasets, known[name], allowed) for name in (known if "all" in chosen else chosen)}
 
 
-def _rows(plan: Mapping[str, list[str]], make: Callable[[str, list[str]], Rows]) -> Rows:
+def _rows(plan: Tables, make: Callable[[str, Sequence[str]], Rows]) -> Rows:
     return [{"table": table} | row for table, datasets in plan.items() for row in make(table, datasets)]
 
 
 @app.command()
+@graphs.with_options
 def accuracy(
-    context: typer.Context,
+    reading: dict[str, Any],
     graph: Annotated[str | None, typer.Argument(help="Your own GraphML, GML or npz file.")] = None,
     datasets: Datasets = None,
     methods: Annotated[
         list[str] | None, typer.Option("--method", metavar="NAME", help=f"{', '.join(_METHODS)}. Repeatable.")
     ] = None,
     overrides: Overrides = None,
-    nodes: graphs.Nodes = None,
-    edges: graphs.Edges = None,
-    features: graphs.Features = None,
-    label: graphs.Label = None,
-    id: graphs.Id = None,
-    source: graphs.Source = None,
-    target: graphs.Target = None,
-    weight: graphs.Weight = None,
-    ignore: graphs.Ignore = None,
-    directed: graphs.Directed = None,
     seeds: Seeds = None,
     cache: Cache = None,
     as_json: Json = False,
 ) -> None:
     """Test accuracy and calibration of SIGHT beside plain methods, on named graphs or your own."""
-    own = graphs.reading(context) | ({"graph": graph} if graph else {})
-    usual = (
-        ("gcn", "gcn-scaled", "label-propagation", "sight-default") if own else ("gcn", "sight-default", "sight-paper")
-    )
+    own = reading | ({"graph": graph} if graph else {})
+    usual = ("gcn", *(("gcn-scaled", "label-propagation", "sight-default") if own else _SIGHTS[:2]))
     chosen, settings = _chosen("method", methods, usual, _METHODS), parse_overrides(overrides)
     from_preset("default", **settings)
     named = [{"graph": name} for name in _chosen("dataset", datasets, () if own else _CITATIONS, NAMES)]
@@ -126,7 +100,7 @@ def energy(
     datasets: Datasets = None, seeds: Seeds = None, cache: Cache = None, out: Pictures = Path(), as_json: Json = False
 ) -> None:
     """Draw accuracy against estimated energy over presets and settings, with both GCNs."""
-    plan = _plan({"energy": ("cora",)}, None, datasets)
+    plan = _plan({"energy": ("cora",)}, ["energy"], datasets)
     from spikegraph.benchmarks import energy, ledger
     from spikegraph.report import benchmarks, canvas
 
@@ -140,7 +114,7 @@ def energy(
 
 @app.command()
 def speed(
-    tables: Annotated[list[str] | None, _table_option(_SPEED, "the first three")] = None,
+    tables: Annotated[list[str] | None, _table_option(_SPEED, 3)] = None,
     datasets: Datasets = None,
     seeds: Annotated[int, typer.Option(min=1, help="How many times each quick case is timed.")] = 7,
     preset: Annotated[str, typer.Option(help=f"One of: {', '.join(PRESETS)}.")] = "paper",
@@ -156,7 +130,7 @@ def speed(
     from spikegraph.report import benchmarks, canvas
 
     chosen = find_device(device)
-    makers: dict[str, Callable[[list[str]], Rows]] = {
+    makers: dict[str, Callable[[Sequence[str]], Rows]] = {
         "engines": lambda names: speed.engines(names, preset, seeds, chosen),
         "growth": lambda _: speed.growth(preset, seeds),
         "limits": lambda names: speed.limits(names, preset, seeds),
@@ -165,61 +139,30 @@ def speed(
         "scale": lambda _: scale.training(seeds, chosen),
     }
     rows = _rows(plan, lambda table, names: makers[table](names))
-    drawings = (
-        {"growth": partial(benchmarks.growth, [row for row in rows if row["table"] == "growth"])}
-        if "growth" in plan
-        else {}
-    )
+    growing = [row for row in rows if row["table"] == "growth"]
+    drawings = {"growth": partial(benchmarks.growth, growing)} if growing else {}
     output.show({"rows": rows, "pictures": canvas.save_pictures(out or Path(), drawings)}, as_json, bench_text.describe)
 
 
-@app.command()
-def calibration(
-    tables: Annotated[list[str] | None, _table_option(_CALIBRATION)] = None,
-    datasets: Datasets = None,
-    seeds: Seeds = None,
-    cache: Cache = None,
-    as_json: Json = False,
-) -> None:
-    """Every calibrator under the Simi-Mailbox paper's protocol, with the paper's figure in brackets."""
-    plan = _plan(_CALIBRATION, tables, datasets)
-    from spikegraph.benchmarks import calibration, ledger, scale
+def _add_cached(name: str, text: str, known: Tables, usual: int = 1, allowed: Sequence[str] = NAMES) -> None:
+    """A command whose tables are made by `run` in the benchmark of the same name."""
 
-    kept = ledger.Ledger(cache)
-    rows = _rows(
-        plan,
-        lambda table, names: scale.calibrators() if table == "time" else calibration.run(table, names, seeds, kept),
-    )
-    output.show({"rows": rows}, as_json, bench_text.describe)
+    @app.command(name, help=text)
+    def command(
+        tables: Annotated[list[str] | None, _table_option(known, usual)] = None,
+        datasets: Datasets = None,
+        seeds: Seeds = None,
+        cache: Cache = None,
+        as_json: Json = False,
+    ) -> None:
+        plan = _plan(known, tables or list(known)[:usual], datasets, allowed)
+        from spikegraph.benchmarks.ledger import Ledger
+
+        run = partial(import_module(f"spikegraph.benchmarks.{name}").run, seeds=seeds, ledger=Ledger(cache))
+        output.show({"rows": _rows(plan, run)}, as_json, bench_text.describe)
 
 
-@app.command()
-def shift(
-    tables: Annotated[list[str] | None, _table_option(_SHIFT)] = None,
-    datasets: Datasets = None,
-    seeds: Seeds = None,
-    cache: Cache = None,
-    as_json: Json = False,
-) -> None:
-    """Accuracy and calibration under distribution shift, with the SIGHT paper's figure in brackets."""
-    plan = _plan(_SHIFT, tables, datasets, (*NAMES, "cbas"))
-    from spikegraph.benchmarks import ledger, shift
-
-    rows = _rows(plan, lambda table, names: shift.run(table, names, seeds, ledger.Ledger(cache)))
-    output.show({"rows": rows}, as_json, bench_text.describe)
-
-
-@app.command()
-def ood(
-    tables: Annotated[list[str] | None, _table_option(_OOD, "the first two")] = None,
-    datasets: Datasets = None,
-    seeds: Seeds = None,
-    cache: Cache = None,
-    as_json: Json = False,
-) -> None:
-    """How well the scores find unfamiliar nodes and mistakes, and how faithful the explanations are."""
-    plan = _plan(_OOD, tables or list(_OOD)[:2], datasets, _CITATIONS)
-    from spikegraph.benchmarks import ledger, ood
-
-    rows = _rows(plan, lambda table, names: ood.run(table, names, seeds, ledger.Ledger(cache)))
-    output.show({"rows": rows}, as_json, bench_text.describe)
+_PAPERS = "with the paper's figure in brackets."
+_add_cached("calibration", f"Every calibrator under Simi-Mailbox's protocol, {_PAPERS}", _CALIBRATION)
+_add_cached("shift", f"Accuracy and calibration under SIGHT's shifts, {_PAPERS}", _SHIFT, 1, (*NAMES, "cbas"))
+_add_cached("ood", "How well scores find unfamiliar nodes and mistakes, and explanations causes.", _OOD, 2, _CITATIONS)

@@ -33,11 +33,8 @@ def describe(result: Result) -> None:
         runs = sorted({row["runs"] for row in rows if "runs" in row})
         line("Table", name + (f": mean ± sd of {' or '.join(map(str, runs))} run(s)" if runs else ""))
         # The shift tables are too wide for one screen.
-        blocks = (
-            [figures]
-            if len(figures) <= _MOST_FIGURES + 1
-            else [figures[: len(figures) // 2], figures[len(figures) // 2 :]]
-        )
+        half = len(figures) // 2
+        blocks = [figures] if len(figures) <= _MOST_FIGURES + 1 else [figures[:half], figures[half:]]
         for block in blocks:
             headers = [key.replace("_", " ") + " %" * key.endswith(_PERCENTS) for key in (*names, *block)]
             table(headers, ([cell(row, key) for key in (*names, *block)] for row in rows), len(names))

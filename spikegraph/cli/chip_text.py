@@ -1,5 +1,8 @@
 """An export, a deployment and a profile, as a person reads them."""
 
+from itertools import starmap
+from operator import itemgetter
+
 from spikegraph.cli.output import Result, line, list_pictures, score_table, table
 from spikegraph.terminal import percent, with_unit
 
@@ -10,11 +13,8 @@ def _describe_fit(result: Result) -> None:
     failed = ", ".join(name for name, passed in chip["checks"].items() if not passed)
     verdict = f"fails {failed}" if failed else "passes every check"
     line("Loihi 2", f"at least {chip['cores']:,} cores on {chip['chips']:,} chip(s), an estimate; {verdict}")
-    line(
-        "Rounding",
-        f"of {lost['weights']:,} weights {lost['weights_clipped']:,} clipped and {lost['weights_zeroed']:,} zeroed; "
-        f"of {lost['edges']:,} edges {lost['edges_zeroed']:,} zeroed",
-    )
+    weights = "of {weights:,} weights {weights_clipped:,} clipped and {weights_zeroed:,} zeroed"
+    line("Rounding", (weights + "; of {edges:,} edges {edges_zeroed:,} zeroed").format_map(lost))
     if lost["accuracy_before"] is not None:
         line("", f"test accuracy {percent(lost['accuracy_before'])} before, {percent(lost['accuracy_after'])} after")
 
@@ -27,25 +27,22 @@ def describe_export(result: Result) -> None:
 def describe_deployment(result: Result) -> None:
     _describe_fit(result)
     line("Lava", f"{result['lava_version']} simulator, {result['target']} target, {result['seconds']:.1f} s")
-    line(
-        "Spikes",
-        f"{result['spikes_mismatched']:,} mismatched of {result['spikes_compared']:,} compared with the integer "
-        "reference",
-    )
+    compared = "{spikes_mismatched:,} mismatched of {spikes_compared:,} compared with the integer reference"
+    line("Spikes", compared.format_map(result))
     line("Classes", f"{result['same_class_as_float']:,} of {result['nodes']:,} nodes get the float model's class")
     if result["accuracy_lava"] is not None:
         line("Accuracy", f"{percent(result['accuracy_lava'])} in Lava, {percent(result['accuracy_float'])} in float")
     if result["predictions"]:
-        table(
-            ("node", "in Lava", "in float", "confidence"),
-            (
-                (row["node"], row["prediction"], row["float_prediction"], percent(row["confidence"]))
-                for row in result["predictions"]
-            ),
-            text_columns=3,
-        )
+        cells = itemgetter("node", "prediction", "float_prediction")
+        rows = ((*cells(row), percent(row["confidence"])) for row in result["predictions"])
+        table(("node", "in Lava", "in float", "confidence"), rows, text_columns=3)
     elif result["calibrated"]:
         score_table("Lava's readout", {result["calibrator"]: result["calibrated"]})
+
+
+def _firing_cells(name: str, firing: Result) -> list[str]:
+    rhos = firing["rho"], min(firing["rho_by_step"]), max(firing["rho_by_step"])
+    return [name, f"{firing['spikes']:,}", *(f"{rho:.4f}" for rho in rhos)]
 
 
 def describe_profile(result: Result) -> None:
@@ -55,25 +52,13 @@ def describe_profile(result: Result) -> None:
     firings = {"input": result["input"]}
     for depth, layer in enumerate(result["layers"], start=1):
         firings |= {f"layer {depth} {name}": firing for name, firing in layer.items()}
-    table(
-        ("", "spikes", "ρ", "quietest step", "busiest step"),
-        (
-            (
-                name,
-                f"{each['spikes']:,}",
-                *(f"{rho:.4f}" for rho in (each["rho"], min(each["rho_by_step"]), max(each["rho_by_step"]))),
-            )
-            for name, each in firings.items()
-        ),
-    )
+    table(("", "spikes", "ρ", "quietest step", "busiest step"), starmap(_firing_cells, firings.items()))
     models = result["cost_models"].values()
     rows = {stage: [model["stages"][stage] for model in models] for stage in result["operations"]}
     totals = {"SIGHT, in all": "energy", "GCN, dense": "dense_gcn", "GCN, skipping zeros": "sparse_gcn"}
     rows |= {name: [model[f"{key}_joules"] for model in models] for name, key in totals.items()}
-    table(
-        ("Estimated energy", *result["cost_models"]),
-        ((name, *(with_unit(value, "J") for value in values)) for name, values in rows.items()),
-    )
+    cells = ((name, *(with_unit(value, "J") for value in values)) for name, values in rows.items())
+    table(("Estimated energy", *result["cost_models"]), cells)
     dense, sparse = (
         result["energy_joules"] / result[f"{kind}_gcn_joules"] if result[f"{kind}_gcn_joules"] else float("inf")
         for kind in ("dense", "sparse")

@@ -1,5 +1,8 @@
 """The options that say which graph to read."""
 
+from collections.abc import Callable
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,21 +16,34 @@ def _option(metavar: str, text: str, *names: str) -> Any:
 
 
 GRAPHS = f"A GraphML, GML or npz file, or a dataset: {', '.join(NAMES)}."
-Nodes = Annotated[Path | None, _option("FILE", "A table with a row for each node: CSV, TSV, plain text or Parquet.")]
-Edges = Annotated[Path | None, _option("FILE", "A table with a row for each edge.")]
-Features = Annotated[Path | None, _option("FILE", "Rows of (node, feature, value), or a .npy array.")]
-Label = Annotated[str | None, _option("COLUMN", "The column or attribute of classes. Empty marks a node to predict.")]
-Id = Annotated[str | None, _option("COLUMN", "The column of node ids.", "--id")]
-Source = Annotated[str | None, _option("COLUMN", "The column of an edge's first end.")]
-Target = Annotated[str | None, _option("COLUMN", "The column of its second end.")]
-Weight = Annotated[str | None, _option("COLUMN", "The column of edge weights.")]
-Ignore = Annotated[list[str] | None, _option("COLUMN", "A column to leave out. Repeatable.")]
-Directed = Annotated[
-    bool | None, _option("", "Whether messages flow only from source to target.", "--directed/--undirected")
-]
+_FILES = {
+    "nodes": "A table with a row for each node: CSV, TSV, plain text or Parquet.",
+    "edges": "A table with a row for each edge.",
+    "features": "Rows of (node, feature, value), or a .npy array.",
+}
+_COLUMNS = {
+    "label": "The column or attribute of classes. Empty marks a node to predict.",
+    "id": "The column of node ids.",
+    "source": "The column of an edge's first end.",
+    "target": "The column of its second end.",
+    "weight": "The column of edge weights.",
+}
+_DIRECTED = _option("", "Whether messages flow only from source to target.", "--directed/--undirected")
+_OPTIONS: dict[str, Any] = {
+    **{name: Annotated[Path | None, _option("FILE", text)] for name, text in _FILES.items()},
+    **{name: Annotated[str | None, _option("COLUMN", text, f"--{name}")] for name, text in _COLUMNS.items()},
+    "ignore": Annotated[list[str] | None, _option("COLUMN", "A column to leave out. Repeatable.")],
+    "directed": Annotated[bool | None, _DIRECTED],
+}
 
 
-def reading(context: typer.Context) -> dict[str, Any]:
-    """Those of the options above that were given, as keywords of `load`."""
-    names = ("nodes", "edges", "features", "label", "id", "source", "target", "weight", "ignore", "directed")
-    return {name: context.params[name] for name in names if context.params.get(name) not in (None, (), [])}
+def with_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add those options to a command. Its first parameter receives the ones given, as keywords of `load`."""
+
+    @wraps(command)
+    def wrapped(**given: Any) -> None:
+        command({name: value for name in _OPTIONS if (value := given.pop(name)) not in (None, (), [])}, **given)
+
+    added = (Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind) for name, kind in _OPTIONS.items())
+    vars(wrapped)["__signature__"] = Signature([*list(signature(command).parameters.values())[1:], *added])
+    return wrapped

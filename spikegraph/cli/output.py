@@ -7,7 +7,7 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
-from spikegraph.terminal import percent, plain_console, printable
+from spikegraph.terminal import plain_console, printable
 
 Result = dict[str, Any]
 
@@ -36,21 +36,9 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], text_columns
 
 
 def score_table(title: str, rows: dict[str, dict[str, float]]) -> None:
-    table(
-        (title, "accuracy", "ECE", "95% interval", "floor", "NLL", "Brier"),
-        (
-            (
-                name,
-                percent(row["accuracy"]),
-                percent(row["ece"]),
-                f"{row['ece_low']:.1%}–{row['ece_high']:.1%}",
-                percent(row["ece_floor"]),
-                f"{row['nll']:.3f}",
-                f"{row['brier']:.3f}",
-            )
-            for name, row in rows.items()
-        ),
-    )
+    forms = "{accuracy:.1%} {ece:.1%} {ece_low:.1%}–{ece_high:.1%} {ece_floor:.1%} {nll:.3f} {brier:.3f}"
+    cells = ((name, *forms.format_map(row).split()) for name, row in rows.items())
+    table((title, "accuracy", "ECE", "95% interval", "floor", "NLL", "Brier"), cells)
 
 
 def list_pictures(result: Result) -> None:

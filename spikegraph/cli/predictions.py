@@ -3,7 +3,7 @@
 import warnings
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -15,23 +15,14 @@ from spikegraph.errors import DriftWarning
 NewGraph = Annotated[str | None, typer.Argument(help=f"{graphs.GRAPHS} Default: the run's own graph.")]
 
 
+@graphs.with_options
 def predict(
-    context: typer.Context,
+    reading: dict[str, Any],
     run: RunFolder,
     out: Annotated[
         Path, typer.Option(metavar="FILE.csv", help="The file to write. Earlier predictions there are replaced.")
     ],
     graph: NewGraph = None,
-    nodes: graphs.Nodes = None,
-    edges: graphs.Edges = None,
-    features: graphs.Features = None,
-    label: graphs.Label = None,
-    id: graphs.Id = None,
-    source: graphs.Source = None,
-    target: graphs.Target = None,
-    weight: graphs.Weight = None,
-    ignore: graphs.Ignore = None,
-    directed: graphs.Directed = None,
     coverage: Annotated[
         float | None,
         typer.Option(metavar="SHARE", help="Add sets of classes that hold the true one this often, as in 0.9."),
@@ -50,7 +41,7 @@ def predict(
     atomic.require_replaceable(out, spreadsheet.SIGNATURE, force)
     with warnings.catch_warnings(record=True) as raised:
         warnings.simplefilter("always", DriftWarning)
-        table = predictions.predict(load_run(run), graph, coverage=coverage, scores=scores, **graphs.reading(context))
+        table = predictions.predict(load_run(run), graph, coverage=coverage, scores=scores, **reading)
     for each in raised:
         warnings.showwarning(each.message, each.category, each.filename, each.lineno)
     atomic.write_bytes(out, spreadsheet.csv_bytes(table))
@@ -65,19 +56,12 @@ def predict(
     output.show(result, as_json, run_text.describe_predictions)
 
 
+@graphs.with_options
 def explain(
-    context: typer.Context,
+    reading: dict[str, Any],
     run: RunFolder,
     node: Annotated[str, typer.Option(metavar="ID", help="The node to explain.")],
     graph: NewGraph = None,
-    nodes: graphs.Nodes = None,
-    edges: graphs.Edges = None,
-    features: graphs.Features = None,
-    id: graphs.Id = None,
-    source: graphs.Source = None,
-    target: graphs.Target = None,
-    weight: graphs.Weight = None,
-    directed: graphs.Directed = None,
     top: Annotated[int, typer.Option(min=1, help="How many features, neighbours and edges to list.")] = 5,
     out: Pictures = None,
     as_json: Json = False,
@@ -86,7 +70,7 @@ def explain(
     from spikegraph.runs import load_run
     from spikegraph.workflow import predictions
 
-    explanation, pictures = predictions.explain(load_run(run), node, graph, top=top, **graphs.reading(context)), []
+    explanation, pictures = predictions.explain(load_run(run), node, graph, top=top, **reading), []
     if out:
         from spikegraph.report import canvas, doubt
 

@@ -8,21 +8,16 @@ def describe_run(result: Result) -> None:
     training, calibrator = result["training"], result["calibrator"]
     size = f"{result['nodes']:,} nodes, {result['edges']:,} edges, {result['features']:,} features"
     line("Graph", f"{result['graph'] or 'unnamed'}: {size}, {len(result['classes'])} classes")
-    line(
-        "Training",
-        f"{training['preset']} preset, seed {result['seed']}; best of {training['epochs']} epochs was "
-        f"{training['best_epoch']}; {training['seconds']:.1f} s, {training['engine']} engine on {training['device']}",
-    )
+    how = "best of {epochs} epochs was {best_epoch}; {seconds:.1f} s, {engine} engine on {device}".format_map(training)
+    line("Training", f"{training['preset']} preset, seed {result['seed']}; {how}")
     settings = ", ".join(
         f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}"
         for name, value in calibrator["settings"].items()
     )
     line("Calibrator", f"{calibrator['method']} ({settings})")
     for each in training["self_training"]:
-        line(
-            f"Round {each['round']}",
-            f"{each['pseudo_labels']:,} pseudo-labels, validation accuracy {percent(each['validation_accuracy'])}",
-        )
+        gained = f"{each['pseudo_labels']:,} pseudo-labels, validation accuracy {percent(each['validation_accuracy'])}"
+        line(f"Round {each['round']}", gained)
     if "rows" in result:
         _describe_comparison(result["rows"])
     elif result["test"]:
@@ -40,13 +35,8 @@ def _describe_comparison(rows: list[Result]) -> None:
     def cells(row: Result) -> list[str]:
         test = row["test"]
         shares = [percent(test[key]) for key in ("accuracy", "ece", "ece_floor", "classwise_ece", "kde_ece")]
-        return [
-            row["method"] + "*" * row["can_change_class"],
-            *shares,
-            f"{test['nll']:.3f}",
-            f"{test['brier']:.3f}",
-            f"{row['seconds']:.1f}",
-        ]
+        losses = f"{test['nll']:.3f}", f"{test['brier']:.3f}"
+        return [row["method"] + "*" * row["can_change_class"], *shares, *losses, f"{row['seconds']:.1f}"]
 
     table(("test nodes", "accuracy", "ECE", "floor", "by class", "KDE", "NLL", "Brier", "fit, s"), map(cells, rows))
     line("", "* can change a node's class. To choose by these scores is to fit to the test nodes; `auto` does not.")

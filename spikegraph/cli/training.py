@@ -33,18 +33,16 @@ def demo(
         run.save(out, force=force)
     notice("Running the trained network in Lava.")
     deployment = chips.deploy(run).summary()
-    report = reports.write_report(
-        run, out / "report.html" if out else user_cache_path("spikegraph") / "demo.html", lava=deployment
-    )
+    path = out / "report.html" if out else user_cache_path("spikegraph") / "demo.html"
+    report = reports.write_report(run, path, lava=deployment)
 
     def describe(result: output.Result) -> None:
         run_text.describe_run(result)
         chip_text.describe_deployment(result["deploy"])
         output.line("Report", result["report"])
 
-    output.show(
-        models.summary(run) | {"run": out and str(out), "deploy": deployment, "report": str(report)}, as_json, describe
-    )
+    result = models.summary(run) | {"run": out and str(out), "deploy": deployment, "report": str(report)}
+    output.show(result, as_json, describe)
     require_exact(deployment)
 
 
@@ -55,20 +53,11 @@ def _discard(checkpoint: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+@graphs.with_options
 def train(
-    context: typer.Context,
+    reading: dict[str, Any],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The folder to write the run to.")],
     graph: Annotated[str | None, typer.Argument(help=graphs.GRAPHS)] = None,
-    nodes: graphs.Nodes = None,
-    edges: graphs.Edges = None,
-    features: graphs.Features = None,
-    label: graphs.Label = None,
-    id: graphs.Id = None,
-    source: graphs.Source = None,
-    target: graphs.Target = None,
-    weight: graphs.Weight = None,
-    ignore: graphs.Ignore = None,
-    directed: graphs.Directed = None,
     preset: Annotated[str, typer.Option(help=f"One of: {', '.join(PRESETS)}.")] = "default",
     backbone: Annotated[str | None, typer.Option(help=f"One of: {', '.join(BACKBONES)}. Default: gcn.")] = None,
     calibrator: Annotated[str, typer.Option(help=CALIBRATORS)] = calibration.DEFAULT,
@@ -95,6 +84,7 @@ def train(
     from_preset(preset, **settings)
     require_choice("calibrator", calibrator, calibration.names())
     require_choice("engine", engine, ENGINES)
+    settings |= {"preset": preset, "calibrator": calibrator, "seed": seed, "engine": engine}
     folder.check_writable(out, force)
     checkpoint = Path(f"{out.resolve()}.checkpoint")
     if checkpoint.exists() and not (resume or force):
@@ -108,21 +98,11 @@ def train(
 
     with ranks.joined(find_device(device)) as chosen:
         writes = ranks.rank() == 0
-        data = load(graph, seed=seed, quiet=not writes, **graphs.reading(context))
+        data = load(graph, seed=seed, quiet=not writes, **reading)
         if writes and not resume:
             _discard(checkpoint)
         try:
-            run = models.train(
-                data,
-                preset=preset,
-                calibrator=calibrator,
-                seed=seed,
-                device=chosen,
-                engine=engine,
-                self_training=self_training,
-                checkpoint=checkpoint,
-                **settings,
-            )
+            run = models.train(data, device=chosen, self_training=self_training, checkpoint=checkpoint, **settings)
         except DivergenceError:
             _discard(checkpoint)
             raise
@@ -132,6 +112,5 @@ def train(
     if writes:
         run.save(out, force=force)
         _discard(checkpoint)
-        output.show(
-            models.summary(run) | {"run": str(out), "notes": data.get("notes", [])}, as_json, run_text.describe_run
-        )
+        result = models.summary(run) | {"run": str(out), "notes": data.get("notes", [])}
+        output.show(result, as_json, run_text.describe_run)

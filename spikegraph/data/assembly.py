@@ -61,14 +61,10 @@ def _classes(source: Source) -> list[str]:
 
 
 def _split(source: Source, labels: Tensor, seed: int) -> Tensor:
-    by_id = torch.tensor(
-        sorted(range(len(labels)), key=source.ids.__getitem__)
-    )  # so that the order of the rows is immaterial
+    by_id = torch.tensor(sorted(range(len(labels)), key=source.ids.__getitem__))  # the rows' order is immaterial
 
     def dealt(chosen: Tensor, shares: tuple[float, ...]) -> Tensor:
-        return torch.empty_like(labels).index_copy_(
-            0, by_id, stratified_parts(labels.where(chosen, -1)[by_id], shares, seed)
-        )
+        return stratified_parts(labels.where(chosen, -1)[by_id], shares, seed)[by_id.argsort()]
 
     if source.parts is None or not (source.parts == 0).any():
         return dealt(labels >= 0, (TRAIN_SHARE, VAL_SHARE))

@@ -58,11 +58,8 @@ def load(
     """
     given = {"label": label, "id": id, "source": source, "target": target, "weight": weight}
     columns: dict[str, Any] = {role: str(name) for role, name in given.items() if name is not None}
-    choices = Choices(
-        **columns,
-        ignore=(ignore,) if isinstance(ignore, str) else tuple(map(str, ignore)),
-        directed=directed,
-    )
+    ignored = (ignore,) if isinstance(ignore, str) else tuple(map(str, ignore))
+    choices = Choices(**columns, ignore=ignored, directed=directed)
     if (graph is None) == (nodes is None and edges is None) or (nodes is None) != (edges is None):
         raise InputError("Give either a dataset's name or a graph file, or two tables with --nodes and --edges.")
     if isinstance(graph, str) and graph.lower() in named.NAMES and not Path(graph).is_file():
@@ -78,10 +75,8 @@ def load(
     else:
         read = _read_graph(graph, choices, seed)
     if features is not None:
-        add_features = (
-            arrays.with_array_features if Path(features).suffix.lower() == ".npy" else tables.with_listed_features
-        )
-        read = add_features(read, Path(features))
+        is_array = Path(features).suffix.lower() == ".npy"
+        read = (arrays.with_array_features if is_array else tables.with_listed_features)(read, Path(features))
     data = assemble(read, seed, schema, None if like is None else class_names(like))
     for note in () if quiet else data.notes:
         terminal.notice(note)

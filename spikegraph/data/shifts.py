@@ -99,8 +99,7 @@ def structural(data: Data, by: str = "popularity", *, seed: int = 0) -> Data:
     _require_labelled(data)
     with torch.random.fork_rng():
         torch.manual_seed(seed)
-        split = NodePropertySplit(by, [0.3, 0.1, 0.1, 0.1, 0.4])(
-            Data(edge_index=data.edge_index, num_nodes=data.num_nodes)
-        )
+        structure = Data(edge_index=data.edge_index, num_nodes=data.num_nodes)
+        split = NodePropertySplit(by, [0.3, 0.1, 0.1, 0.1, 0.4])(structure)
     masks = [split[f"{name}_mask"] for name in ("id_train", "id_val", "id_test", "ood_val", "ood_test")]
     return with_parts(data, torch.stack(masks).long().argmax(0))

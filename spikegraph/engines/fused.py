@@ -120,9 +120,8 @@ def _fit_in_cache(layers: Sequence[Layer]) -> bool:
 class FusedEngine(Engine):
     def keys(self, pattern: Pattern | Full, nodes: Tensor, seed: int) -> Tensor:
         node_keys = _array(hashing.node_keys(seed, nodes))
-        keys = torch.empty(
-            len(pattern.columns) if isinstance(pattern, Pattern) else len(nodes) * pattern.width, dtype=torch.uint32
-        )
+        entries = len(pattern.columns) if isinstance(pattern, Pattern) else len(nodes) * pattern.width
+        keys = torch.empty(entries, dtype=torch.uint32)
         flat = keys.numpy()
 
         def work(start: int, stop: int) -> None:
@@ -181,10 +180,7 @@ class FusedEngine(Engine):
         if not stack.layers or stack.steps < torch.get_num_threads() or not _fit_in_cache(stack.layers):
             return super().count(stack)
         patterns = [stack.pattern, *(Full(*layer.shape) for layer in stack.layers[:-1])]
-        stages = [
-            (_Transform(layer, pattern), _Response(layer))
-            for layer, pattern in zip(stack.layers, patterns, strict=True)
-        ]
+        stages = list(zip(map(_Transform, stack.layers, patterns), map(_Response, stack.layers), strict=True))
         keys, rates, kept = _array(stack.keys), _array(stack.rates), [_array(each) for each in stack.kept]
         greatest = stack.steps * max(1, *(int(layer.table.max()) for layer in stack.layers))
         totals = [np.zeros(shape, np.min_scalar_type(greatest)) for shape in stack.shapes]

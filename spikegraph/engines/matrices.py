@@ -95,9 +95,8 @@ class SparseMatrix:
         used = torch.zeros(self.pattern.width, dtype=torch.bool, device=columns.device).index_fill_(0, columns, True)
         kept = used.nonzero().flatten()
         numbers = columns.new_empty(len(used)).index_copy_(0, kept, torch.arange(len(kept), device=kept.device))
-        return SparseMatrix(
-            Pattern(self.pattern.offsets, numbers.index_select(0, columns), len(kept)), self.values
-        ), kept
+        pattern = Pattern(self.pattern.offsets, numbers.index_select(0, columns), len(kept))
+        return SparseMatrix(pattern, self.values), kept
 
 
 @dataclass(frozen=True, eq=False)

@@ -131,8 +131,5 @@ def _with_whole_columns(
     nodes, width = shape
     added = (torch.arange(nodes, device=rows.device)[:, None] * width + whole).flatten()
     positions, place = torch.cat([rows * width + columns, added]).unique(return_inverse=True)
-    return (
-        positions // width,
-        positions % width,
-        values.new_zeros(len(positions)).index_put((place[: len(values)],), values),
-    )
+    values = values.new_zeros(len(positions)).index_put((place[: len(values)],), values)
+    return positions // width, positions % width, values

@@ -91,11 +91,7 @@ def count_events(network: Network, readout_weight: NDArray) -> Events:
         adds=sum(counters[-1].firing["emitted"].spikes),
         multiply_adds=int(ever_fired.sum(0) @ np.count_nonzero(readout_weight, axis=1)),
     )
-    stages = {
-        f"layer {depth} {name}": each
-        for depth, counter in enumerate(counters, 1)
-        for name, each in counter.stages.items()
-    }
+    stages = {f"layer {at} {name}": each for at, one in enumerate(counters, 1) for name, each in one.stages.items()}
     return Events({"encoder": encoder, **stages, "readout": readout}, inputs, [each.firing for each in counters])
 
 

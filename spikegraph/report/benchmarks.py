@@ -5,7 +5,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, NullFormatter, PercentFormatter, ScalarFormatter
 
-from spikegraph.report.canvas import COLOURS, GREY, axes
+from spikegraph.report.canvas import BESIDE, COLOURS, GREY, axes
 
 Row = dict[str, Any]
 _MARKERS = "oD^v<>pPhX*d"
@@ -17,20 +17,14 @@ def accuracy_against_energy(rows: list[Row], ax: Axes | None = None) -> Axes:
     for number, row in enumerate(rows):
         family, *changes = row["method"].split()
         colour = GREY if family.startswith("gcn") else COLOURS[families.index(family) % len(COLOURS)]
-        style: dict[str, Any] = {
-            "color": colour,
-            "markerfacecolor": "white" if changes else colour,
-            "markersize": 6 if changes else 8,
-        }
+        style: dict[str, Any] = {"color": colour, "mfc": "white" if changes else colour, "ms": 6 if changes else 8}
         point = row["energy_joules"], row["accuracy"], row["accuracy_sd"]
-        ax.errorbar(
-            *point, marker=_MARKERS[number % len(_MARKERS)], linestyle="", elinewidth=0.8, label=row["method"], **style
-        )
+        ax.errorbar(*point, fmt=_MARKERS[number % len(_MARKERS)], elinewidth=0.8, label=row["method"], **style)
     ax.set(xscale="log", xlabel="estimated energy for all nodes, 45 nm costs", ylabel="test accuracy (mean ± sd)")
     ax.xaxis.set_major_formatter(EngFormatter("J"))
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=1))
     ax.set_title(f"Accuracy against energy on {rows[0]['dataset']}", loc="left")
-    ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=8)
+    ax.legend(**BESIDE)
     return ax
 
 

@@ -54,45 +54,21 @@ def neighbourhood(explanation: Explanation, error: str = "residual", ax: Axes | 
     support = {frozenset(edge["ends"]): edge["support"] for edge in explanation.edges}
     effects = [support.get(frozenset(drawing.names[end] for end in edge), 0) for edge in graph.edges]
     colours = [BLUE if effect > 0 else RED if effect < 0 else "#cccccc" for effect in effects]
-    ax.add_collection(
-        LineCollection(
-            [places[list(edge)] for edge in graph.edges],
-            colors=colours,
-            linewidths=[2.2 if effect else 0.7 for effect in effects],
-            zorder=1,
-        )
-    )
-    sizes = [330, *[90] * (len(graph) - 1)]
-    dots = ax.scatter(
-        places[:, 0],
-        places[:, 1],
-        sizes,
-        drawing.errors[error],
-        cmap="viridis",
-        vmin=0,
-        edgecolors="black",
-        linewidths=0.6,
-        zorder=2,
-    )
+    lines, widths = [places[list(edge)] for edge in graph.edges], [2.2 if effect else 0.7 for effect in effects]
+    ax.add_collection(LineCollection(lines, colors=colours, linewidths=widths, zorder=1))
+    sizes, (x, y) = [330, *[90] * (len(graph) - 1)], places.T
+    dots = ax.scatter(x, y, sizes, drawing.errors[error], vmin=0, edgecolors="black", linewidths=0.6, zorder=2)
     named = {explanation.node, *(each["node"] for each in explanation.neighbours[:_MOST_NAMED])}
     for name, place, size in zip(drawing.names, places, sizes, strict=True):
         if name in named:
             box = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 1}
-            ax.annotate(
-                literal(name),
-                place,
-                (0, 3 + size**0.5 / 2),
-                textcoords="offset points",
-                ha="center",
-                fontsize=8,
-                bbox=box,
-            )
+            above = 0, 3 + size**0.5 / 2
+            ax.annotate(literal(name), place, above, textcoords="offset points", ha="center", fontsize=8, bbox=box)
     ax.margins(0.12)
     ax.set_axis_off()
     ax.figure.colorbar(dots, ax=ax, label=ERRORS[error])
-    ax.set_title(
-        f"Around node {literal(explanation.node)}\nblue edges support its class, red ones oppose it", loc="left"
-    )
+    title = f"Around node {literal(explanation.node)}\nblue edges support its class, red ones oppose it"
+    ax.set_title(title, loc="left")
     return ax
 
 
@@ -100,13 +76,8 @@ def errors_by_layer(explanation: Explanation, ax: Axes | None = None) -> Axes:
     """Where the node's errors stand among all nodes'. Each bar is labelled with the error itself."""
     ax, places = axes(ax), np.arange(len(explanation.layers))
     for shift, name, colour in zip((-0.27, 0, 0.27), ("mismatch", "residual", "error_rate"), COLOURS, strict=False):
-        bars = ax.bar(
-            places + shift,
-            [layer[f"{name}_percentile"] for layer in explanation.layers],
-            0.25,
-            color=colour,
-            label=name.replace("_", " "),
-        )
+        heights = [layer[f"{name}_percentile"] for layer in explanation.layers]
+        bars = ax.bar(places + shift, heights, 0.25, color=colour, label=name.replace("_", " "))
         ax.bar_label(bars, [f"{layer[name]:.2g}" for layer in explanation.layers], padding=2, fontsize=8)
     ax.set_xticks(places, [f"layer {depth + 1}" for depth in places])
     ax.set(ylim=(0, 1.08), ylabel="share of nodes with a smaller error")
@@ -121,14 +92,8 @@ def errors_by_iteration(explanation: Explanation, ax: Axes | None = None) -> Axe
     ax = axes(ax)
     for depth, layer in enumerate(explanation.layers):
         values = layer["mismatch_by_iteration"]
-        ax.plot(
-            range(1, len(values) + 1),
-            values,
-            marker="o",
-            markersize=4,
-            color=COLOURS[depth % len(COLOURS)],
-            label=f"layer {depth + 1}",
-        )
+        colour = COLOURS[depth % len(COLOURS)]
+        ax.plot(range(1, len(values) + 1), values, marker="o", markersize=4, color=colour, label=f"layer {depth + 1}")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel="iteration", ylabel=ERRORS["mismatch"], ylim=(0, None))
     ax.set_title(f"Mismatch of node {literal(explanation.node)}", loc="left")

@@ -14,11 +14,6 @@ SIGNATURE = b"<!doctype html>\n<!-- spikegraph report -->"
 
 def render(pictures: Mapping[str, Callable[..., object]], **sections: Any) -> bytes:
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
-    environment.filters |= {
-        "percent": percent,
-        "printable": printable,
-        "with_unit": with_unit,
-        "grouped": "{:,}".format,
-    }
+    environment.filters.update(percent=percent, printable=printable, with_unit=with_unit, grouped="{:,}".format)
     encoded = {name: b64encode(png(draw)).decode() for name, draw in pictures.items()}
     return environment.get_template("page.html").render(pictures=encoded, **sections).encode(errors="backslashreplace")

@@ -15,7 +15,7 @@ from spikegraph.calibration.fitting import sample_of
 from spikegraph.calibration.readout import Readout, checked_labels, checked_readout, products
 from spikegraph.calibration.simi_mailbox import SimiMailbox
 from spikegraph.errors import InputError
-from spikegraph.report.canvas import COLOURS, GREY, MOST_POINTS, axes, literal
+from spikegraph.report.canvas import BESIDE, COLOURS, GREY, MOST_POINTS, axes, literal
 
 _LEAST_JOINED = 0.01  # of the nodes; a line through a bin with fewer would mislead
 _CELLS = 5
@@ -36,9 +36,8 @@ def reliability(
         joined = shares >= _LEAST_JOINED
         lines += ax.plot(confidence[joined], accuracy[joined], color=colour, linewidth=1)
         ax.scatter(confidence, accuracy, 6 + 400 * shares, colour, alpha=0.7, linewidths=0, clip_on=False)
-        texts.append(
-            f"{literal(name)}: ECE {metrics.ece(values, labels, bins):.1%}, floor {metrics.ece_floor(values, bins):.1%}"
-        )
+        ece, floor = metrics.ece(values, labels, bins), metrics.ece_floor(values, bins)
+        texts.append(f"{literal(name)}: ECE {ece:.1%}, floor {floor:.1%}")
     ax.set(xlim=(0, 1.02), ylim=(0, 1.04), xlabel="confidence", ylabel="accuracy")
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
@@ -75,10 +74,8 @@ def affinity_gaps(
     """
     ax, readout = axes(ax), checked_readout(logits, edge_index)
     known = checked_labels(readout, index, labels, None)
-    shown = (
-        readout.logits.softmax(1) if probabilities is None else torch.as_tensor(probabilities).detach().cpu().double()
-    )
-    confidence, predicted = shown[known.index].max(1)
+    shown = readout.logits.softmax(1) if probabilities is None else torch.as_tensor(probabilities).detach().cpu()
+    confidence, predicted = shown[known.index].double().max(1)
     rows, row_names = _quantile_cells(_affinity_shortfall(readout)[known.index].numpy())
     columns, column_names = _quantile_cells(1 - confidence.numpy())
     totals, counts = np.zeros((2, len(row_names), len(column_names)))
@@ -90,15 +87,8 @@ def affinity_gaps(
     for row, column in np.argwhere(counts > 0):
         gap = gaps[row, column]
         text = f"{'' if gap is np.ma.masked else format(gap, '+.1f')}\nn={counts[row, column]:.0f}"
-        ax.text(
-            column,
-            row,
-            text,
-            ha="center",
-            va="center",
-            fontsize=8,
-            color="white" if abs(gap) > 0.6 * reach else "black",
-        )
+        colour = "white" if abs(gap) > 0.6 * reach else "black"
+        ax.text(column, row, text, ha="center", va="center", fontsize=8, color=colour)
     ax.set_xticks(range(len(column_names)), column_names, fontsize=8)
     ax.set_yticks(range(len(row_names)), row_names, fontsize=8)
     ax.set(xlabel="confidence", ylabel="neighbourhood affinity")
@@ -116,20 +106,10 @@ def clusters(calibrator: Calibrator, logits: Tensor, edge_index: Tensor, ax: Axe
     for group in sorted(groups.unique().tolist(), key=lambda each: points[groups == each, 0].mean()):
         shown = points[sample][groups[sample] == group]
         label = f"T = {temperatures[group]:.2f} ({int((groups == group).sum()):,})"
-        ax.scatter(
-            shown[:, 0],
-            shown[:, 1],
-            s=7,
-            color=f"C{group % 10}",
-            marker="o^s"[group // 10 % 3],
-            linewidths=0,
-            alpha=0.7,
-            label=label,
-        )
+        marker = "o^s"[group // 10 % 3]
+        ax.scatter(shown[:, 0], shown[:, 1], 7, f"C{group % 10}", marker=marker, linewidths=0, alpha=0.7, label=label)
     ax.set(xlabel="confidence before calibration", ylabel="neighbourhood affinity, scaled")
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.set_title(f"Clusters of {calibrator.name}; one temperature would be {calibrator.temperature:.2f}", loc="left")
-    ax.legend(
-        title="cluster (nodes)", loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=8, markerscale=2
-    )
+    ax.legend(title="cluster (nodes)", **BESIDE, markerscale=2)
     return ax

@@ -70,8 +70,6 @@ def read(manifest: Manifest, files: dict[str, Path]) -> Contents:
     else:
         x = torch.zeros(len(names["node_ids"]), model.in_channels, dtype=torch.float32)
         x.view(-1)[graph.pop("x.positions")] = graph.pop("x.values")
-    data, calibrator = (
-        Data(x, **graph, **names, name=manifest["graph"]),
-        json.loads(files["calibrator.json"].read_bytes()),
-    )
+    data = Data(x, **graph, **names, name=manifest["graph"])
+    calibrator = json.loads(files["calibrator.json"].read_bytes())
     return Contents(model.eval(), data, from_json(calibrator), tensors("scorers.safetensors"))

@@ -63,6 +63,10 @@ def _totals(keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
     return distinct, values.new_zeros(len(distinct)).index_add_(0, members, values)
 
 
+def _greatest(values: Tensor, most: int) -> list[int]:
+    return [place for place in values.argsort(descending=True, stable=True)[:most].tolist() if values[place] > 0]
+
+
 def measure_effects(near: Neighbourhood, label: int, temperature: float, top: int) -> dict[str, Effects]:
     before = (near.logits() / temperature).softmax(0)
 
@@ -75,10 +79,7 @@ def measure_effects(near: Neighbourhood, label: int, temperature: float, top: in
         after = torch.stack([before, *(probabilities([place]) for place in range(count))])
         support, entropy = before[label] - after[1:, label], torch.special.entr(after).sum(1)
         # Items overlap, as two edges on one path do. So each next one is what hurts most once the earlier have gone.
-        waiting = [place for place in support.argsort(descending=True, stable=True).tolist() if support[place] > 0][
-            : 3 * top
-        ]
-        ranked: list[int] = []
+        waiting, ranked = _greatest(support, 3 * top), list[int]()
         while waiting and len(ranked) < top:
             ranked.append(min(waiting, key=lambda place: probabilities([*ranked, place])[label].item()))
             waiting.remove(ranked[-1])
@@ -96,13 +97,10 @@ def measure_effects(near: Neighbourhood, label: int, temperature: float, top: in
 
 def _listed(effects: Effects, top: int, describe: Callable[[int], dict[str, Any]]) -> list[dict[str, Any]]:
     """The `top` that most support the class, then the `top` that add most doubt."""
-    doubting = [
-        place for place in effects.doubt.argsort(descending=True, stable=True).tolist() if effects.doubt[place] > 0
-    ][:top]
     return [
         describe(int(effects.items[place]))
         | {"support": effects.support[place].item(), "doubt": effects.doubt[place].item()}
-        for place in dict.fromkeys(effects.ranked + doubting)
+        for place in dict.fromkeys(effects.ranked + _greatest(effects.doubt, top))
     ]
 
 
@@ -111,9 +109,8 @@ def _nearest_first(near: Neighbourhood, weighty: Tensor) -> list[int]:
     drawn, (senders, receivers) = [near.node], near.edges
     for _ in near.model.layers:
         ring = senders[torch.isin(receivers, torch.tensor(drawn))].unique()
-        drawn = list(dict.fromkeys([*drawn, *weighty[torch.isin(weighty, ring)].tolist(), *ring.tolist()]))[
-            :_MOST_DRAWN
-        ]
+        drawn = list(dict.fromkeys([*drawn, *weighty[torch.isin(weighty, ring)].tolist(), *ring.tolist()]))
+        del drawn[_MOST_DRAWN:]
     return drawn
 
 
@@ -130,20 +127,16 @@ def explain_node(output: Output, calibrator: Calibrator, names: Names, node: int
         trains.append(spikes.bool().numpy())
         # The estimate after k iterations is the prediction population's rate so far, or its latest spike.
         latest = spikes[:, :, 1].mean(0)
-        estimates = (
-            latest.cumsum(0) / torch.arange(1, len(latest) + 1)[:, None]
-            if layer.populations.emit == "count"
-            else latest
-        )
+        counted = layer.populations.emit == "count"
+        estimates = latest.cumsum(0) / torch.arange(1, len(latest) + 1)[:, None] if counted else latest
         errors = {name: getattr(observed, name)[:, depth] for name in ("mismatch", "residual", "error_rate")}
         layers.append(
             {name: values[node].item() for name, values in errors.items()}
             | {f"{name}_percentile": (values < values[node]).float().mean().item() for name, values in errors.items()}
             | {"mismatch_by_iteration": (drives.mean(0) - estimates).square().mean(1).tolist()}
         )
-    drawn = _nearest_first(
-        near, effects["neighbours"].items[effects["neighbours"].support.abs().argsort(descending=True)]
-    )
+    weighty, predicted = effects["neighbours"], probabilities.argmax(1)
+    drawn = _nearest_first(near, weighty.items[weighty.support.abs().argsort(descending=True)])
     place = {row: number for number, row in enumerate(drawn)}
     inside = near.edges[:, torch.isin(near.edges, torch.tensor(drawn)).all(0)].t().tolist()
     return Explanation(
@@ -152,11 +145,7 @@ def explain_node(output: Output, calibrator: Calibrator, names: Names, node: int
         confidence=probabilities[node, label].item(),
         runner_up=classes[second],
         features=_listed(effects["features"], top, lambda column: {"feature": features[column]}),
-        neighbours=_listed(
-            effects["neighbours"],
-            top,
-            lambda row: {"node": ids[row], "prediction": classes[int(probabilities[row].argmax())]},
-        ),
+        neighbours=_listed(weighty, top, lambda row: {"node": ids[row], "prediction": classes[predicted[row]]}),
         edges=_listed(effects["edges"], top, lambda pair: {"ends": [ids[row] for row in divmod(pair, 2**32)]}),
         layers=layers,
         _drawing=Drawing(

@@ -77,10 +77,8 @@ class Neighbourhood:
         log_odds = logits[label] - logits.index_fill(0, torch.tensor(label), -1e9).logsumexp(0)
         by_value, by_weight = torch.autograd.grad(log_odds, (values, weights), materialize_grads=True)
         columns = self.feature_of_entry()
-        by_feature = torch.zeros_like(self.typical).index_add_(
-            0, columns, by_value * (self.rates.values - self.typical[columns])
-        )
-        return by_feature, by_weight * self.weights
+        gains = by_value * (self.rates.values - self.typical[columns])
+        return torch.zeros_like(self.typical).index_add_(0, columns, gains), by_weight * self.weights
 
     @torch.no_grad()
     def drives(self) -> list[Tensor]:

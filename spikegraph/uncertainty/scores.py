@@ -32,18 +32,11 @@ class Evidence:
         return propagated_energy(self.readout)
 
     def columns(self, probabilities: Tensor) -> dict[str, Tensor]:
-        by_layer = {name: getattr(self.observed, name) for name in ("mismatch", "residual")}
-        return {
-            "entropy": torch.special.entr(probabilities).sum(1),
-            "spread": self.spread,
-            "energy": self.energy,
-            "error_rate": self.observed.error_rate.mean(1),
-            **{
-                f"{name}_{depth}": column
-                for name, values in by_layer.items()
-                for depth, column in enumerate(values.t(), start=1)
-            },
-        }
+        columns = {"entropy": torch.special.entr(probabilities).sum(1), "spread": self.spread, "energy": self.energy}
+        columns["error_rate"] = self.observed.error_rate.mean(1)
+        for name in ("mismatch", "residual"):
+            columns |= {f"{name}_{depth}": each for depth, each in enumerate(getattr(self.observed, name).t(), start=1)}
+        return columns
 
 
 def propagate(readout: Readout, values: Tensor, rounds: int = 2) -> Tensor:

@@ -21,17 +21,11 @@ Drawings = dict[str, Callable[..., object]]
 def calibration_pictures(run: Run, output: Output) -> Drawings:
     index, labels = output.task.split("test" if len(output.task.split("test").rows) else "validation")
     probabilities, edges = output.probabilities(run.calibrator), output.task.links
-    grouping = (
-        run.calibrator
-        if run.calibrator.name in ("simi-mailbox", "confidence-groups")
-        else output.fit(calibration.create("simi-mailbox"))
-    )
+    has_clusters = run.calibrator.name in ("simi-mailbox", "confidence-groups")
+    grouping = run.calibrator if has_clusters else output.fit(calibration.create("simi-mailbox"))
+    compared = {"uncalibrated": output.logits.softmax(1)[index], run.calibrator.name: probabilities[index]}
     return {
-        "reliability": partial(
-            reliability.reliability,
-            {"uncalibrated": output.logits.softmax(1)[index], run.calibrator.name: probabilities[index]},
-            labels,
-        ),
+        "reliability": partial(reliability.reliability, compared, labels),
         "gaps": partial(reliability.affinity_gaps, output.logits, edges, index, labels, probabilities),
         "clusters": partial(reliability.clusters, grouping, output.logits, edges),
     }
@@ -50,11 +44,8 @@ def write_report(run: Run, path: str | Path, *, lava: bool | dict[str, Any] = Tr
     doubtful = (unlabelled if len(unlabelled) else table).nlargest(_LEAST_CERTAIN, "probably_wrong")
     pictures = calibration_pictures(run, output)
     pictures |= {error: partial(doubt.error_against_confidence, table, error) for error in ("mismatch", "residual")}
-    sections: dict[str, Any] = {
-        "profile": None,
-        "deployment": lava if isinstance(lava, dict) else None,
-        "failure": None,
-    }
+    sections: dict[str, Any] = dict.fromkeys(("profile", "failure"))
+    sections["deployment"] = lava if isinstance(lava, dict) else None
     try:
         profile = chips.profile(run)
         sections["profile"] = profile.summary()
@@ -64,7 +55,6 @@ def write_report(run: Run, path: str | Path, *, lava: bool | dict[str, Any] = Tr
             sections["deployment"] = chips.deploy(run).summary()
     except (InputError, BundleError, LavaError) as error:  # the rest of the report still stands
         sections["failure"] = str(error)
-    atomic.write_bytes(
-        path, page.render(pictures, run=models.summary(run), doubtful=doubtful.to_dict("records"), **sections)
-    )
+    sections |= {"run": models.summary(run), "doubtful": doubtful.to_dict("records")}
+    atomic.write_bytes(path, page.render(pictures, **sections))
     return path

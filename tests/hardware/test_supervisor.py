@@ -69,13 +69,9 @@ def leftovers(monkeypatch, tmp_path):
 
 def test_thirty_runs_with_one_raising_midway_leave_nothing(leftovers):
     healthy = network(steps=2)
-    # A gamma that is text passes the compiler, and fails inside the second layer's Process.
+    # Weights for too few inputs pass the compiler, and fail inside the second layer's Process.
     broken = replace(
-        healthy,
-        layers=(
-            healthy.layers[0],
-            replace(healthy.layers[1], neurons=replace(healthy.layers[1].neurons, gamma="half")),
-        ),
+        healthy, layers=(healthy.layers[0], replace(healthy.layers[1], weight=healthy.layers[1].weight[:0]))
     )
     for number in range(30):
         if number == 15:
