@@ -1,4 +1,8 @@
-"""Scores for predicted probabilities. Each takes [nodes, classes] probabilities, as a tensor or an array."""
+"""Scores for predicted probabilities.
+
+Each takes `probabilities`, [nodes, classes], and `labels`, [nodes] class numbers, as tensors or arrays.
+`bins` is the number of equal-width bins of confidence.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -50,7 +54,7 @@ def _binned_gap(confidence: NDArray, correct: NDArray, bins: int) -> float:
 
 
 def by_bin(probabilities: ArrayLike, labels: ArrayLike, bins: int) -> tuple[NDArray, NDArray, NDArray]:
-    """The mean confidence, the accuracy and the share of nodes in each bin that has any."""
+    """The mean confidence, the accuracy and the fraction of nodes in each bin that has any."""
     predicted, classes = _checked(probabilities, labels)
     members = np.unique(_bin_of(predicted.max(1), bins), return_inverse=True)[1]
     counts = np.bincount(members)
@@ -59,6 +63,7 @@ def by_bin(probabilities: ArrayLike, labels: ArrayLike, bins: int) -> tuple[NDAr
 
 
 def accuracy(probabilities: ArrayLike, labels: ArrayLike) -> float:
+    """The fraction of rows whose most probable class is their label."""
     predicted, classes = _checked(probabilities, labels)
     return float((predicted.argmax(1) == classes).mean())
 
@@ -131,16 +136,8 @@ def brier(probabilities: ArrayLike, labels: ArrayLike) -> float:
 
 
 def summary(probabilities: ArrayLike, labels: ArrayLike) -> dict[str, float]:
-    """Every score, by name."""
+    """Every score by its function's name, with `ece_interval` as `ece_low` and `ece_high`."""
     low, high = ece_interval(probabilities, labels)
-    return {
-        "accuracy": accuracy(probabilities, labels),
-        "ece": ece(probabilities, labels),
-        "ece_floor": ece_floor(probabilities),
-        "ece_low": low,
-        "ece_high": high,
-        "classwise_ece": classwise_ece(probabilities, labels),
-        "kde_ece": kde_ece(probabilities, labels),
-        "nll": nll(probabilities, labels),
-        "brier": brier(probabilities, labels),
-    }
+    scores = {"accuracy": accuracy(probabilities, labels), "ece": ece(probabilities, labels)}
+    scores |= {"ece_floor": ece_floor(probabilities), "ece_low": low, "ece_high": high}
+    return scores | {score.__name__: score(probabilities, labels) for score in (classwise_ece, kde_ece, nll, brier)}

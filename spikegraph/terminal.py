@@ -20,8 +20,8 @@ def printable(text: str) -> str:
     )
 
 
-def percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"
+def percent(fraction: float | None) -> str:
+    return "-" if fraction is None else f"{fraction:.1%}"
 
 
 def with_unit(value: float, unit: str) -> str:
@@ -41,19 +41,19 @@ def notice(message: str) -> None:
 
 @contextmanager
 def progress(title: str, enabled: bool = True) -> Iterator[Callable[..., None]]:
-    """Yields `update(share, note="")`. Off a terminal, the bar becomes a line every ten seconds."""
+    """Yields `update(fraction, note="")`. Off a terminal, the bar becomes a line every ten seconds."""
     console = plain_console(stderr=True)
     live = enabled and (console.is_terminal or console.is_jupyter)
     columns = TextColumn(title, markup=False), BarColumn(), TextColumn("{task.description}", markup=False)
     bar = Progress(*columns, TimeElapsedColumn(), console=console, transient=True, redirect_stdout=False)
     task, logged = bar.add_task("", total=1), monotonic()
 
-    def update(share: float, note: str = "") -> None:
+    def update(fraction: float, note: str = "") -> None:
         nonlocal logged
-        bar.update(task, completed=share, description=note)
+        bar.update(task, completed=fraction, description=note)
         if enabled and not live and monotonic() - logged > _LOG_SECONDS:
             logged = monotonic()
-            notice(f"{title}: {note or format(share, '.0%')}")
+            notice(f"{title}: {note or format(fraction, '.0%')}")
 
     if live:
         bar.start()

@@ -16,6 +16,7 @@ from spikegraph_hardware.network import Inputs, Layer, Network, Neurons
 
 FORMAT_VERSION = 2
 _LAYER_NUMBERS = ("group", "sum_shift", "gain_shift")
+_NOTES = ("node_ids", "class_names", "calibrator")
 _NODE_ARRAYS = ("labels", "test_nodes", "float_classes", "edge_index")
 
 
@@ -91,13 +92,8 @@ def read_network(path: Path) -> Network:
 
 def bundle_bytes(bundle: Bundle) -> bytes:
     manifest, arrays = _network_parts(bundle.network)
-    manifest |= {
-        "readout_scale": bundle.readout.scale,
-        "losses": [asdict(loss) for loss in bundle.losses],
-        "node_ids": bundle.node_ids,
-        "class_names": bundle.class_names,
-        "calibrator": bundle.calibrator,
-    }
+    manifest |= {"readout_scale": bundle.readout.scale, "losses": [asdict(loss) for loss in bundle.losses]}
+    manifest |= {name: getattr(bundle, name) for name in _NOTES}
     arrays |= {"readout.weight": bundle.readout.weight, "readout.bias": bundle.readout.bias}
     return _pack(manifest, arrays | {name: getattr(bundle, name) for name in _NODE_ARRAYS})
 
@@ -105,12 +101,10 @@ def bundle_bytes(bundle: Bundle) -> bytes:
 def read_bundle(path: str | Path) -> Bundle:
     """Open a file written by `spikegraph export`."""
     manifest, arrays = _unpack(Path(path))
+    stored: dict[str, Any] = {**manifest, **arrays}
     return Bundle(
         network=_network_from(manifest, arrays),
         readout=Readout(arrays["readout.weight"], arrays["readout.bias"], manifest["readout_scale"]),
         losses=tuple(Loss(**loss) for loss in manifest["losses"]),
-        node_ids=manifest["node_ids"],
-        class_names=manifest["class_names"],
-        calibrator=manifest["calibrator"],
-        **{name: arrays[name] for name in _NODE_ARRAYS},
+        **{name: stored[name] for name in (*_NOTES, *_NODE_ARRAYS)},
     )

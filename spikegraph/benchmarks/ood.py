@@ -33,8 +33,8 @@ def _shifted(data: Data, kind: str, seed: int) -> tuple[Data, Data, Tensor]:
     if kind == "label":
         known, unknown = data.y > classes // 2, data.y < classes // 2
         masks = {name: data[name] & known for name in SPLITS}
-        home = Data(data.x, data.edge_index, y=data.y, ood_test_mask=~known, **masks)
-        return home, home, unknown
+        source = Data(data.x, data.edge_index, y=data.y, ood_test_mask=~known, **masks)
+        return source, source, unknown
     with torch.random.fork_rng():
         torch.manual_seed(seed)
         if kind == "structure":
@@ -50,23 +50,24 @@ def _shifted(data: Data, kind: str, seed: int) -> tuple[Data, Data, Tensor]:
 def _detection(dataset: str, seed: int, ledger: Ledger) -> list[Row]:
     rows: dict[str, Row] = {}
     for kind in _KINDS:
-        home, away, outside = _shifted(load(dataset, seed=seed), kind, seed)
-        sight = kept_sight((dataset, "label" if kind == "label" else "whole"), home, seed, ledger)
-        gcn = trained("gcn", home, seed, features="raw")  # of the scalings tried, the one that suits this score best
-        evidence = [Output(sight, task_for(graph, sight), seed).evidence for graph in (home, away)]
-        novelty = fit_novelty(evidence[0], *(home[name].nonzero().flatten() for name in SPLITS[:2]))
+        source, target, outside = _shifted(load(dataset, seed=seed), kind, seed)
+        sight = kept_sight((dataset, "label" if kind == "label" else "whole"), source, seed, ledger)
+        gcn = trained("gcn", source, seed, features="raw")  # of the scalings tried, the one that suits this score best
+        evidence = [Output(sight, task_for(graph, sight), seed).evidence for graph in (source, target)]
+        novelty = fit_novelty(evidence[0], *(source[name].nonzero().flatten() for name in SPLITS[:2]))
         scores = {
             "sight-unfamiliar": [unfamiliar(novelty, each) for each in evidence],
             "sight-energy": [each.energy for each in evidence],
             "sight-mismatch": [each.observed.mismatch.mean(1) for each in evidence],
             "sight-residual": [each.observed.residual.mean(1) for each in evidence],
             "gcn-gnnsafe": [
-                propagated_energy(checked_readout(logits_of(gcn, graph), graph.edge_index)) for graph in (home, away)
+                propagated_energy(checked_readout(logits_of(gcn, graph), graph.edge_index))
+                for graph in (source, target)
             ],
         }
         for method, (in_distribution, shifted) in scores.items():
-            pooled = torch.cat([in_distribution[home.test_mask], shifted[outside]])
-            found = auroc(pooled, torch.arange(len(pooled)) >= home.test_mask.sum())
+            pooled = torch.cat([in_distribution[source.test_mask], shifted[outside]])
+            found = auroc(pooled, torch.arange(len(pooled)) >= source.test_mask.sum())
             rows.setdefault(method, {"method": method})[f"{kind}_auroc"] = found
     return [row | {"mean_auroc": sum(row[f"{kind}_auroc"] for kind in _KINDS) / len(_KINDS)} for row in rows.values()]
 
@@ -91,13 +92,11 @@ def _mistakes(dataset: str, seed: int, ledger: Ledger) -> list[Row]:
         "error-rate": observed.error_rate.mean(1),
     }
     test = data.test_mask
+    wrong = (predicted != data.y)[test]
+    ranks = {name: float(spearmanr(score[test], confidence[test])[0]) for name, score in scores.items()}
     return [
-        {
-            "method": method,
-            "auroc": auroc(score[test], (predicted != data.y)[test]),
-            "spearman_with_confidence": float(spearmanr(score[test], confidence[test])[0]),
-        }
-        for method, score in scores.items()
+        {"method": name, "auroc": auroc(score[test], wrong), "spearman_with_confidence": ranks[name]}
+        for name, score in scores.items()
     ]
 
 

@@ -13,7 +13,7 @@ from spikegraph.training.learner import FULL_DECAY_ROWS
 
 HETEROPHILOUS = ("chameleon", "squirrel", "actor", "texas", "wisconsin", "cornell")
 _DECAYED = ("cora", "citeseer", "pubmed", *HETEROPHILOUS)  # the paper's choice, graph by graph
-_FOLDS, _FOLD_SHARE = 3, 0.05
+_FOLDS, _FOLD_FRACTION = 3, 0.05
 
 
 @cache
@@ -22,14 +22,14 @@ def _graph(dataset: str) -> Data:
 
 
 def split_for(dataset: str, run: int) -> Data:
-    """15% of the nodes are labelled, in three folds: two train and one calibrates. Three runs share the folds.
+    """15% of the nodes are labelled, in three folds: two train and one calibrates. Three runs fraction the folds.
 
     The heterophilous graphs keep their ten published splits.
     """
     if dataset in HETEROPHILOUS:
         return load(dataset, seed=run)
     graph = _graph(dataset)
-    folds = stratified_parts(graph.y, [_FOLD_SHARE] * _FOLDS, seed=run // _FOLDS)
+    folds = stratified_parts(graph.y, [_FOLD_FRACTION] * _FOLDS, seed=run // _FOLDS)
     test, validation = folds == _FOLDS, folds == run % _FOLDS
     masks = {"train_mask": ~test & ~validation, "val_mask": validation, "test_mask": test}
     return Data(graph.x, graph.edge_index, y=graph.y, **masks)

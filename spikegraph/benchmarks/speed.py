@@ -97,12 +97,8 @@ def limits(datasets: Sequence[str], preset: str, repeats: int) -> list[Row]:
             for spikes, width in zip((chunk.fired, *chunk.levels), model.settings.hidden, strict=False):
                 operations += (int(spikes.count_nonzero()) + edges * len(spikes)) * width
         with threads(1):
-            works: Works = {
-                "pass": partial(model.embed, graph, 0),
-                "product": lambda: square @ square,
-                "stream": stream.sum,
-            }
-            times = side_by_side(works, repeats)
+            works: Works = {"pass": partial(model.embed, graph, 0), "product": lambda: square @ square}
+            times = side_by_side(works | {"stream": stream.sum}, repeats)
         ours, peak = operations / times["pass"], len(square) ** 3 / times["product"]
         bandwidth = 4 * len(stream) / times["stream"]
         row = {"dataset": dataset, "multiply_adds_a_second": ours, "peak_multiply_adds_a_second": peak}

@@ -12,33 +12,20 @@ if TYPE_CHECKING:
 __all__ = ["create", "names"]
 
 DEFAULT = "auto"
-# Imported on use, so that `--help` can list the names without torch.
-_CLASSES = {
-    "auto": "auto.Auto",
-    "temperature": "temperature.Temperature",
-    "vector": "vector.Vector",
-    "ets": "ets.Ets",
-    "irm": "irm.Irm",
-    "spline": "spline.Spline",
-    "dirichlet": "dirichlet.Dirichlet",
-    "order-invariant": "order_invariant.OrderInvariant",
-    "cagcn": "cagcn.CaGcn",
-    "gats": "gats.Gats",
-    "simi-mailbox": "simi_mailbox.SimiMailbox",
-    "confidence-groups": "confidence_groups.ConfidenceGroups",
-    "node-wise": "node_wise.NodeWise",
-}
+# Each is a module of its name, imported on use so that `--help` can list them without torch.
+_FOR_ANY_MODEL = "auto", "temperature", "vector", "ets", "irm", "spline", "dirichlet", "order-invariant"
+_FOR_GRAPHS = "cagcn", "gats", "simi-mailbox", "confidence-groups", "node-wise"
 
 
 def names() -> list[str]:
-    return list(_CLASSES)
+    """The name of every calibrator, as `create` takes it."""
+    return [*_FOR_ANY_MODEL, *_FOR_GRAPHS]
 
 
 def create(name: str, **options: Any) -> "Calibrator":
-    """An unfitted calibrator. docs/calibration.md lists each one's options."""
-    require_choice("calibrator", name, _CLASSES)
-    module, attribute = _CLASSES[name].split(".")
-    kind = getattr(import_module(f"{__name__}.{module}"), attribute)
+    """An unfitted calibrator, by one of `names()`. docs/calibration.md lists each one's `options`."""
+    module = import_module(f"{__name__}.{require_choice('calibrator', name, names()).replace('-', '_')}")
+    kind = next(each for each in vars(module).values() if isinstance(each, type) and vars(each).get("name") == name)
     for option in options:
         require_choice(f"option of {name}", option, signature(kind).parameters)
     return kind(**options)

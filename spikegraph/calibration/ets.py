@@ -20,11 +20,11 @@ class Ets(Calibrator):
 
     def _fit(self, readout: Readout, known: Labelled) -> State:
         of_label = self._parts(readout.logits[known.index])[torch.arange(len(known.labels)), known.labels]
-        shares = of_label.new_tensor([0.9, 0.05, 0.05])
+        fractions = of_label.new_tensor([0.9, 0.05, 0.05])
         for _ in range(_ROUNDS):  # expectation-maximisation, which stays on the simplex
-            shares = (of_label * shares / (of_label @ shares)[:, None]).mean(0)
+            fractions = (of_label * fractions / (of_label @ fractions)[:, None]).mean(0)
         # With no weight left on the logits, every class would tie.
-        return {"shares": shares.lerp(of_label.new_tensor([1, 0, 0]), 1e-3)}
+        return {"shares": fractions.lerp(of_label.new_tensor([1, 0, 0]), 1e-3)}
 
     def _predict(self, readout: Readout) -> Tensor:
         return self._parts(readout.logits) @ self._state["shares"]

@@ -11,18 +11,9 @@ from spikegraph_hardware.errors import BundleError, LavaError
 
 __all__ = ["main"]
 
-for _command in (
-    training.demo,
-    training.train,
-    models.calibrate,
-    models.evaluate,
-    predictions.predict,
-    predictions.explain,
-    predictions.report,
-    hardware.export,
-    hardware.deploy,
-    hardware.profile,
-):
+_RUNS = training.demo, training.train, models.calibrate, models.evaluate
+_READERS = predictions.predict, predictions.explain, predictions.report
+for _command in (*_RUNS, *_READERS, hardware.export, hardware.deploy, hardware.profile):
     app.command()(_command)
 app.add_typer(bench.app, name="bench")
 
@@ -43,10 +34,6 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _fail(error: Exception, code: int) -> None:
-    known_file = isinstance(error, OSError) and error.filename
-    notice(
-        f"Error: {error.filename}: {error.strerror}."
-        if isinstance(error, OSError) and known_file
-        else f"Error: {error}"
-    )
+    text = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else error
+    notice(f"Error: {text}")
     sys.exit(code)

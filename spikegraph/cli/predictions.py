@@ -25,7 +25,7 @@ def predict(
     graph: NewGraph = None,
     coverage: Annotated[
         float | None,
-        typer.Option(metavar="SHARE", help="Add sets of classes that hold the true one this often, as in 0.9."),
+        typer.Option(metavar="FRACTION", help="Add sets of classes that hold the true one this often, as in 0.9."),
     ] = None,
     scores: Annotated[
         bool, typer.Option(help="Add each node's uncertainty scores, and check a new graph for drift.")

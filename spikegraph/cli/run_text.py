@@ -34,9 +34,9 @@ def describe_run(result: Result) -> None:
 def _describe_comparison(rows: list[Result]) -> None:
     def cells(row: Result) -> list[str]:
         test = row["test"]
-        shares = [percent(test[key]) for key in ("accuracy", "ece", "ece_floor", "classwise_ece", "kde_ece")]
+        fractions = [percent(test[key]) for key in ("accuracy", "ece", "ece_floor", "classwise_ece", "kde_ece")]
         losses = f"{test['nll']:.3f}", f"{test['brier']:.3f}"
-        return [row["method"] + "*" * row["can_change_class"], *shares, *losses, f"{row['seconds']:.1f}"]
+        return [row["method"] + "*" * row["can_change_class"], *fractions, *losses, f"{row['seconds']:.1f}"]
 
     table(("test nodes", "accuracy", "ECE", "floor", "by class", "KDE", "NLL", "Brier", "fit, s"), map(cells, rows))
     line("", "* can change a node's class. To choose by these scores is to fit to the test nodes; `auto` does not.")
@@ -65,11 +65,6 @@ def describe_explanation(result: Result) -> None:
     line("Support", "the points by which the class's probability falls without it")
     line("Doubt", "the nats by which the entropy falls without it")
     errors = ("mismatch", "residual", "error_rate")
-    table(
-        ("(share of nodes below)", *errors),
-        (
-            (f"layer {depth}", *(f"{layer[name]:.3g} ({layer[f'{name}_percentile']:.0%})" for name in errors))
-            for depth, layer in enumerate(result["layers"], start=1)
-        ),
-    )
+    cells = ([f"{one[name]:.3g} ({one[f'{name}_percentile']:.0%})" for name in errors] for one in result["layers"])
+    table(("(nodes below)", *errors), ((f"layer {depth}", *row) for depth, row in enumerate(cells, start=1)))
     list_pictures(result)

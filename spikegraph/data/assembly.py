@@ -18,7 +18,7 @@ from spikegraph.data.schema import Schema
 from spikegraph.data.splits import stratified_parts
 from spikegraph.errors import InputError
 
-TRAIN_SHARE, VAL_SHARE = 0.6, 0.2
+TRAIN_FRACTION, VAL_FRACTION = 0.6, 0.2
 
 
 def _edges(source: Source) -> dict[str, Tensor]:
@@ -63,16 +63,16 @@ def _classes(source: Source) -> list[str]:
 def _split(source: Source, labels: Tensor, seed: int) -> Tensor:
     by_id = torch.tensor(sorted(range(len(labels)), key=source.ids.__getitem__))  # the rows' order is immaterial
 
-    def dealt(chosen: Tensor, shares: tuple[float, ...]) -> Tensor:
-        return stratified_parts(labels.where(chosen, -1)[by_id], shares, seed)[by_id.argsort()]
+    def stratified(chosen: Tensor, fractions: tuple[float, ...]) -> Tensor:
+        return stratified_parts(labels.where(chosen, -1)[by_id], fractions, seed)[by_id.argsort()]
 
     if source.parts is None or not (source.parts == 0).any():
-        return dealt(labels >= 0, (TRAIN_SHARE, VAL_SHARE))
+        return stratified(labels >= 0, (TRAIN_FRACTION, VAL_FRACTION))
     parts = torch.tensor(source.parts).where(labels >= 0, -1)
     if (parts == 1).any():
         return parts
     source.notes.append("The split has no validation nodes, so a quarter of its training nodes serve.")
-    return dealt(parts == 0, (0.75,)).where(parts == 0, parts)
+    return stratified(parts == 0, (0.75,)).where(parts == 0, parts)
 
 
 def assemble(source: Source, seed: int, schema: Schema | None = None, classes: list[str] | None = None) -> Data:

@@ -100,11 +100,7 @@ def learn_columns(table: Table, ids: list[str], notes: list[str]) -> list[Column
 
 
 def encode_columns(columns: list[Column], table: Table, notes: list[str]) -> NDArray:
-    found = (
-        [table.find(column.name) for column in columns]
-        if any(each.name not in table.columns for each in columns)
-        else [each.name for each in columns]
-    )
+    found = [each.name if each.name in table.columns else table.find(each.name) for each in columns]
     if missing := [column.name for column, name in zip(columns, found, strict=True) if name is None]:
         raise InputError(f"{table.origin} lacks the column(s) {some(missing)}, which the model was trained on.")
     blocks = [

@@ -29,7 +29,7 @@ def cbas(*, seed: int = 0) -> Data:
     chances = torch.tensor([chance for size, chance in _ENVIRONMENTS for _ in range(size)])[order]
     at_random = torch.randint(len(_COLOURS), labels.shape, generator=generator)
     colours = labels.where(torch.rand(len(labels), generator=generator) < chances, at_random)
-    pool = shifts.deal(len(labels) - 280, (1 / 3, 1 / 3), generator)
+    pool = shifts.random_parts(len(labels) - 280, (1 / 3, 1 / 3), generator)
     parts = torch.cat([pool, torch.tensor([shifts.OOD_VAL, shifts.OOD_TEST]).repeat_interleave(140)])[order]
     graph = Data(torch.tensor(_COLOURS)[colours], to_undirected(torch.tensor(edges).t()), y=labels, name="cbas")
     graph.class_names = ["base", "middle", "bottom", "top"]

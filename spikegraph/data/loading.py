@@ -21,7 +21,7 @@ from spikegraph.data.splits import add_split
 from spikegraph.errors import InputError
 
 # Named graphs with no public split are semi-supervised benchmarks, which label few nodes.
-NAMED_TRAIN_SHARE, NAMED_VAL_SHARE = 0.1, 0.1
+NAMED_TRAIN_FRACTION, NAMED_VAL_FRACTION = 0.1, 0.1
 
 File = str | PathLike[str]
 GraphLike: TypeAlias = File | Data | nx.Graph
@@ -107,7 +107,7 @@ def _read_graph(graph: GraphLike | None, choices: Choices, seed: int) -> Source:
 def _named(name: str, seed: int) -> Data:
     data = named.read(name)
     if "train_mask" not in data:
-        add_split(data, NAMED_TRAIN_SHARE, NAMED_VAL_SHARE, seed)
+        add_split(data, NAMED_TRAIN_FRACTION, NAMED_VAL_FRACTION, seed)
     for split in SPLITS:
         if data[split].dim() == 2:
             data[split] = data[split][:, seed % data[split].shape[1]]

@@ -4,9 +4,8 @@ import os
 import shutil
 import sys
 from contextlib import redirect_stdout
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from filelock import FileLock
 from platformdirs import user_cache_path
@@ -17,30 +16,18 @@ if TYPE_CHECKING:
     from torch_geometric.data import Data
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     folder: str  # also the name of the PyG class, where there is one
     name: str | None = None  # the class's `name` argument
 
 
 SOURCES = {
-    "cora": Source("Planetoid", "Cora"),
-    "citeseer": Source("Planetoid", "CiteSeer"),
-    "pubmed": Source("Planetoid", "PubMed"),
-    "photo": Source("Amazon", "Photo"),
-    "computers": Source("Amazon", "Computers"),
-    "cs": Source("Coauthor", "CS"),
-    "physics": Source("Coauthor", "Physics"),
-    "corafull": Source("CoraFull"),
-    "texas": Source("WebKB", "texas"),
-    "wisconsin": Source("WebKB", "wisconsin"),
-    "cornell": Source("WebKB", "cornell"),
-    "chameleon": Source("WikipediaNetwork", "chameleon"),
-    "squirrel": Source("WikipediaNetwork", "squirrel"),
-    "actor": Source("Actor"),
-    "reddit": Source("Reddit"),
-    "arxiv": Source("Arxiv"),
-    "twitch": Source("twitch"),
+    **{name.lower(): Source("Planetoid", name) for name in ("Cora", "CiteSeer", "PubMed")},
+    **{name.lower(): Source("Amazon", name) for name in ("Photo", "Computers")},
+    **{name.lower(): Source("Coauthor", name) for name in ("CS", "Physics")},
+    **{name: Source("WebKB", name) for name in ("texas", "wisconsin", "cornell")},
+    **{name: Source("WikipediaNetwork", name) for name in ("chameleon", "squirrel")},
+    **{name.lower(): Source(name) for name in ("CoraFull", "Actor", "Reddit", "Arxiv", "twitch")},
 }
 NAMES = ("digits", *SOURCES)
 

@@ -19,19 +19,15 @@ def describe(source: Source, schema: Schema, data: Data) -> list[str]:
     senders, receivers = data.edge_index
     edges = len(senders) if source.directed else int((senders <= receivers).sum())
     isolated = nodes - len(data.edge_index[:, senders != receivers].unique())
+    numbers = [each for each in schema.columns if isinstance(each, Number)]
     kinds = {
-        "numbers": [each.name for each in schema.columns if isinstance(each, Number) and each.tail_unit is None],
-        "heavy-tailed numbers, compressed": [
-            each.name for each in schema.columns if isinstance(each, Number) and each.tail_unit
-        ],
+        "numbers": [each.name for each in numbers if each.tail_unit is None],
+        "heavy-tailed numbers, compressed": [each.name for each in numbers if each.tail_unit],
         "categories": [each.name for each in schema.columns if isinstance(each, Category)],
         "listed": schema.listed,
     }
     origins = "; ".join(f"{kind}: {some(names)}" for kind, names in kinds.items() if names) or "from an array"
-    sizes = ", ".join(
-        f"{int(data[name].sum()):,} {word}"
-        for name, word in zip(SPLITS, ("training", "validation", "test"), strict=True)
-    )
+    sizes = "{:,} training, {:,} validation, {:,} test".format(*(int(data[name].sum()) for name in SPLITS))
     columns = ", ".join(f"{role} {column!r}" for role, column in roles.items())
     columns += "" if source.attributes.has_header else " (the node table has no header)"
     kind = "directed" if source.directed else "undirected", "weighted" if "edge_weight" in data else "unweighted"
@@ -55,14 +51,14 @@ def giveaways(schema: Schema, data: Data) -> list[str]:
     if not len(known) or schema.landmarks is not None:
         return []
     x, labels = data.x[known].numpy(), data.y[known].numpy()
-    shares = np.bincount(labels) / len(labels)
-    by_chance = (len(labels) - 1) * (1 - shares @ shares)
+    fractions = np.bincount(labels) / len(labels)
+    by_chance = (len(labels) - 1) * (1 - fractions @ fractions)
 
     def gives_away(values: NDArray, runs: int) -> bool:
         changes = np.count_nonzero(np.diff(labels[values.argsort(kind="stable")]))
         return bool(by_chance >= runs - 1 + _LEAST_CHANCE_CHANGES and changes - (runs - 1) <= _GIVEAWAY * by_chance)
 
-    classes, start, found = int(np.count_nonzero(shares)), 0, []
+    classes, start, found = int(np.count_nonzero(fractions)), 0, []
     for column in schema.columns:
         block = x[:, start : start + len(column.feature_names())]
         start += block.shape[1]

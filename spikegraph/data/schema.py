@@ -26,10 +26,8 @@ class Schema:
     @classmethod
     def learn(cls, source: Source) -> "Schema":
         columns = learn_columns(source.attributes, source.ids, source.notes)
-        listed, width = (
-            source.listed.names if source.listed else [],
-            0 if source.array is None else source.array.shape[1],
-        )
+        listed = source.listed.names if source.listed else []
+        width = 0 if source.array is None else source.array.shape[1]
         landmarks = None
         if not (columns or listed or width):
             landmarks = [source.ids[row] for row in Structure(source.edges, len(source.ids)).landmarks()]
@@ -86,10 +84,8 @@ class Schema:
             raise InputError(
                 "The model was trained with a file of (node, feature, value) rows. Give one with --features."
             )
-        places, entries = (
-            pd.Index(self.listed, dtype=object).get_indexer(source.listed.names),
-            source.listed.values.tocoo(),
-        )
+        places = pd.Index(self.listed, dtype=object).get_indexer(source.listed.names)
+        entries = source.listed.values.tocoo()
         if unseen := [name for name, place in zip(source.listed.names, places, strict=True) if place < 0]:
             source.notes.append(f"Warning: features that training did not see are left out: {some(unseen)}.")
         known = places[entries.col] >= 0

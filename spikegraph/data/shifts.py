@@ -19,7 +19,7 @@ PROPERTIES = ("popularity", "locality", "density")
 _ENVIRONMENTS, _SPURIOUS_COLUMNS, _NOISE = 6, 10, 0.1
 _ALL_SPLITS = (*SPLITS, *SHIFTED_SPLITS)
 TRAIN, VAL, TEST, OOD_VAL, OOD_TEST = range(len(_ALL_SPLITS))
-# Gui et al. 2022: a pass's part, whether it favours aligned nodes, how strongly, and what share it takes.
+# Gui et al. 2022: a pass's part, whether it favours aligned nodes, how strongly, and what fraction it takes.
 _PASSES = ((TRAIN, True, 0.8, 0.4), (OOD_TEST, False, 0.7, 0.6), (TRAIN, True, 0.8, 0.5), (TRAIN, True, 0.7, 1.0))
 _HELD_OUT = 0.15
 
@@ -30,9 +30,9 @@ def with_parts(data: Data, parts: Tensor) -> Data:
     return Data(**kept, **{name: (parts == part) & (data.y.flatten() >= 0) for part, name in enumerate(_ALL_SPLITS)})
 
 
-def deal(count: int, shares: Sequence[float], generator: torch.Generator) -> Tensor:
-    """At random, part i for shares[i] of the places, and one more part for the rest."""
-    bounds = (torch.tensor(shares, dtype=torch.float64).cumsum(0) * count).round()
+def random_parts(count: int, fractions: Sequence[float], generator: torch.Generator) -> Tensor:
+    """At random, part i for fractions[i] of the places, and one more part for the rest."""
+    bounds = (torch.tensor(fractions, dtype=torch.float64).cumsum(0) * count).round()
     return torch.bucketize(torch.randperm(count, generator=generator), bounds, right=True)
 
 
@@ -46,7 +46,7 @@ def covariate(data: Data, protocol: str = "disjoint", *, seed: int = 0) -> Data:
     """Six copies of the graph, each with ten more columns that depend on the labels and on the copy.
 
     Three copies are in distribution, and are split 50/25/25. `published` splits those copies' nodes, so most test
-    nodes have a twin in training. `disjoint` splits the original nodes, so none has.
+    nodes have a twin in training. `disjoint` splits the original nodes, so none has. `seed` fixes columns and split.
     """
     require_choice("protocol", protocol, PROTOCOLS)
     _require_labelled(data)
@@ -69,9 +69,9 @@ def covariate(data: Data, protocol: str = "disjoint", *, seed: int = 0) -> Data:
     )
     half, generator = _ENVIRONMENTS // 2, torch.Generator().manual_seed(seed)
     if protocol == "published":
-        inside = deal(half * nodes, (0.5, 0.25), generator)
+        inside = random_parts(half * nodes, (0.5, 0.25), generator)
         return with_parts(copies, torch.cat([inside, torch.full_like(inside, OOD_TEST)]))
-    inside = deal(nodes, (0.5, 0.25), generator).repeat(half)
+    inside = random_parts(nodes, (0.5, 0.25), generator).repeat(half)
     return with_parts(copies, torch.cat([inside, torch.where(inside == TEST, OOD_TEST, OOD_VAL)]))
 
 
@@ -85,11 +85,11 @@ def concept(data: Data, aligned: Tensor, *, seed: int = 0) -> Data:
     if aligned.dtype != torch.bool or aligned.shape != (data.num_nodes,):
         raise InputError(f"aligned must hold one boolean for each of the {data.num_nodes} nodes.")
     generator, parts = torch.Generator().manual_seed(seed), torch.full((data.num_nodes,), OOD_VAL)
-    for part, favours_aligned, bias, share in _PASSES:
-        chance = share * torch.where(aligned == favours_aligned, bias, 1 - bias)
+    for part, favours_aligned, bias, fraction in _PASSES:
+        chance = fraction * torch.where(aligned == favours_aligned, bias, 1 - bias)
         parts[(parts == OOD_VAL) & (torch.rand(len(parts), generator=generator) < chance)] = part
     pool = parts == TRAIN
-    parts[pool] = deal(int(pool.sum()), (1 - 2 * _HELD_OUT, _HELD_OUT), generator)
+    parts[pool] = random_parts(int(pool.sum()), (1 - 2 * _HELD_OUT, _HELD_OUT), generator)
     return with_parts(data, parts)
 
 

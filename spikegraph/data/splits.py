@@ -9,8 +9,8 @@ from torch_geometric.data import Data
 from spikegraph.data.checks import SPLITS
 
 
-def stratified_parts(labels: Tensor, shares: Sequence[float], seed: int) -> Tensor:
-    """Each node's part: i with shares[i] of each class, one more for the rest, and -1 where the label is negative.
+def stratified_parts(labels: Tensor, fractions: Sequence[float], seed: int) -> Tensor:
+    """Each node's part: i with fractions[i] of each class, one more for the rest, and -1 where the label is negative.
 
     The parts are served in order, and each gets at least one node of a class while any is left.
     """
@@ -19,10 +19,10 @@ def stratified_parts(labels: Tensor, shares: Sequence[float], seed: int) -> Tens
     for label in labels[labels >= 0].unique():
         members = (labels == label).nonzero().flatten()
         waiting = members[torch.randperm(len(members), generator=generator)]
-        for part, share in enumerate(shares):
-            size = max(1, round(share * len(members)))
+        for part, fraction in enumerate(fractions):
+            size = max(1, round(fraction * len(members)))
             parts[waiting[:size]], waiting = part, waiting[size:]
-        parts[waiting] = len(shares)
+        parts[waiting] = len(fractions)
     return parts
 
 

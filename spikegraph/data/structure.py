@@ -41,7 +41,7 @@ class Structure:
         return np.concatenate([by_level, self._nearness(landmarks)], axis=1, dtype=np.float32)
 
     def _nearness(self, landmarks: NDArray) -> NDArray:
-        """Personalised PageRank from each node to its nearest landmarks, as a share of the greatest."""
+        """Personalised PageRank from each node to its nearest landmarks, as a fraction of the greatest."""
         step = (self.mean_of_neighbours * (1 - _RESTART)).astype(np.float32)
         present = np.flatnonzero(landmarks >= 0)
         visits = np.zeros((step.shape[0], len(landmarks)), np.float32)

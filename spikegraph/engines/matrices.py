@@ -133,6 +133,12 @@ class DenseMatrix:
 Matrix = SparseMatrix | DenseMatrix
 
 
+def column_moments(matrix: Matrix) -> tuple[Tensor, ...]:
+    """Each column's mean, and its mean square."""
+    weights = matrix.values.new_full((matrix.pattern.height, 1), 1 / matrix.pattern.height)
+    return tuple((matrix.with_values(matrix.values**power).t() @ weights).flatten() for power in (1, 2))
+
+
 def _multiply(pattern: Pattern, values: Tensor, dense: Tensor) -> Tensor:
     # embedding_bag is a sparse-dense product that every torch device has, with a fixed order of summation.
     arguments = pattern.columns, dense.contiguous(), pattern.offsets

@@ -21,7 +21,7 @@ _TOP_WEIGHT = 127  # eight bits with a sign
 _TOP_EDGE = 255  # eight bits without
 _TOP_READOUT = 2**15 - 1  # the readout runs on the host
 _LARGEST_SUM_SHIFT = 8
-_CLIP_SHARES = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5)
+_CLIP_FRACTIONS = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5)
 
 
 def _array(tensor: Tensor) -> NDArray:
@@ -49,7 +49,7 @@ def _weight_step(weight: NDArray) -> float:
     def error(step: float) -> float:
         return np.square((weight / step).round().clip(-_TOP_WEIGHT, _TOP_WEIGHT) * step - weight).sum()
 
-    return min((share * largest / _TOP_WEIGHT for share in _CLIP_SHARES), key=error)
+    return min((fraction * largest / _TOP_WEIGHT for fraction in _CLIP_FRACTIONS), key=error)
 
 
 def _layer(bound: base.Layer, pair: Pair) -> tuple[Layer, Loss]:

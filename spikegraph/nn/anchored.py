@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from spikegraph.data.records import Graph
-from spikegraph.engines.matrices import Matrix
+from spikegraph.engines.matrices import Matrix, column_moments
 from spikegraph.nn.baselines import Baseline
 from spikegraph.nn.graph import EncodedGraph
 
@@ -43,19 +43,15 @@ class AnchoredBaseline(Baseline):
         return self.logits(Graph.checked(x, edge_index, edge_weight, self.in_channels), 0)
 
     def fit_inputs(self, training_rows: Matrix) -> None:
-        shares = self.mean.new_full((training_rows.pattern.height, 1), 1 / training_rows.pattern.height)
-        mean, mean_square = (
-            (training_rows.with_values(training_rows.values**power).t() @ shares).flatten() for power in (1, 2)
-        )
+        mean, mean_square = column_moments(training_rows)
         self.mean.copy_(mean)
         self.spread.copy_((mean_square - mean.square()).clamp_min(0).sqrt())
 
     def _anchor(self, features: Matrix, generator: torch.Generator) -> _AnchoredFeatures:
         device = self.mean.device
         anchors = self.mean + self.spread * torch.randn(_POOL, len(self.mean), generator=generator, device=device)
-        return _AnchoredFeatures(
-            features, anchors, torch.randint(_POOL, (features.pattern.height,), generator=generator, device=device)
-        )
+        picks = torch.randint(_POOL, (features.pattern.height,), generator=generator, device=device)
+        return _AnchoredFeatures(features, anchors, picks)
 
     def run(self, graph: EncodedGraph, dropout: torch.Generator | None = None) -> Tensor:
         """One anchor in training. Otherwise the mean over several, softened by how much they disagree."""

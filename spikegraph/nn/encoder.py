@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from spikegraph.engines.matrices import DenseMatrix, Matrix, Pattern, SparseMatrix
 
-_DENSE_FROM = 0.25  # the share of cells in use
+_DENSE_FROM = 0.25  # the fraction of cells in use
 _SAMPLED_ROWS = 256
 _SAMPLED_CELLS = 2**20
 _WORDS = 16
@@ -99,9 +99,9 @@ class Encoder(nn.Module):
         signal = rates.var(0, correction=0).sum() / rates.square().mean(0).sum().clamp_min(1e-30)
         self.sturdiness = signal.item() * min(1.0, int(rates.count_nonzero()) / len(rates) / _WORDS)
 
-    def dropout_for(self, share: float) -> float:
-        """The dropout that does to these features what `share` does to a bag of words."""
-        odds = self.sturdiness * share / (1 - share)
+    def dropout_for(self, fraction: float) -> float:
+        """The dropout that does to these features what `fraction` does to a bag of words."""
+        odds = self.sturdiness * fraction / (1 - fraction)
         return odds / (1 + odds)
 
     def forward(self, x: Tensor) -> Matrix:

@@ -35,10 +35,7 @@ def walk(convs: Sequence[SightConv], adjacencies: Sequence[SparseMatrix], inputs
 
 def binding(scales: Sequence[float], mean_rates: Callable[[list[Layer]], Any]) -> Step:
     """The step that adds a layer to those bound so far. Attention needs their `mean_rates`, at the cost of a pass."""
-    return lambda depth, conv, adjacency, below: [
-        *below,
-        conv.bind(adjacency, scales[depth], lambda: mean_rates(below)),
-    ]
+    return lambda depth, conv, edges, below: [*below, conv.bind(edges, scales[depth], lambda: mean_rates(below))]
 
 
 class Dropout(NamedTuple):

@@ -50,7 +50,7 @@ def rates(profile: Profile, ax: Axes | None = None) -> Axes:
         ax.bar_label(bars, fmt="%.2g", padding=2, fontsize=8)
     names = ["input", *(f"layer {depth + 1}" for depth in range(len(summary["layers"])))]
     ax.set_xticks(range(len(names)), names)
-    ax.set_ylabel("ρ: share of outputs that are not zero")
+    ax.set_ylabel("ρ: fraction of outputs that are not zero")
     ax.set_title("Spike rates", loc="left")
     ax.margins(y=0.1)
     ax.legend(loc="lower right", bbox_to_anchor=(1, 0.99), ncols=4, frameon=False, columnspacing=1, handlelength=1)

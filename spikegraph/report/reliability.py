@@ -31,11 +31,11 @@ def reliability(
     named = probabilities if isinstance(probabilities, Mapping) else {"model": probabilities}
     lines, texts = [], []
     for number, (name, values) in enumerate(named.items()):
-        confidence, accuracy, shares = metrics.by_bin(values, labels, bins)
+        confidence, accuracy, fractions = metrics.by_bin(values, labels, bins)
         colour = COLOURS[(len(named) - 1 - number) % len(COLOURS)]
-        joined = shares >= _LEAST_JOINED
+        joined = fractions >= _LEAST_JOINED
         lines += ax.plot(confidence[joined], accuracy[joined], color=colour, linewidth=1)
-        ax.scatter(confidence, accuracy, 6 + 400 * shares, colour, alpha=0.7, linewidths=0, clip_on=False)
+        ax.scatter(confidence, accuracy, 6 + 400 * fractions, colour, alpha=0.7, linewidths=0, clip_on=False)
         ece, floor = metrics.ece(values, labels, bins), metrics.ece_floor(values, bins)
         texts.append(f"{literal(name)}: ECE {ece:.1%}, floor {floor:.1%}")
     ax.set(xlim=(0, 1.02), ylim=(0, 1.04), xlabel="confidence", ylabel="accuracy")

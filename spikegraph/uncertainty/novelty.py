@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from spikegraph.calibration.fitting import State, sample_of
+from spikegraph.engines.matrices import column_moments
 from spikegraph.uncertainty.scores import Evidence, propagate
 
 _MOST_EXAMPLES, _BLOCK = 1024, 2**14
@@ -47,10 +48,8 @@ def _joined(state: State, evidence: Evidence, measures: Tensor) -> Tensor:
 
 
 def fit_novelty(evidence: Evidence, trained_on: Tensor, familiar: Tensor) -> State:
-    rows = evidence.inputs.take_rows(known := torch.cat([trained_on, familiar]))
-    mean, square = (
-        rows.with_values(rows.values**power).t() @ torch.full((len(known), 1), 1 / len(known)) for power in (1, 2)
-    )
+    rows = evidence.inputs.take_rows(torch.cat([trained_on, familiar]))
+    mean, square = (each[:, None] for each in column_moments(rows))
     variance, examples = square - mean.square(), trained_on[sample_of(len(trained_on), _MOST_EXAMPLES)]
     state = {"input_mean": mean, "input_precision": 1 / (variance + variance.mean() + _LEAST_VARIANCE)}
     state["examples"] = normalize(evidence.observed.top_rates[examples])

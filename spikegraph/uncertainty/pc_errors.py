@@ -18,7 +18,7 @@ class Observation:
 
     Attributes:
         mismatch: (P - Z)² of the time averages, averaged over the neurons.
-        error_rate: The share of the error population's updates that end in a spike.
+        error_rate: The fraction of the error population's updates that end in a spike.
         residual: ‖R‖² of the learning sweep, with the model's own class as the target.
     """
 

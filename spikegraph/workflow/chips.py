@@ -21,7 +21,11 @@ def _bundle(run: Run) -> Bundle:
 
 
 def export_bundle(run: Run, path: str | Path, *, force: bool = False) -> dict[str, Any]:
-    """Round the run to integers, check the chip's registers, and write one file. Returns the fit and the losses."""
+    """Round the run to integers, check the chip's registers, and write one file.
+
+    An existing `path` is replaced only with `force`. Returns what `spikegraph export --json` prints: the path as
+    `bundle`, what the network needs as `chip`, and what rounding lost as `quantisation`.
+    """
     path = Path(path)
     if path.is_dir():
         raise InputError(f"{path} is a folder, and a bundle is one file. Try {path / 'bundle.npz'}.")
@@ -45,8 +49,10 @@ def deploy(
 
     Args:
         source: A run or a bundle, or the path of either.
+        target: "graph", a custom Process for each layer, or "stock", Lava's own Processes alone.
         nodes: Ids of the nodes to classify. Left out, all of them.
         timeout: Seconds after which Lava is stopped. Left out, it is stopped after ten minutes with no progress.
+        progress: Whether to show a progress bar.
     """
     if isinstance(source, str | Path):
         if not Path(source).exists():

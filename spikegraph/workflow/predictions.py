@@ -69,7 +69,7 @@ def predict(
 
     Args:
         graph: Anything that `load` takes, with `load`'s keywords. Left out, the run's own graph.
-        coverage: Adds `prediction_set`, a list of classes that holds the true one for this share of nodes.
+        coverage: Adds `prediction_set`, a list of classes that holds the true one for this fraction of nodes.
         scores: Adds the columns of docs/uncertainty.md, and warns if a new graph has drifted.
     """
     data, classes = _graph_for(run, graph, reading), class_names(run.data)

@@ -32,10 +32,11 @@ def calibration_pictures(run: Run, output: Output) -> Drawings:
 
 
 def write_report(run: Run, path: str | Path, *, lava: bool | dict[str, Any] = True, force: bool = False) -> Path:
-    """Write one self-contained HTML file. It replaces an earlier report, and any other file only with `force`.
+    """Write one self-contained HTML file, and return its path.
 
     Args:
         lava: Whether to run the network in Lava for the check, or the summary of a deployment that has been run.
+        force: Replace `path` whatever it holds. An earlier report is replaced anyway.
     """
     path = Path(path)
     atomic.require_replaceable(path, page.SIGNATURE, force)

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from spikegraph_hardware.network import Network, Spikes
 
-PROGRESS = "spikegraph-progress"  # starts a line of the worker's output; the share done follows
+PROGRESS = "spikegraph-progress"  # starts a line of the worker's output; the fraction done follows
 
 
-def report_progress(share: float) -> None:
-    print(PROGRESS, share, flush=True)
+def report_progress(fraction: float) -> None:
+    print(PROGRESS, fraction, flush=True)
 
 
 def layer_file(folder: Path, depth: int) -> Path:

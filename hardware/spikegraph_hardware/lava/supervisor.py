@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import spikegraph_hardware
 from spikegraph_hardware.errors import LavaError
@@ -37,7 +38,7 @@ def run_in_lava(
     python: Path,
     *,
     timeout: float | None = None,
-    on_progress: Callable[[float], None] = lambda share: None,
+    on_progress: Callable[[float], None] = lambda fraction: None,
 ) -> Iterator[LavaRun]:
     """Run the network to its end, then lend its recorded spikes, which are read from disk a step at a time."""
     with TemporaryDirectory(prefix="spikegraph-lava-") as name:
@@ -60,15 +61,8 @@ def _supervise(command: list[str], folder: Path, timeout: float | None, on_progr
     if command[0] != sys.executable:
         environment.pop("PYTHONPATH", None)
     environment.pop("PYTHONSAFEPATH", None)  # the worker is imported from its working folder
-    process = subprocess.Popen(
-        command,
-        cwd=folder,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-    )
+    pipes: Any = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    process = subprocess.Popen(command, cwd=folder, env=environment, start_new_session=True, **pipes)
     printed: deque[str] = deque(maxlen=40)
     started = last_progress = time.monotonic()
     try:

@@ -40,11 +40,8 @@ def _labels(values: NDArray, names: Any, origin: str) -> pd.Series:
     if values.dtype.kind not in "iuf":
         return labels
     labels = labels.where(values >= 0, "")
-    return (
-        labels
-        if names is None
-        else labels.map({str(number): str(name) for number, name in enumerate(names)} | {"": ""}).fillna(labels)
-    )
+    named = {str(number): str(name) for number, name in enumerate(() if names is None else names)}
+    return labels.map(named | {"": ""}).fillna(labels)
 
 
 def _parts(masks: list[NDArray | None], nodes: int, seed: int, origin: str) -> NDArray | None:
@@ -76,15 +73,8 @@ def _source(
     ids = [str(node) for node in (range(nodes) if ids is None else ids)]
     if len(set(ids)) != nodes or (more["labels"] is not None and len(more["labels"]) != nodes):
         raise InputError(f"{origin} must have one label and one distinct id for each of its {nodes} nodes.")
-    return Source(
-        Path(origin).name,
-        ids,
-        edges=edges.astype(np.int64),
-        weights=weights,
-        directed=directed,
-        attributes=Table(origin, {}, np.arange(nodes)),
-        **more,
-    )
+    more |= {"edges": edges.astype(np.int64), "attributes": Table(origin, {}, np.arange(nodes))}
+    return Source(Path(origin).name, ids, weights=weights, directed=directed, **more)
 
 
 def _csr(arrays: Mapping[str, NDArray], name: str) -> csr_matrix | None:
@@ -110,10 +100,8 @@ def _from_archive(path: Path, arrays: Mapping[str, NDArray], choices: Choices, s
         return None if found is None else found.astype(str)
 
     notes: list[str] = []
-    labels, features = (
-        first(*[choices.label] if choices.label else ("node_labels", "labels")),
-        first("node_features", "attr_matrix"),
-    )
+    labels = first(choices.label) if choices.label else first("node_labels", "labels")
+    features = first("node_features", "attr_matrix")
     if labels is None and (choices.label or choices.saved is None):
         raise InputError(
             f"{path} has no array {choices.label or 'of labels'}; it has {some(list(arrays), 20)}. {_LAYOUTS}"
@@ -130,29 +118,20 @@ def _from_archive(path: Path, arrays: Mapping[str, NDArray], choices: Choices, s
         edges = edges.T if edges.shape[-1] == 2 else edges
     else:
         raise InputError(f"{path} has {some(list(arrays), 20)}. {_LAYOUTS}")
-    return _source(
-        str(path),
-        nodes,
-        edges,
-        weights,
-        bool(choices.directed),
-        ids=names("node_names"),
-        labels=None if labels is None else _labels(labels, names("class_names"), str(path)),
-        parts=_parts([first(f"{name}s", name) for name in SPLITS], nodes, seed, str(path)),
-        array=None if features is None else _matrix(features, f"The features in {path}", nodes),
-        notes=notes,
-    )
+    origin, ids = str(path), names("node_names")
+    texts = None if labels is None else _labels(labels, names("class_names"), origin)
+    parts = _parts([first(f"{name}s", name) for name in SPLITS], nodes, seed, origin)
+    matrix = None if features is None else _matrix(features, f"The features in {path}", nodes)
+    source = _source(origin, nodes, edges, weights, bool(choices.directed), ids, labels=texts, parts=parts)
+    return replace(source, array=matrix, notes=notes)
 
 
 def read_npz(path: Path, choices: Choices, seed: int) -> Source:
     limits.require_readable(path)
     try:
         with zipfile.ZipFile(path) as archive:
-            require_room(
-                2 * sum(each.file_size for each in archive.infolist()),
-                f"Unpacking {path}",
-                "Give the features as a .npy file.",
-            )
+            size = sum(each.file_size for each in archive.infolist())
+            require_room(2 * size, f"Unpacking {path}", "Give the features as a .npy file.")
         with np.load(path, allow_pickle=False) as arrays:
             return _from_archive(path, arrays, choices, seed)
     except (InputError, PermissionError):
@@ -182,15 +161,9 @@ def from_pyg(data: Data, choices: Choices, seed: int) -> Source:
     if edges is None or (labels is None and choices.saved is None):
         raise InputError(f"The graph needs `edge_index` and labels `{choices.label or 'y'}`.")
     nodes = len(labels) if features is None and labels is not None else data.num_nodes
-    source = _source(
-        origin,
-        nodes,
-        edges,
-        array(choices.weight or "edge_weight"),
-        choices.directed is not False,
-        ids=data.get("node_ids"),
-        labels=None if labels is None else _labels(labels, data.get("class_names"), origin),
-        parts=_parts([array(name) for name in SPLITS], nodes, seed, origin),
-        array=None if features is None else _matrix(features, "x", nodes),
-    )
-    return replace(source, name=data.get("name") or "pyg")
+    texts = None if labels is None else _labels(labels, data.get("class_names"), origin)
+    parts = _parts([array(name) for name in SPLITS], nodes, seed, origin)
+    matrix = None if features is None else _matrix(features, "x", nodes)
+    weights, directed = array(choices.weight or "edge_weight"), choices.directed is not False
+    source = _source(origin, nodes, edges, weights, directed, data.get("node_ids"), labels=texts, parts=parts)
+    return replace(source, array=matrix, name=data.get("name") or "pyg")

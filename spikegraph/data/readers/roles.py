@@ -1,5 +1,7 @@
 """Which columns of a node table and an edge table are ids, labels, ends and weights."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -11,14 +13,8 @@ from spikegraph.errors import InputError
 
 IDS = ("id", "node", "node_id", "nodeid", "node id", "node-id", "vertex")
 LABELS = ("label", "class", "y", "target", "category")
-ENDS = (
-    ("source", "target"),
-    ("src", "dst"),
-    ("from", "to"),
-    ("id_1", "id_2"),
-    ("node1", "node2"),
-    ("node_1", "node_2"),
-)
+ENDS = [("source", "target"), ("src", "dst"), ("from", "to")]
+ENDS += [(f"{stem}1", f"{stem}2") for stem in ("id_", "node", "node_")]
 WEIGHTS = ("weight", "weights", "edge_weight")
 _TOTALS = ("total", "totals", "grand total", "sum")
 _PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "": -1}
@@ -157,9 +153,7 @@ def from_tables(name: str, nodes: Table, edges: Table, choices: Choices) -> Sour
         raise InputError(f"{nodes.origin}: {id_column!r} cannot be both the id and the label. Name the ids with --id.")
 
     kind = edges.find("type")  # Gephi's
-    says_directed = (
-        kind is not None and len(edges.places) > 0 and bool(edges.texts(kind).map(plain_name).eq("directed").all())
-    )
+    says_directed = kind is not None and set(edges.texts(kind).map(plain_name)) == {"directed"}
     taken = (id_column, label_column, *ignored, *split_columns)
     roles = {"id": id_column, "label": label_column, "source": ends[0], "target": ends[1], "weight": weight_column}
     unused = [each for each in edges.columns if each not in (*ends, weight_column, kind)]
@@ -178,13 +172,7 @@ def from_tables(name: str, nodes: Table, edges: Table, choices: Choices) -> Sour
         edges=rows,
         weights=weights,
         directed=says_directed if choices.directed is None else choices.directed,
-        attributes=Table(
-            nodes.origin,
-            {key: each for key, each in nodes.columns.items() if key not in taken},
-            nodes.places,
-            nodes.unit,
-            nodes.has_header,
-        ),
+        attributes=replace(nodes, columns={key: each for key, each in nodes.columns.items() if key not in taken}),
         parts=parts,
         roles={role: column for role, column in roles.items() if column is not None},
         notes=notes,
