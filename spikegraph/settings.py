@@ -35,7 +35,9 @@ def _widths(name: str, value: Any) -> tuple[int, ...]:
 
 
 Count = Annotated[int, require_count]
+Whole = Annotated[int, _number("a whole number of at least 0", lambda value: value >= 0, Integral)]
 Weight = Annotated[float, _number("a finite number of at least 0", lambda value: 0 <= value < math.inf)]
+Positive = Annotated[float, _number("above 0", lambda value: 0 < value < math.inf)]
 Flag = Annotated[bool, _number("true or false", lambda value: True, bool)]
 Fraction = Annotated[float, _number("at least 0 and below 1", lambda value: 0 <= value < 1)]
 Decay = Annotated[float, _number("from 0 to 1", lambda value: 0 <= value <= 1)]
@@ -64,7 +66,8 @@ class Group:
 @dataclass(frozen=True)
 class InputSettings(Group):
     steps: Count
-    encoding: Annotated[str, partial(require_choice, choices=("bernoulli", "stratified"))]
+    encoding: Annotated[str, partial(require_choice, choices=("graded", "bernoulli", "stratified"))]
+    keyed_by: Annotated[str, partial(require_choice, choices=("id", "row"))]
     peak_rate: Annotated[float, _number("above 0 and at most 1", lambda value: 0 < value <= 1)]
     range_sd: Weight
 
@@ -74,6 +77,7 @@ class LayerSettings(Group):
     hidden: Annotated[tuple[int, ...], _widths]
     backbone: Annotated[str, partial(require_choice, choices=BACKBONES)]
     heads: Count
+    readout_hops: Whole
     spiking: Flag
     predictive_coding: Flag
     fixed_attention_errors: Flag
@@ -86,6 +90,8 @@ class NeuronSettings(Group):
     beta: Decay
     threshold: Threshold
     gamma: Gamma
+    error_neuron: Annotated[str, partial(require_choice, choices=("integrating", "leaky"))]
+    alpha: Decay
 
 
 @dataclass(frozen=True)
@@ -94,8 +100,10 @@ class LearningSettings(Group):
     input_dropout: Fraction
     hidden_dropout: Fraction
     label_smoothing: Fraction
-    learning_rate: Annotated[float, _number("above 0", lambda value: 0 < value < math.inf)]
+    learning_rate: Positive
     weight_decay: Weight
+    input_decay: Weight
+    drive_gain: Positive
     rate_penalty: Weight
 
 
@@ -103,7 +111,7 @@ class LearningSettings(Group):
 class ScheduleSettings(Group):
     epochs: Count
     patience: Count
-    batch_size: Annotated[int, _number("a whole number of at least 0", lambda value: value >= 0, Integral)]
+    batch_size: Whole
     neighbours: Count
 
 
@@ -150,6 +158,8 @@ _DEFAULT: dict[str, Any] = (
     | {"rule": "local", "input_dropout": 0.7, "hidden_dropout": 0.6, "label_smoothing": 0.0}
     | {"learning_rate": 0.004, "weight_decay": 0.004, "rate_penalty": 0.0}
     | {"epochs": 300, "patience": 60, "batch_size": 0, "neighbours": 10}
+    | {"keyed_by": "row", "readout_hops": 0, "error_neuron": "leaky", "alpha": 1.0}
+    | {"input_decay": 3.0, "drive_gain": 1.0}
 )
 RELEASED = {
     "default": _DEFAULT,
@@ -163,8 +173,15 @@ RELEASED = {
 RELEASED_LAYER = vars(NeuronSettings.of(_DEFAULT | {"iterations": 20}))  # of a SightConv by itself
 
 # What a new model gets. Retune these.
-PRESETS = {name: dict(released) for name, released in RELEASED.items()}
-LAYER_PRESET = dict(RELEASED_LAYER)
+_CLOSED = {"error_neuron": "integrating", "gamma": 1.0}
+_GRADED = _CLOSED | {"keyed_by": "id", "encoding": "graded", "steps": 1, "peak_rate": 1.0}
+PRESETS: dict[str, dict[str, Any]] = {
+    "default": RELEASED["default"] | _GRADED | {"iterations": 7},
+    "paper": RELEASED["paper"] | _CLOSED | {"keyed_by": "id"},
+    "lean": RELEASED["lean"] | _GRADED,
+    "tiny": RELEASED["lean"] | _GRADED | {"hidden": (16,), "readout_hops": 1},
+}
+LAYER_PRESET = RELEASED_LAYER | _CLOSED
 
 
 def from_preset(name: str, **overrides: Any) -> Settings:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
 
 from spikegraph_hardware.errors import BundleError
 from spikegraph_hardware.network import Network
@@ -13,14 +14,29 @@ from spikegraph_hardware.network import Network
 
 @dataclass(frozen=True)
 class Readout:
-    """The linear classifier, which runs on the host: logits = (counts @ weight + bias) * scale."""
+    """The linear classifier, which runs on the host: (counts @ weight + bias) * scale, then each hop."""
 
     weight: NDArray  # [width, classes]
     bias: NDArray  # [classes]
     scale: float
+    hops: tuple[csr_matrix, ...] = ()  # [nodes, nodes]: each mixes a node's logits with its neighbours'
 
     def logits(self, counts: NDArray) -> NDArray:
-        return (counts.astype(np.int64) @ self.weight + self.bias) * self.scale
+        """With hops, `counts` needs a row for every node of the graph."""
+        logits = (counts.astype(np.int64) @ self.weight + self.bias) * self.scale
+        for hop in self.hops:
+            if len(logits) != hop.shape[1]:
+                raise BundleError(
+                    f"This readout hears from neighbours, so it needs the counts of all {hop.shape[1]} nodes."
+                )
+            logits = hop @ logits
+        return logits
+
+    def reads(self, nodes: NDArray) -> NDArray:
+        """The nodes whose counts the logits of these depend on."""
+        for hop in reversed(self.hops):
+            nodes = np.unique(hop[nodes].indices)
+        return nodes
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,12 @@ Every synapse takes one tick. With a layer's input spikes at tick 0 of a step, a
     echo        4, 6 .. 2K        P, for as long as a clock lets it through
     prediction  4, 6 .. 2K+2      from `drive` and `error`
     error       5, 7 .. 2K+1      from `echo` and `prediction`; the first iteration has none, as Z starts as P
+    current     5, 7 .. 2K+1      for an integrating error neuron: the same input as `error`, passed on
+    memory      6, 8 .. 2K        alpha times `current`, back to both
     counter                       for emit="count": adds up `prediction` until a clock clears it
     output      2K+3              the last spike, or the count: tick 0 of the next layer
 
+A LIF's own current could integrate, but it would also fire on the idle ticks, and it leaks even at du=0.
 Layers work as a pipeline, each on a different step.
 """
 
@@ -77,7 +80,7 @@ class Circuit:
         data = np.zeros((self.populations[name].size, self.ticks), np.int32)
         for step in range(inputs.steps):
             if name == "input":
-                data[: inputs.channels.nnz, step * self.period] = inputs.bits(step)
+                data[: inputs.channels.nnz, step * self.period] = inputs.levels(step)
                 continue
             clock = self._clocks[name]
             for channel, (size, ticks) in enumerate(clock.channels):
@@ -111,7 +114,7 @@ class Circuit:
         else:
             source = "input"
             weights = synapses.from_channels(self.network.inputs.channels, doubled, self.populations[source].size)
-        self.projections.append(Projection(source, (layer_name(depth, "message"),), weights, exponent=-1))
+        self.projections.append(Projection(source, (layer_name(depth, "message"),), weights, -1 - layer.message_shift))
 
         self._add(depth, "scaled", "product", nodes * width, exp=layer.gain_shift)
         self._join(depth, "message", "scaled", synapses.for_each_neuron(layer.adjacency, layer.group), -layer.sum_shift)
@@ -133,11 +136,19 @@ class Circuit:
         }
         for first_tick, (name, (dv, vth)) in enumerate(registers.items(), start=4):
             reset = {"reset_interval": self.period, "reset_offset": (self.origins[depth] + first_tick) % self.period}
-            self._add(depth, name, "lif", size, du=lif.DECAY_UNIT - 1, dv=dv, vth=vth, **reset)
+            self._add(depth, name, "lif", size, du=lif.FORGETS, dv=dv, vth=vth, **reset)
+        errors = "error current" if neurons.alpha else "error"
+        if neurons.alpha:
+            self._add(depth, "current", "relay", size)
+            self._add_gate(depth, "memory", size, open_at=range(6, 2 * neurons.iterations + 1, 2))
+            weight, exponent = synapses.split_weight(neurons.alpha)
+            self._join(depth, "current", "memory", synapses.one_to_one(size, weight), exponent - lif.ALPHA_SHIFT)
+            self._join(depth, "memory", errors, synapses.one_to_one(size))
         self._join(depth, "drive", "echo prediction", synapses.one_to_one(size))
-        self._join(depth, "echo", "drive error", synapses.one_to_one(size))
-        self._join(depth, "error", "prediction", synapses.one_to_one(size, neurons.gamma))
-        self._join(depth, "prediction", "error", synapses.one_to_one(size, -UNIT // 2), exponent=1)
+        self._join(depth, "echo", f"drive {errors}", synapses.one_to_one(size))
+        weight, exponent = synapses.split_weight(neurons.gamma)
+        self._join(depth, "error", "prediction", synapses.one_to_one(size, weight), exponent)
+        self._join(depth, "prediction", errors, synapses.one_to_one(size, -UNIT // 2), exponent=1)
 
     def _add_output(self, depth: int, layer: Layer) -> None:
         size, last = layer.shape[0] * layer.shape[1], 2 * layer.neurons.iterations + 3

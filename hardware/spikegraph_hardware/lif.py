@@ -9,8 +9,11 @@ from numpy.typing import NDArray
 from spikegraph_hardware.network import UNIT, Neurons
 
 DECAY_UNIT = 4096
+FORGETS = DECAY_UNIT - 1  # the greatest decay: nothing outlasts an iteration
 VOLTAGE_SHIFT = 6  # inputs and thresholds are multiplied by 64
 VOLTAGE_LIMIT = 2**23 - 1
+CURRENT_LIMIT = 2**23 >> VOLTAGE_SHIFT  # an input beyond it wraps round
+ALPHA_SHIFT = 8
 # The loop from prediction to error and back crosses two synapses, each with a delay of one tick.
 TICKS_PER_ITERATION = 2
 
@@ -36,11 +39,13 @@ def iterations(drive: NDArray, neurons: Neurons) -> Iterator[tuple[NDArray, NDAr
     """The error and prediction spikes of each iteration, from rest. The first error is zero, since Z starts as P."""
     drive = drive.astype(np.int64)
     error, prediction = (neurons.error_decay, neurons.error_threshold), (neurons.decay, neurons.threshold)
-    error_voltage = np.zeros_like(drive)
+    error_voltage = current = np.zeros_like(drive)
     prediction_voltage, predicted = _iterate(np.zeros_like(drive), drive, *prediction)
     yield np.zeros_like(predicted), predicted
     for _ in range(neurons.iterations - 1):
-        error_voltage, erred = _iterate(error_voltage, drive - UNIT * predicted, *error)
+        current = (neurons.alpha * current >> ALPHA_SHIFT) + drive - UNIT * predicted
+        received = ((current + CURRENT_LIMIT) & (2 * CURRENT_LIMIT - 1)) - CURRENT_LIMIT
+        error_voltage, erred = _iterate(error_voltage, received, *error)
         prediction_voltage, predicted = _iterate(prediction_voltage, drive + neurons.gamma * erred, *prediction)
         yield erred, predicted
 
@@ -54,7 +59,13 @@ def settle(drive: NDArray, neurons: Neurons) -> Outcome:
     return Outcome(levels, prediction_spikes, error_spikes)
 
 
-def strongest_silent_drive(neurons: Neurons) -> int:
-    """No drive up to this one lifts either population over its threshold."""
+def silent_drives(neurons: Neurons) -> tuple[int, int]:
+    """The ends of a range of drives that lift neither population over its threshold."""
     outcome = settle(np.arange(max(neurons.threshold, neurons.error_threshold) + 2), neurons)
-    return int(np.flatnonzero(outcome.prediction_spikes | outcome.error_spikes)[0]) - 1
+    first_to_fire = int(np.flatnonzero(outcome.prediction_spikes | outcome.error_spikes)[0])
+    return -(CURRENT_LIMIT // neurons.iterations) + 1, first_to_fire - 1
+
+
+def current_bound(drive: int, neurons: Neurons) -> int:
+    """No error current is further from 0 at this drive, or at one nearer to 0."""
+    return int((abs(drive) + UNIT) * sum((neurons.alpha / UNIT) ** age for age in range(neurons.iterations - 1)))

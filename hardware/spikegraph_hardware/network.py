@@ -21,6 +21,7 @@ class Neurons:
     gamma: int  # the weight from an error neuron to its prediction neuron
     error_decay: int
     error_threshold: int
+    alpha: int  # the 256ths of its current that an error neuron keeps from one iteration to the next
 
     @property
     def top_level(self) -> int:
@@ -31,7 +32,7 @@ class Neurons:
 class Layer:
     """One layer. For input spikes S, [sources, channels], at one step:
 
-        message = (S @ weight).reshape(-1, group)
+        message = (S @ weight).reshape(-1, group) >> message_shift
         total   = (adjacency @ message) >> sum_shift
         drive   = ((total * gain) >> gain_shift).reshape(-1, width) + bias
 
@@ -45,6 +46,7 @@ class Layer:
     gain: NDArray  # [targets * target_groups]
     bias: NDArray  # [width]
     group: int
+    message_shift: int
     sum_shift: int
     gain_shift: int
     neurons: Neurons
@@ -78,19 +80,20 @@ def group_rows(nodes: NDArray, groups: int) -> NDArray:
 class Inputs:
     """The encoder's spikes. A channel is a (node, feature) pair that can fire."""
 
-    channels: csr_matrix  # [nodes, features]; only the pattern counts
+    channels: csr_matrix  # [nodes, features]; the size of each channel's spikes, 1 for a binary one
     fired: NDArray  # [steps, channels / 8]: np.packbits of each step
 
     @property
     def steps(self) -> int:
         return len(self.fired)
 
-    def bits(self, step: int) -> NDArray:
-        return np.unpackbits(self.fired[step], count=self.channels.nnz)
+    def levels(self, step: int) -> NDArray:
+        """What each channel sends."""
+        return np.unpackbits(self.fired[step], count=self.channels.nnz) * self.channels.data
 
     def at(self, step: int) -> csr_matrix:
         pattern = self.channels
-        spikes = csr_matrix((self.bits(step), pattern.indices, pattern.indptr), pattern.shape, copy=True)
+        spikes = csr_matrix((self.levels(step), pattern.indices, pattern.indptr), pattern.shape, copy=True)
         spikes.eliminate_zeros()
         return spikes
 
@@ -101,7 +104,8 @@ class Inputs:
         numbers = np.arange(1, pattern.nnz + 1) * ever_fires
         kept = csr_matrix((numbers, pattern.indices, pattern.indptr), pattern.shape)[nodes]
         kept.eliminate_zeros()
-        return Inputs(kept, np.stack([np.packbits(self.bits(step)[kept.data - 1]) for step in range(self.steps)]))
+        chosen, kept.data = kept.data - 1, pattern.data[kept.data - 1]
+        return Inputs(kept, np.stack([np.packbits(self.levels(step)[chosen]) for step in range(self.steps)]))
 
 
 @dataclass(frozen=True)

@@ -41,12 +41,17 @@ def products(inputs: csr_matrix | NDArray, weight: NDArray) -> NDArray:
     return result
 
 
+def _messages(layer: Layer, inputs: csr_matrix | NDArray) -> NDArray:
+    messages = products(inputs, layer.weight).reshape(-1, layer.group)
+    return np.floor(np.ldexp(messages, -layer.message_shift, out=messages), out=messages)
+
+
 def _totals(layer: Layer, messages: NDArray, rows: slice) -> NDArray:
     return (layer.adjacency[rows].astype(np.float64) @ messages).astype(np.int64) >> layer.sum_shift
 
 
 def _step(layer: Layer, inputs: csr_matrix | NDArray) -> LayerStep:
-    messages = products(inputs, layer.weight).reshape(-1, layer.group)
+    messages = _messages(layer, inputs)
     level_of, predictions_of, errors_of = _outcomes(layer.neurons)
     levels, graded = np.empty(layer.shape, np.uint8), [messages.min(), messages.max()]
     drives_seen = np.zeros(2 * _DRIVE_LIMIT, np.int64)
@@ -100,6 +105,6 @@ def spike_trains(network: Network, node: int) -> list[NDArray]:
         for layer, nodes, inputs, train in zip(part.layers, kept, below, trains, strict=False):
             first = np.flatnonzero(nodes == node)[0] * layer.target_groups
             rows = slice(first, first + layer.target_groups)
-            drive = layer.drive(_totals(layer, products(inputs, layer.weight).reshape(-1, layer.group), rows), rows)
+            drive = layer.drive(_totals(layer, _messages(layer, inputs), rows), rows)
             train.append(np.array(list(lif.iterations(drive[0], layer.neurons))))
     return [np.stack(train) for train in trains]

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from spikegraph_hardware import reference
+from spikegraph_hardware import lif, reference
 from spikegraph_hardware.errors import BundleError
 from spikegraph_hardware.network import UNIT, Layer, Network
+from spikegraph_hardware.synapses import split_weight
 
 
 @dataclass(frozen=True)
@@ -59,11 +60,15 @@ def edges_fit(layer: Layer, place: str) -> None:
 
 
 def gamma_fits(layer: Layer, place: str) -> None:
-    EXCITATORY_WEIGHT.check(layer.neurons.gamma, place, "Keep gamma below 1.")
+    """A loop's weight is eight bits times a power of two."""
+    for whole in (layer.neurons.gamma, layer.neurons.alpha):
+        weight, exponent = split_weight(whole)
+        EXCITATORY_WEIGHT.check(weight if weight << exponent == whole else whole, place)
+        WEIGHT_EXPONENT.check(exponent, place)
 
 
 def shifts_fit(layer: Layer, place: str) -> None:
-    WEIGHT_EXPONENT.check(-layer.sum_shift, place)
+    WEIGHT_EXPONENT.check([-layer.sum_shift, -layer.message_shift - 1], place)
     PRODUCT_SHIFT.check(layer.gain_shift, place, "The weights are too large; raise weight_decay.")
 
 
@@ -74,6 +79,16 @@ def activity_fits(layer: Layer, values: reference.LayerStep, place: str) -> None
     advice = "A node receives too much at once; lower peak_rate or raise weight_decay."
     GRADED_SPIKE.check(values.graded_range, place, advice)
     LIF_INPUT.check([values.drive_range[0] - UNIT, values.drive_range[1] + layer.neurons.gamma], place, advice)
+
+
+def error_current_fits(network: Network) -> bool:
+    """Whether every error neuron's summed input is sure to fit 16 bits. Only reported: the simulator has no limit."""
+    return all(
+        lif.current_bound(drive, layer.neurons) < 2 ** (LIF_INPUT.bits - 1)
+        for step in reference.trace(network)
+        for layer, values in zip(network.layers, step, strict=True)
+        for drive in values.drive_range
+    )
 
 
 def check(network: Network) -> NDArray:

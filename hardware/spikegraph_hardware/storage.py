@@ -15,7 +15,8 @@ from spikegraph_hardware.errors import BundleError
 from spikegraph_hardware.network import Inputs, Layer, Network, Neurons
 
 FORMAT_VERSION = 2
-_LAYER_NUMBERS = ("group", "sum_shift", "gain_shift")
+_LAYER_NUMBERS = ("group", "message_shift", "sum_shift", "gain_shift")
+_CSR = ("edges", "sources", "offsets")
 _NOTES = ("node_ids", "class_names", "calibrator")
 _NODE_ARRAYS = ("labels", "test_nodes", "float_classes", "edge_index")
 
@@ -26,13 +27,16 @@ def _pack(manifest: dict[str, Any], arrays: dict[str, NDArray]) -> bytes:
 
 def _from_format_1(manifest: dict[str, Any], arrays: dict[str, NDArray]) -> bool:
     """Migrate it, and tell whether it is intact. It has one checksum of all members, and one kind of neuron a layer."""
-    for neurons in (layer["neurons"] for layer in manifest["layers"]):
-        neurons |= {"error_decay": neurons["decay"], "error_threshold": neurons["threshold"]}
+    for layer in manifest["layers"]:
+        layer["message_shift"], neurons = 0, layer["neurons"]
+        neurons |= {"error_decay": neurons["decay"], "error_threshold": neurons["threshold"], "alpha": 0}
     stored = arrays.pop("sha256", np.zeros(0)).tobytes().hex()
     members = (
         (f"{name} {each.dtype.str} {each.shape}".encode(), each.tobytes()) for name, each in sorted(arrays.items())
     )
-    return stored == archive.checksum(part for member in members for part in member)
+    intact = stored == archive.checksum(part for member in members for part in member)
+    arrays["input.sizes"], manifest["readout_hops"] = np.ones(len(arrays["input.features"]), np.uint8), 0
+    return intact
 
 
 def _unpack(path: Path) -> tuple[dict[str, Any], dict[str, NDArray]]:
@@ -56,7 +60,12 @@ def _unpack(path: Path) -> tuple[dict[str, Any], dict[str, NDArray]]:
 
 def _network_parts(network: Network) -> tuple[dict[str, Any], dict[str, NDArray]]:
     channels = network.inputs.channels
-    arrays = {"input.offsets": channels.indptr, "input.features": channels.indices, "input.fired": network.inputs.fired}
+    arrays = {
+        "input.offsets": channels.indptr,
+        "input.features": channels.indices,
+        "input.sizes": channels.data,
+        "input.fired": network.inputs.fired,
+    }
     layers = []
     for depth, layer in enumerate(network.layers):
         parts = {"weight": layer.weight, "gain": layer.gain, "bias": layer.bias}
@@ -67,8 +76,7 @@ def _network_parts(network: Network) -> tuple[dict[str, Any], dict[str, NDArray]
 
 
 def _network_from(manifest: dict[str, Any], arrays: dict[str, NDArray]) -> Network:
-    features = arrays["input.features"]
-    pattern = np.ones(len(features), np.uint8), features, arrays["input.offsets"]
+    pattern = arrays["input.sizes"], arrays["input.features"], arrays["input.offsets"]
     channels = csr_matrix(pattern, tuple(manifest["input_shape"]))
     layers, source_count = [], channels.shape[0]
     for depth, notes in enumerate(manifest["layers"]):
@@ -95,6 +103,11 @@ def bundle_bytes(bundle: Bundle) -> bytes:
     manifest |= {"readout_scale": bundle.readout.scale, "losses": [asdict(loss) for loss in bundle.losses]}
     manifest |= {name: getattr(bundle, name) for name in _NOTES}
     arrays |= {"readout.weight": bundle.readout.weight, "readout.bias": bundle.readout.bias}
+    manifest["readout_hops"] = len(bundle.readout.hops)
+    for number, hop in enumerate(bundle.readout.hops):
+        arrays |= {
+            f"hop{number}.{name}": array for name, array in zip(_CSR, (hop.data, hop.indices, hop.indptr), strict=True)
+        }
     return _pack(manifest, arrays | {name: getattr(bundle, name) for name in _NODE_ARRAYS})
 
 
@@ -102,9 +115,14 @@ def read_bundle(path: str | Path) -> Bundle:
     """Open a file written by `spikegraph export`."""
     manifest, arrays = _unpack(Path(path))
     stored: dict[str, Any] = {**manifest, **arrays}
+    square = (len(manifest["node_ids"]),) * 2
+    hops = tuple(
+        csr_matrix(tuple(arrays[f"hop{number}.{name}"] for name in _CSR), square)
+        for number in range(manifest["readout_hops"])
+    )
     return Bundle(
         network=_network_from(manifest, arrays),
-        readout=Readout(arrays["readout.weight"], arrays["readout.bias"], manifest["readout_scale"]),
+        readout=Readout(arrays["readout.weight"], arrays["readout.bias"], manifest["readout_scale"], hops),
         losses=tuple(Loss(**loss) for loss in manifest["losses"]),
         **{name: stored[name] for name in (*_NOTES, *_NODE_ARRAYS)},
     )

@@ -18,6 +18,12 @@ class Synapses:
     matrix: Callable[[], csr_matrix]  # [targets, sources]
 
 
+def split_weight(weight: int) -> tuple[int, int]:
+    """The eight-bit weight and the exponent that come nearest to this one from below."""
+    exponent = max(0, weight.bit_length() - 8)
+    return weight >> exponent, exponent
+
+
 def _identity(size: int) -> csr_matrix:
     return sparse.identity(size, np.int32, format="csr")
 

@@ -11,7 +11,7 @@ from spikegraph import calibration, metrics
 from spikegraph.benchmarks.ledger import Ledger
 from spikegraph.data.records import Graph, class_names
 from spikegraph.nn.anchored import AnchoredBaseline
-from spikegraph.nn.baselines import Baseline
+from spikegraph.nn.baselines import Baseline, LinearBaseline
 from spikegraph.nn.model import Model
 from spikegraph.nn.sight import Sight
 from spikegraph.settings import BACKBONES, PRESETS
@@ -23,16 +23,18 @@ _SIGHT_WORDS: dict[str, dict[str, Any]] = {
     **{backbone: {"backbone": backbone} for backbone in BACKBONES},
     "bptt": {"rule": "bptt"},
     "nospiking": {"spiking": False},
-    "nopc": {"predictive_coding": False},
-    "neither": {"spiking": False, "predictive_coding": False},
+    "nopc": {"gamma": 0.0},  # the loop is opened, and the learning rule stays
+    "neither": {"spiking": False, "gamma": 0.0},
 }
 
 
 def untrained(method: str, data: Data, **settings: Any) -> Model:
-    """`method` is a plain backbone, perhaps with "-scaled" or "-gduq", or "sight" with words as in "sight-gat-bptt"."""
+    """`method` is "linear", a backbone with perhaps "-scaled" or "-gduq", or "sight" with words: "sight-gat-bptt"."""
     shape, (family, *words) = (data.num_features, len(class_names(data))), method.split("-")
     if family == "sight":
         return Sight(*shape, **{name: value for word in words for name, value in _SIGHT_WORDS[word].items()} | settings)
+    if family == "linear":
+        return LinearBaseline(*shape, **settings)
     if words == ["scaled"]:
         settings = {"range_sd": PRESETS["default"]["range_sd"]} | settings | {"features": "scaled"}
     return (AnchoredBaseline if words == ["gduq"] else Baseline)(*shape, backbone=family, **settings)
@@ -42,6 +44,14 @@ def trained(method: str, data: Data, seed: int, **settings: Any) -> Model:
     model = untrained(method, data, **settings)
     fit(model, data, seed=seed, progress=False)
     return model
+
+
+def tuned(method: str, data: Data, seed: int, candidates: Sequence[dict[str, Any]], **settings: Any) -> Model:
+    """The candidate with the least validation NLL after temperature scaling."""
+    models = (trained(method, data, seed, **candidate | settings) for candidate in candidates)
+    return min(
+        models, key=lambda model: scores_on(data.val_mask, calibrated(logits_of(model, data, seed), data), data)["nll"]
+    )
 
 
 def logits_of(model: Model, data: Data, seed: int = 0) -> Tensor:

@@ -17,11 +17,14 @@ from spikegraph.benchmarks.methods import auroc, calibrated, kept_sight, logits_
 from spikegraph.calibration.readout import checked_readout
 from spikegraph.data.checks import SPLITS
 from spikegraph.data.loading import load
+from spikegraph.data.records import Graph
+from spikegraph.nn.baselines import Baseline
 from spikegraph.tasks import task_for
 from spikegraph.uncertainty.mistakes import fit_mistakes, probably_wrong
 from spikegraph.uncertainty.novelty import fit_novelty, unfamiliar
 from spikegraph.uncertainty.output import Output
-from spikegraph.uncertainty.scores import Evidence, propagated_energy
+from spikegraph.uncertainty.pc_errors import Observation
+from spikegraph.uncertainty.scores import Evidence, likeness, propagated_energy
 
 _KINDS = ("structure", "feature", "label")
 
@@ -47,6 +50,26 @@ def _shifted(data: Data, kind: str, seed: int) -> tuple[Data, Data, Tensor]:
     return data, changed, torch.ones(nodes, dtype=torch.bool)
 
 
+def _unfamiliar(source: Data, evidence: list[Evidence]) -> list[Tensor]:
+    novelty = fit_novelty(evidence[0], *(source[name].nonzero().flatten() for name in SPLITS[:2]))
+    return [unfamiliar(novelty, each) for each in evidence]
+
+
+@torch.no_grad()
+def _unfamiliar_on_a_gcn(source: Data, target: Data, seed: int) -> list[Tensor]:
+    """The same score with no spike in it. It reads neither the PC errors nor the spread."""
+    model, evidence = trained("gcn-scaled", source, seed), []
+    assert isinstance(model, Baseline)
+    weight, bias, _ = model.aggregation.plain_parameters(model.convs[0])
+    for data in (source, target):
+        graph, unread = model.encode(Graph.of(data)), torch.zeros(0)
+        sent, logits = graph.rates @ weight, model.run(graph)
+        observed = Observation(logits, (graph.adjacencies[0] @ sent + bias).relu(), unread, unread, unread)
+        readout = checked_readout(logits, data.edge_index)
+        evidence.append(Evidence(observed, readout, graph.rates, unread, likeness(readout, sent)))
+    return _unfamiliar(source, evidence)
+
+
 def _detection(dataset: str, seed: int, ledger: Ledger) -> list[Row]:
     rows: dict[str, Row] = {}
     for kind in _KINDS:
@@ -54,9 +77,9 @@ def _detection(dataset: str, seed: int, ledger: Ledger) -> list[Row]:
         sight = kept_sight((dataset, "label" if kind == "label" else "whole"), source, seed, ledger)
         gcn = trained("gcn", source, seed, features="raw")  # of the scalings tried, the one that suits this score best
         evidence = [Output(sight, task_for(graph, sight), seed).evidence for graph in (source, target)]
-        novelty = fit_novelty(evidence[0], *(source[name].nonzero().flatten() for name in SPLITS[:2]))
         scores = {
-            "sight-unfamiliar": [unfamiliar(novelty, each) for each in evidence],
+            "sight-unfamiliar": _unfamiliar(source, evidence),
+            "gcn-unfamiliar": _unfamiliar_on_a_gcn(source, target, seed),
             "sight-energy": [each.energy for each in evidence],
             "sight-mismatch": [each.observed.mismatch.mean(1) for each in evidence],
             "sight-residual": [each.observed.residual.mean(1) for each in evidence],

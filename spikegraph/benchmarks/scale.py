@@ -16,7 +16,7 @@ from spikegraph.benchmarks.stopwatch import in_fresh_process, seconds, side_by_s
 from spikegraph.data.loading import load
 from spikegraph.tasks import task_for
 from spikegraph.terminal import notice
-from spikegraph.training.loop import start
+from spikegraph.training.loop import fit, start
 from spikegraph.workflow import models, predictions
 
 _SIZES = (100_000, 1_000_000)
@@ -32,10 +32,17 @@ def _train_and_predict(nodes: int) -> Row:
             state = start(model := untrained("sight", data), task_for(data, model), 0)
             epoch = min(seconds(partial(state.run_epoch, 0)) for _ in range(3))
         del state
+        fitting = seconds(partial(fit, model, data, epochs=_EPOCHS, progress=False))
         run = models.train(data, epochs=_EPOCHS, progress=False)
         predicting = seconds(partial(predictions.predict, run))
     test = run.scores["test"] or {}
-    row = {"nodes": nodes, "method": "fused", "epoch_seconds": epoch, "predict_seconds": predicting}
+    row = {
+        "nodes": nodes,
+        "method": "fused",
+        "epoch_seconds": epoch,
+        "fit_seconds": fitting,
+        "predict_seconds": predicting,
+    }
     return row | {"accuracy": test["accuracy"], "peak_bytes": memory["peak_bytes"]}
 
 

@@ -10,17 +10,18 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from spikegraph.benchmarks.ledger import Ledger, Row, summarise, words
-from spikegraph.benchmarks.methods import auroc, calibrated, logits_of, scores_on, trained
+from spikegraph.benchmarks.methods import auroc, calibrated, logits_of, scores_on, tuned
 from spikegraph.benchmarks.papers import reported
 from spikegraph.data import concept_graphs, shifts
 from spikegraph.data.loading import load
 
-# Half of the nodes are labelled here, so the decay that suits twenty labels a class is off.
-_SIGHT = {"epochs": 100, "learning_rate": 0.01, "weight_decay": 0, "hidden_dropout": 0, "range_sd": 0}
-_PLAIN = {"epochs": 200, "features": "raw", "range_sd": 0}
+_SHARED = {"epochs": 200, "learning_rate": 0.01, "range_sd": 0}
+# Half of the nodes are labelled here, so every method chooses whether to keep what suits twenty labels a class.
+_CANDIDATES: list[dict[str, Any]] = [{}, {"weight_decay": 0, "hidden_dropout": 0}]
+_CANDIDATES.append(_CANDIDATES[1] | {"input_dropout": 0})
 _SHIFTED_PATIENCE = 20  # the loss on shifted nodes turns upwards early, and stays so
 _CALIBRATORS = ("cagcn", "dirichlet", "ets", "gats", "irm", "order-invariant", "spline", "vector")
-_CHANGES = {"iterations": (5, 30), "steps": (4, 25), "learning_rate": (0.001, 0.05)}
+_CHANGES = {"iterations": (3, 30), "learning_rate": (0.001, 0.05)}
 _METHODS = {
     "gcn": ("gcn", "gcn-scaled", "gcn-gduq", "sight"),
     "gat": ("gat", "gat-scaled", "gat-gduq", "sight-gat"),
@@ -48,10 +49,10 @@ def _one_run(dataset: str, case: Case, seed: int, ledger: Ledger) -> Row:
     data = _graph(dataset, protocol, seed)
 
     def train() -> dict[str, Tensor]:
-        settings: dict[str, Any] = (_SIGHT if method.startswith("sight") else _PLAIN) | changes
+        settings: dict[str, Any] = _SHARED | ({} if method.startswith("sight") else {"features": "raw"}) | changes
         if protocol == "concept-ood":
             settings["patience"] = _SHIFTED_PATIENCE
-        return {"logits": logits_of(trained(method, data, seed, **settings), data, seed)}
+        return {"logits": logits_of(tuned(method, data, seed, _CANDIDATES, **settings), data, seed)}
 
     logits = ledger.tensors(("shift", dataset, protocol, method, *words(changes), seed), train)["logits"]
     probabilities = calibrated(logits, data, calibrator)

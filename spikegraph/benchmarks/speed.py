@@ -1,20 +1,23 @@
-"""`bench speed`: our engines beside SpikingJelly and a PyG GCN, and how the time grows."""
+"""`bench speed`: our engines beside SpikingJelly and a sparse GCN, and how the time grows."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.util import find_spec
+from itertools import product
+from time import perf_counter
 
 import torch
 
-from spikegraph.benchmarks.contenders import Works, contender, sight
+from spikegraph.benchmarks.contenders import Works, contender, plain_twin
 from spikegraph.benchmarks.generated import generated_graph
-from spikegraph.benchmarks.ledger import Row
-from spikegraph.benchmarks.methods import trained
+from spikegraph.benchmarks.ledger import Row, summarise
+from spikegraph.benchmarks.methods import trained, untrained
 from spikegraph.benchmarks.stopwatch import in_fresh_process, side_by_side, threads, watched_memory
 from spikegraph.data.loading import load
 from spikegraph.data.records import Graph
 from spikegraph.nn.sight import Sight
 from spikegraph.terminal import notice
+from spikegraph.training import fit
 
 _MOST_NODES_FOR_LOOPS = 5000  # on a CPU; beyond, one pass takes minutes
 _SLOW = ("snntorch", "spikingjelly")
@@ -57,15 +60,30 @@ def engines(datasets: Sequence[str], preset: str, repeats: int, device: torch.de
                 loop, epoch = times.get(("snntorch", count, "forward")), row["epoch_seconds"]
                 row["forward_speedup"] = loop and loop / row["forward_seconds"]
                 row["epoch_against_gcn"] = epoch and epoch / times["gcn", count, "epoch"]
+                row["forward_against_gcn"] = row["forward_seconds"] / times["gcn", count, "forward"]
                 rows.append(row)
     return rows
+
+
+def fits(datasets: Sequence[str], repeats: int) -> list[Row]:
+    """A whole `fit` of the default preset, and of a GCN of its widths, each to its own early stop. One thread."""
+    rows = []
+    for dataset, seed in product(datasets, range(-1, repeats)):  # the first compiles the kernels
+        data = load(dataset)
+        row: Row = {"dataset": dataset}
+        for name, model in (("gcn", plain_twin(data, "default")), ("sight", untrained("sight", data))):
+            with threads(1):
+                started, history = perf_counter(), fit(model, data, seed=max(seed, 0), progress=False)
+            row |= {f"{name}_seconds": perf_counter() - started, f"{name}_epochs": float(history.epochs)}
+        rows += [row | {"fit_against_gcn": row["sight_seconds"] / row["gcn_seconds"]}] * (seed >= 0)
+    return summarise(rows, by=("dataset",))
 
 
 @torch.no_grad()
 def growth(preset: str, repeats: int) -> list[Row]:
     """On a generated graph of 5,000 nodes, one thread."""
     usual = generated_graph(5000, 20_000)
-    forward: Callable[..., Works] = partial(sight, preset=preset, engine="fused", warm=False)
+    forward: Callable[..., Works] = partial(contender, "fused", preset=preset, warm=False)
     works = {("edges", size): forward(generated_graph(5000, size))["forward"] for size in (20_000, 60_000, 200_000)}
     for varied in ("steps", "iterations"):
         works |= {(varied, value): forward(usual, **{varied: value})["forward"] for value in (5, 10, 20, 50)}

@@ -29,10 +29,10 @@ _CITATIONS = ("cora", "citeseer", "pubmed")
 _SEVEN = (*_CITATIONS, "photo", "computers", "cs", "physics")
 _SHIFTED = (*_CITATIONS, "cbas", "twitch")
 _SIGHTS = [f"sight-{word}" for word in (*PRESETS, *BACKBONES[1:], "bptt")]
-_METHODS = (*BACKBONES, "gcn-scaled", "label-propagation", *_SIGHTS)
+_METHODS = (*BACKBONES, "gcn-scaled", "linear", "label-propagation", *_SIGHTS)
 # Each command's tables with their usual datasets. The first is the default.
 _SPEED: Tables = {"engines": ("cora", "pubmed"), "growth": (), "limits": ("cora", "pubmed"), "memory": ("pubmed",)}
-_SPEED = {**_SPEED, "scale": (), "reading": ()}
+_SPEED = {**_SPEED, "fit": _CITATIONS, "scale": (), "reading": ()}
 _CALIBRATION = {
     "gcn": _SEVEN,
     "gat": _SEVEN,
@@ -45,6 +45,7 @@ _CALIBRATION = {
 }
 _SHIFT: dict[str, Sequence[str]] = dict.fromkeys(("gcn", "gat", "calibrators", "ablations", "gat-ablations"), _SHIFTED)
 _SHIFT["sensitivity"] = ("cora", "cbas")
+_LOOP = {"code": (), "accuracy": _CITATIONS[:2]}
 _OOD = {"detection": ("cora",), "mistakes": _CITATIONS, "explanations": ("cora",)}
 
 
@@ -99,7 +100,7 @@ def accuracy(
 def energy(
     datasets: Datasets = None, seeds: Seeds = None, cache: Cache = None, out: Pictures = Path(), as_json: Json = False
 ) -> None:
-    """Draw accuracy against estimated energy over presets and settings, with both GCNs."""
+    """Draw accuracy against estimated energy over presets and settings, beside plain networks."""
     plan = _plan({"energy": ("cora",)}, ["energy"], datasets)
     from spikegraph.benchmarks import energy, ledger
     from spikegraph.report import benchmarks, canvas
@@ -122,7 +123,7 @@ def speed(
     out: Pictures = Path(),
     as_json: Json = False,
 ) -> None:
-    """Time our engines, SpikingJelly and a PyG GCN side by side. Run it on an idle machine."""
+    """Time our engines, SpikingJelly and a sparse GCN side by side. Run it on an idle machine."""
     require_choice("preset", preset, PRESETS)
     plan = _plan(_SPEED, tables or list(_SPEED)[:3], datasets)
     from spikegraph.benchmarks import scale, speed
@@ -132,6 +133,7 @@ def speed(
     chosen = find_device(device)
     makers: dict[str, Callable[[Sequence[str]], Rows]] = {
         "engines": lambda names: speed.engines(names, preset, seeds, chosen),
+        "fit": lambda names: speed.fits(names, seeds),
         "growth": lambda _: speed.growth(preset, seeds),
         "limits": lambda names: speed.limits(names, preset, seeds),
         "memory": lambda names: speed.memory(names, preset),
@@ -165,4 +167,5 @@ def _add_cached(name: str, text: str, known: Tables, usual: int = 1, allowed: Se
 _PAPERS = "with the paper's figure in brackets."
 _add_cached("calibration", f"Every calibrator under Simi-Mailbox's protocol, {_PAPERS}", _CALIBRATION)
 _add_cached("shift", f"Accuracy and calibration under SIGHT's shifts, {_PAPERS}", _SHIFT, 1, (*NAMES, "cbas"))
+_add_cached("loop", "The closed loop against the open one, with exact neurons and with varied ones.", _LOOP, 2)
 _add_cached("ood", "How well scores find unfamiliar nodes and mistakes, and explanations causes.", _OOD, 2, _CITATIONS)

@@ -46,6 +46,8 @@ def _firing_cells(name: str, firing: Result) -> list[str]:
 
 
 def describe_profile(result: Result) -> None:
+    from spikegraph.profiling.plain import BASELINES  # it imports torch, which `--help` does without
+
     counts = (f"{result[key]:,} {key.replace('_', ' ')}" for key in ("spikes", "synaptic_operations", "neuron_updates"))
     line("Events", ", ".join(counts))
     line("Hidden ρ", f"{result['rho']:.3f} of the layers' outputs are not zero")
@@ -55,13 +57,13 @@ def describe_profile(result: Result) -> None:
     table(("", "spikes", "ρ", "quietest step", "busiest step"), starmap(_firing_cells, firings.items()))
     models = result["cost_models"].values()
     rows = {stage: [model["stages"][stage] for model in models] for stage in result["operations"]}
-    totals = {"SIGHT, in all": "energy", "GCN, dense": "dense_gcn", "GCN, skipping zeros": "sparse_gcn"}
-    rows |= {name: [model[f"{key}_joules"] for model in models] for name, key in totals.items()}
+    totals = {"energy": "SIGHT, in all"} | BASELINES
+    rows |= {name: [model[f"{key}_joules"] for model in models] for key, name in totals.items()}
     cells = ((name, *(with_unit(value, "J") for value in values)) for name, values in rows.items())
-    table(("Estimated energy", *result["cost_models"]), cells)
-    dense, sparse = (
-        result["energy_joules"] / result[f"{kind}_gcn_joules"] if result[f"{kind}_gcn_joules"] else float("inf")
-        for kind in ("dense", "sparse")
-    )
-    line("At 45 nm", f"{dense:.3g} times the dense GCN's energy, {sparse:.3g} times that of the GCN that skips zeros")
+    floors = {name: model["uncovered_operations"] for name, model in result["cost_models"].items()}
+    table(("Estimated energy", *(f"{name}, at least" if count else name for name, count in floors.items())), cells)
+    for name in filter(floors.get, floors):
+        line(name, f"has no price for {floors[name]:,} multiply-adds. Each is charged as one binary spike.")
+    ratios = (result["energy_joules"] / result[f"{kind}_joules"] for kind in ("narrow_gcn", "sparse_gcn"))
+    line("At 45 nm", "{:.3g} times the energy of the 16-wide GCN, and {:.3g} times the 64-wide one's".format(*ratios))
     list_pictures(result)

@@ -1,13 +1,55 @@
 """What the rest of the code reads from a user's `Data`, as typed records."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
+from zlib import crc32
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
 from spikegraph.data.checks import check_edges, check_features
 from spikegraph.errors import InputError
+
+NodeIds = Tensor | Sequence[str | int]
+
+
+def id_numbers(ids: NodeIds) -> Tensor:
+    """A whole number stands for itself, also as text, and any other name for its CRC."""
+    if isinstance(ids, Tensor):
+        return ids.long()
+    names = map(str, ids)
+    return torch.from_numpy(
+        np.fromiter(
+            (
+                int(name) if name.isdecimal() and len(name) < 10 else crc32(name.encode(errors="replace"))
+                for name in names
+            ),
+            np.int64,
+        )
+    )
+
+
+def _node_names(data: Data) -> Sequence[str | int] | None:
+    names = data.get("node_ids")
+    if names is None or not len(names):
+        return None
+    if isinstance(names, Tensor):
+        return names.tolist()
+    return (
+        list(chain.from_iterable(names)) if isinstance(names[0], list) else names
+    )  # a batch has a list for each graph
+
+
+def ids_of(data: Data) -> NodeIds | None:
+    """PyG's `n_id`, or the nodes' names, or in a batch each node's row within its own graph."""
+    if "n_id" in data:
+        return data.n_id
+    if (names := _node_names(data)) is not None or "ptr" not in data:
+        return names
+    return torch.arange(len(data.batch), device=data.ptr.device) - data.ptr[data.batch]
 
 
 @dataclass(frozen=True)
@@ -17,26 +59,39 @@ class Graph:
     x: Tensor
     edge_index: Tensor
     edge_weight: Tensor | None = None
+    ids: Tensor | None = None  # a number for each node that stays the same when its row does not
 
     @classmethod
-    def checked(cls, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None, channels: int | None) -> "Graph":
+    def checked(
+        cls,
+        x: Tensor,
+        edge_index: Tensor,
+        edge_weight: Tensor | None,
+        channels: int | None,
+        node_ids: NodeIds | None = None,
+    ) -> "Graph":
         check_features(x, channels)
         check_edges(edge_index, x.shape[0], edge_weight)
-        return cls(x, edge_index, edge_weight)
+        ids = None if node_ids is None else id_numbers(node_ids).to(x.device)
+        if ids is not None and ids.shape != x.shape[:1]:
+            raise InputError(
+                f"node_ids needs one id for each of the {x.shape[0]} nodes, and has shape {list(ids.shape)}."
+            )
+        return cls(x, edge_index, edge_weight, ids)
 
     @classmethod
     def of(cls, data: Data, channels: int | None = None) -> "Graph":
         if not isinstance(data, Data):
             raise InputError(f"The graph must be a PyG Data, not {type(data).__name__}. sg.load makes one.")
-        return cls.checked(data.x, data.edge_index, data.edge_weight, channels)
+        return cls.checked(data.x, data.edge_index, data.edge_weight, channels, ids_of(data))
 
     @property
     def nodes(self) -> int:
         return self.x.shape[0]
 
     def to(self, device: torch.device | str) -> "Graph":
-        weights = None if self.edge_weight is None else self.edge_weight.to(device)
-        return Graph(self.x.to(device), self.edge_index.to(device), weights)
+        weights, ids = (None if each is None else each.to(device) for each in (self.edge_weight, self.ids))
+        return Graph(self.x.to(device), self.edge_index.to(device), weights, ids)
 
 
 @dataclass(frozen=True)
@@ -50,7 +105,7 @@ class Names:
     @classmethod
     def of(cls, data: Data) -> "Names":
         features = data.get("feature_names") or (f"feature {each}" for each in range(data.num_features))
-        nodes = data.get("node_ids") or range(data.num_nodes)
+        nodes = range(data.num_nodes) if (names := _node_names(data)) is None else names
         return cls(list(map(str, nodes)), class_names(data), list(map(str, features)))
 
     def row_of(self, node: str | int) -> int:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import chain, count
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from torch import Tensor
 from spikegraph.engines import hashing
 from spikegraph.engines.matrices import Full, Pattern, SparseMatrix
 from spikegraph.neurons.dynamics import grid_index
+from spikegraph.neurons.populations import Populations
 
 # Steps are independent, so they run in chunks of about this many spikes, and memory does not grow with T.
 CHUNK_SPIKES = 2**24
@@ -99,13 +100,23 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Stack:
-    """All that fixes the spikes of one pass: the input's draws, and the layers."""
+class Draws:
+    """Binary input spikes, drawn afresh at each step."""
 
-    pattern: Pattern | Full
     keys: Tensor  # [entries]
     rates: Tensor  # [entries]
     stratified: bool
+
+
+Source = Draws | Tensor  # a tensor holds graded spikes, [entries] as uint8, which are the same at every step
+
+
+@dataclass(frozen=True)
+class Stack:
+    """All that fixes the spikes of one pass: the input's, and the layers."""
+
+    pattern: Pattern | Full
+    source: Source
     steps: int
     layers: list[Layer]
     kept: list[Tensor]  # each layer's neurons that dropout spares, as uint8; empty without dropout
@@ -113,7 +124,7 @@ class Stack:
     @property
     def shapes(self) -> list[tuple[int, ...]]:
         """Of one step's input spikes, then of each layer's levels."""
-        return [(len(self.keys),), *(layer.shape for layer in self.layers)]
+        return [(self.pattern.entries,), *(layer.shape for layer in self.layers)]
 
 
 @dataclass(frozen=True)
@@ -126,7 +137,7 @@ class Engine(ABC):
     """A way to evaluate layers. The methods here are the plain torch forms, good on any device."""
 
     def keys(self, pattern: Pattern | Full, nodes: Tensor, seed: int) -> Tensor:
-        """One hash key for each entry. `nodes` gives each row's number in the whole graph."""
+        """One hash key for each entry. `nodes` gives the number that each row's node is known by."""
         node_keys = hashing.node_keys(seed, nodes)
         if isinstance(pattern, Pattern):
             return hashing.entry_keys(node_keys[pattern.rows()], pattern.columns)
@@ -138,9 +149,19 @@ class Engine(ABC):
         chances = rates if isinstance(rates, Tensor) else torch.full((), rates, dtype=torch.float32, device=keys.device)
         return hashing.fires(keys, chances, counters[:, None], stratified).to(torch.uint8)
 
+    def fire(self, source: Source, steps: range) -> Tensor:
+        """The input spikes, [steps, entries] as uint8."""
+        if isinstance(source, Draws):
+            return self.draw(source.keys, source.rates, steps, source.stratified)
+        return source.expand(len(steps), -1)
+
     def add_steps(self, total: Tensor, levels: Tensor) -> None:
         """Add the sum of `levels` over their steps to `total`."""
         total += levels.sum(0, dtype=total.dtype)
+
+    def look_up(self, populations: Populations, drive: Tensor) -> Tensor:
+        """The levels at drives that have been summed already, as uint8."""
+        return populations.table().index_select(0, grid_index(drive).flatten()).view_as(drive)
 
     def transform(self, layer: Layer, inputs: Inputs) -> Tensor:
         """The sources' messages, [sources * groups, steps, group], in a form that only `respond` need read."""
@@ -155,10 +176,10 @@ class Engine(ABC):
 
     def input_chunks(self, stack: Stack) -> Iterator[Tensor]:
         # A hub can have far more sources than the layer has targets, and each source sends a message.
-        widest = max([1, len(stack.keys), *(layer.paths.pattern.width * layer.group for layer in stack.layers)])
+        widest = max([1, stack.pattern.entries, *(layer.paths.pattern.width * layer.group for layer in stack.layers)])
         size = max(1, CHUNK_SPIKES // widest)
         for start in range(0, stack.steps, size):
-            yield self.draw(stack.keys, stack.rates, range(start, min(start + size, stack.steps)), stack.stratified)
+            yield self.fire(stack.source, range(start, min(start + size, stack.steps)))
 
     @torch.no_grad()
     def chunks(self, stack: Stack) -> Iterator[Chunk]:
@@ -176,8 +197,12 @@ class Engine(ABC):
 
     def count(self, stack: Stack) -> list[Tensor]:
         """The input spikes, then each layer's levels, summed over all steps as float32."""
-        totals = [stack.rates.new_zeros(shape) for shape in stack.shapes]
-        for chunk in self.chunks(stack):
+        chunks = self.chunks(stack)
+        first = next(chunks)
+        if stack.steps == 1:
+            return [levels[0].float() for levels in (first.fired, *first.levels)]
+        totals = [first.fired.new_zeros(shape, dtype=torch.float32) for shape in stack.shapes]
+        for chunk in chain([first], chunks):
             for total, levels in zip(totals, (chunk.fired, *chunk.levels), strict=True):
                 self.add_steps(total, levels)
         return totals

@@ -15,11 +15,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from spikegraph.engines import hashing, kernels
-from spikegraph.engines.base import Engine, Inputs, Layer, SparseSpikes, Stack
+from spikegraph.engines.base import Draws, Engine, Inputs, Layer, SparseSpikes, Stack
 from spikegraph.engines.matrices import Full, Pattern
 from spikegraph.engines.simd import LANES
 from spikegraph.engines.threads import run_parallel, spans
-from spikegraph.neurons.dynamics import GRID, ZERO_INDEX
+from spikegraph.neurons.dynamics import GRID
+from spikegraph.neurons.populations import Populations
 
 SMALL_GRAPH_MESSAGES = 2**16  # 16 MB a tile
 _NODES_A_JOB = 2**12
@@ -33,7 +34,8 @@ def _array(tensor: Tensor) -> NDArray:
 
 def _tiles(matrix: Tensor, group: int) -> NDArray:
     """[rows, groups * group] as [tiles, groups, rows, 64], each group padded with zeros."""
-    padded = pad(matrix.unflatten(1, (-1, group)), (0, -group % LANES))
+    groups = matrix.unflatten(1, (-1, group))
+    padded = pad(groups, (0, -group % LANES)) if group % LANES else groups
     return _array(padded.unflatten(2, (-1, LANES)).permute(2, 1, 0, 3))
 
 
@@ -82,17 +84,15 @@ class _Response:
     """A tile of messages to that tile of one step's levels."""
 
     def __init__(self, layer: Layer) -> None:
-        pattern, table = layer.paths.pattern, _array(layer.table)
+        pattern, self.table = layer.paths.pattern, _array(layer.table)
         self.offsets, self.edges = _array(pattern.offsets), (_array(pattern.columns), _array(layer.paths.values))
         self.bias, self.scale = _tiles(layer.bias[None] * GRID, layer.group), float(np.float32(layer.scale)) * GRID
         self.nodes, self.groups, self.group = layer.shape[0], layer.target_groups, layer.group
-        starts = np.flatnonzero(np.diff(table, prepend=-1))
-        self.stairs = (starts - ZERO_INDEX).astype(np.int16), table[starts]
 
     def __call__(self, levels: NDArray, tile: int, start: int, stop: int, messages: NDArray, stride: int) -> None:
         start, stop = start * self.groups, stop * self.groups
         graph = self.offsets[start : stop + 1], *self.edges
-        neurons = self.scale, self.bias[tile], *self.stairs, tile * LANES
+        neurons = self.scale, self.bias[tile], self.table, tile * LANES
         kernels.aggregate_and_look_up(*graph, messages, stride, *neurons, levels.reshape(-1, self.group)[start:stop])
 
 
@@ -119,9 +119,8 @@ def _fit_in_cache(layers: Sequence[Layer]) -> bool:
 
 class FusedEngine(Engine):
     def keys(self, pattern: Pattern | Full, nodes: Tensor, seed: int) -> Tensor:
-        node_keys = _array(hashing.node_keys(seed, nodes))
-        entries = len(pattern.columns) if isinstance(pattern, Pattern) else len(nodes) * pattern.width
-        keys = torch.empty(entries, dtype=torch.uint32)
+        node_keys = hashing.node_keys(seed, _array(nodes))  # NumPy has less overhead
+        keys = torch.empty(pattern.entries, dtype=torch.uint32)
         flat = keys.numpy()
 
         def work(start: int, stop: int) -> None:
@@ -153,6 +152,12 @@ class FusedEngine(Engine):
         arrays = total.view(-1).numpy(), _array(levels.flatten(1))
         run_parallel(kernels.add_steps, ((*arrays, *span) for span in spans(total.numel(), _ENTRIES_A_JOB // 4)))
 
+    def look_up(self, populations: Populations, drive: Tensor) -> Tensor:
+        drives, table, levels = _array(drive).ravel(), _array(populations.table()), _empty_levels(drive.numel())
+        parts = (slice(*span) for span in spans(len(levels), _ENTRIES_A_JOB))
+        run_parallel(kernels.look_up, ((drives[part], GRID, table, levels[part]) for part in parts))
+        return torch.from_numpy(levels).view(drive.shape)
+
     def transform(self, layer: Layer, inputs: Inputs) -> Tensor:
         pattern, values = _pattern_and_values(inputs)
         stage = _Transform(layer, pattern)
@@ -177,18 +182,19 @@ class FusedEngine(Engine):
 
     def count(self, stack: Stack) -> list[Tensor]:
         """Threads take whole steps, so they wait for each other once a pass, and not at every layer."""
-        if not stack.layers or stack.steps < torch.get_num_threads() or not _fit_in_cache(stack.layers):
+        source, by_steps = stack.source, stack.steps >= max(2, torch.get_num_threads())
+        if not (isinstance(source, Draws) and stack.layers and by_steps and _fit_in_cache(stack.layers)):
             return super().count(stack)
         patterns = [stack.pattern, *(Full(*layer.shape) for layer in stack.layers[:-1])]
         stages = list(zip(map(_Transform, stack.layers, patterns), map(_Response, stack.layers), strict=True))
-        keys, rates, kept = _array(stack.keys), _array(stack.rates), [_array(each) for each in stack.kept]
+        keys, rates, kept = _array(source.keys), _array(source.rates), [_array(each) for each in stack.kept]
         greatest = stack.steps * max(1, *(int(layer.table.max()) for layer in stack.layers))
         totals = [np.zeros(shape, np.min_scalar_type(greatest)) for shape in stack.shapes]
         locks = [threading.Lock() for _ in totals]
 
         def work(step: int) -> None:
             spikes = [_empty_levels(*total.shape) for total in totals]
-            kernels.draw(keys, rates, step, stack.stratified, spikes[0])
+            kernels.draw(keys, rates, step, source.stratified, spikes[0])
             for depth, (transform, respond) in enumerate(stages):
                 for tile in range(transform.tiles):
                     _in_cache(transform, respond, spikes[depth], spikes[depth + 1], tile)

@@ -95,15 +95,15 @@ def _spiking(levels: NDArray, start: int, stop: int) -> uint64:
 def transform_input(
     offsets: NDArray, columns: NDArray, fired: NDArray, weight: NDArray, messages: NDArray, stride: int
 ) -> None:
-    """A node's message is the sum of weight[feature] over its features that fired."""
+    """A node's message is the sum of level * weight[feature] over its features that fired."""
     for node in range(len(offsets) - 1):
         total = simd.zeros()
         stop = offsets[node + 1]
         for start in range(offsets[node], stop, LANES):
             bits = _spiking(fired, start, stop)
             while bits:
-                feature = columns[uint64(start) + simd.lowest_bit(bits)]
-                total = simd.add_scaled(total, simd.load(weight, feature * LANES), float32(1))
+                entry = uint64(start) + simd.lowest_bit(bits)
+                total = simd.add_scaled(total, simd.load(weight, columns[entry] * LANES), float32(fired[entry]))
                 bits &= bits - uint64(1)
         simd.store(messages, node * stride, total)
 
@@ -134,18 +134,14 @@ def aggregate_and_look_up(
     stride: int,
     scale: float,
     bias: NDArray,
-    starts: NDArray,
-    heights: NDArray,
+    table: NDArray,
     first_column: int,
     levels: NDArray,
 ) -> None:
-    """Fill up to 64 columns of `levels`. `scale` and `bias` are in grid units; the rows take the biases in turn.
-
-    The table is given as its few runs of one level. Comparing with each beats 64 loads, and has no branch to miss.
-    """
+    """Fill up to 64 columns of `levels`. `scale` and `bias` are in grid units; the rows take the biases in turn."""
     lanes = min(LANES, levels.shape[1] - first_column)
     last_edge = uint64(len(sources) - 1)
-    whole_tile = np.empty(LANES, np.uint8)
+    places = np.empty(LANES, np.uint32)
     group = 0
     for row in range(len(levels)):
         total = simd.zeros()
@@ -154,9 +150,21 @@ def aggregate_and_look_up(
             total = simd.add_scaled(total, simd.load(messages, sources[edge] * stride), strengths[edge])
         drive = simd.scale_then_add(total, float32(scale), simd.load(bias, group * LANES))
         group = 0 if group + 1 == len(bias) else group + 1
-        if lanes == LANES:
-            simd.store_staircase(levels, row * levels.shape[1] + first_column, drive, starts, heights)
-        else:
-            simd.store_staircase(whole_tile, 0, drive, starts, heights)
-            for lane in range(uint64(lanes)):
-                levels[uint64(row), uint64(first_column) + lane] = whole_tile[lane]
+        simd.store_rounded(places, 0, drive, len(table) // 2)
+        emitted = levels[row, first_column:]
+        for lane in range(uint64(lanes)):
+            emitted[lane] = table[places[lane]]
+
+
+@kernel
+def look_up(drives: NDArray, grid: int, table: NDArray, levels: NDArray) -> None:
+    places, reach = np.empty(LANES, np.uint32), len(table) // 2
+    whole = len(drives) - len(drives) % LANES
+    for first in range(0, whole, LANES):
+        simd.store_rounded(places, 0, simd.scale_then_add(simd.load(drives, first), float32(grid), simd.zeros()), reach)
+        emitted = levels[first:]
+        for lane in range(uint64(LANES)):
+            emitted[lane] = table[places[lane]]
+    for last in range(whole, len(drives)):
+        place = np.rint(drives[last] * float32(grid)) + reach
+        levels[last] = table[int(min(place, len(table) - 1)) if place > 0 else 0]

@@ -36,6 +36,10 @@ class Pattern:
     def height(self) -> int:
         return len(self.offsets) - 1
 
+    @property
+    def entries(self) -> int:
+        return len(self.columns)
+
     def rows(self) -> Tensor:
         """The row of each entry."""
         return torch.repeat_interleave(self.offsets.diff(), output_size=len(self.columns))
@@ -53,6 +57,10 @@ class Full:
 
     height: int
     width: int
+
+    @property
+    def entries(self) -> int:
+        return self.height * self.width
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,6 @@ from numba.extending import intrinsic, models, register_model
 LANES = 64
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
-_SHORTS = ir.VectorType(ir.IntType(16), LANES)
 _BYTES = ir.VectorType(ir.IntType(8), LANES)
 _BITS = ir.IntType(LANES)
 
@@ -107,31 +106,19 @@ def scale_then_add(_: Any, tile: Any, factor: Any, addend: Any) -> Any:
 
 
 @intrinsic
-def store_staircase(_: Any, array: Any, offset: Any, tile: Any, starts: Any, heights: Any) -> Any:
-    """Round each lane half to even, and store as a byte the height of the last stair that starts at or below it.
-
-    `starts` is int16 and rising. The first stair also takes what is below it, and NaN.
-    """
+def store_rounded(_: Any, array: Any, offset: Any, tile: Any, reach: Any) -> Any:
+    """Clip each lane to [-reach, reach), round it half to even, add `reach` and store it as int32. NaN gives 0."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        values = arguments[2]
-        for comparison, bound in ((">", -(2**15)), ("<", 2**15 - 1)):
-            bounds = _splat(builder, ir.FloatType()(bound))
+        values, top = arguments[2], builder.sitofp(arguments[3], ir.FloatType())
+        for comparison, bound in ((">", builder.fneg(top)), ("<", builder.fsub(top, ir.FloatType()(1)))):
+            bounds = _splat(builder, bound)
             values = builder.select(builder.fcmp_ordered(comparison, values, bounds), values, bounds)
-        rounded = builder.trunc(builder.fptosi(_call(builder, "llvm.rint", values), _INTEGERS), _SHORTS)
-        all_starts = context.make_array(starts)(context, builder, arguments[3])
-        all_heights = context.make_array(heights)(context, builder, arguments[4])
+        rounded = builder.fptosi(_call(builder, "llvm.rint", values), _INTEGERS)
+        address = _address(context, builder, array, arguments, _INTEGERS)
+        builder.store(builder.add(rounded, _splat(builder, arguments[3])), address, align=4)
 
-        def item(items: Any, index: Any) -> Any:
-            return _splat(builder, builder.load(builder.gep(items.data, [index])))
-
-        levels = cgutils.alloca_once_value(builder, item(all_heights, _BITS(0)))
-        with cgutils.for_range(builder, all_starts.nitems, start=_BITS(1)) as loop:
-            reached = builder.icmp_signed(">=", rounded, item(all_starts, loop.index))
-            builder.store(builder.select(reached, item(all_heights, loop.index), builder.load(levels)), levels)
-        builder.store(builder.load(levels), _address(context, builder, array, arguments, _BYTES), align=1)
-
-    return types.void(array, types.int64, TILE, starts, heights), emit
+    return types.void(array, types.int64, TILE, types.int32), emit
 
 
 @intrinsic

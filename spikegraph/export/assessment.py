@@ -9,11 +9,12 @@ from spikegraph_hardware.bundle import Bundle, Loss
 from spikegraph_hardware.chip import fit_of
 from spikegraph_hardware.circuit import Circuit
 from spikegraph_hardware.network import Network
+from spikegraph_hardware.rules import error_current_fits
 
 
 def chip_fit(network: Network) -> dict[str, Any]:
     fit = fit_of(Circuit(network))
-    return asdict(fit) | {"checks": fit.checks()}
+    return asdict(fit) | {"checks": fit.checks() | {"error_current_fits": error_current_fits(network)}}
 
 
 def quantisation(bundle: Bundle, counts: NDArray) -> dict[str, Any]:

@@ -16,13 +16,13 @@ def make_bundle(model: Sight, data: Data, calibrator: Calibrator, seed: int) -> 
     network, losses = quantise(model, graph, seed)
     return Bundle(
         network=network,
-        readout=quantise_readout(model),
+        readout=quantise_readout(model, graph),
         losses=losses,
         node_ids=names.nodes,
         class_names=names.classes,
         labels=data.y.flatten().long().numpy(),
         test_nodes=data.test_mask.nonzero().flatten().numpy(),
-        float_classes=model.readout(model.embed(graph, seed)).argmax(1).numpy(),
+        float_classes=model.run_on(graph, seed).argmax(1).numpy(),
         edge_index=data.edge_index.long().numpy(),
         calibrator=to_json(calibrator),
     )

@@ -57,12 +57,13 @@ def deploy_bundle(
     if timeout is not None and not timeout > 0:
         raise InputError(f"The time-out must be above 0 seconds, not {timeout:g}.")
     nodes = np.arange(len(bundle.node_ids)) if node_ids is None else bundle.positions(node_ids)
-    whole = bundle.network if node_ids is None else bundle.network.around(nodes)[0]
+    read = nodes if node_ids is None else bundle.readout.reads(nodes)
+    whole = bundle.network if node_ids is None else bundle.network.around(read)[0]
     parts = [whole]
     if target == "stock" and node_ids is None:
         require_simulable(Circuit(whole), "The whole graph", "Name some nodes with --node, or use --target graph.")
     elif target == "stock":
-        parts = list(simulable_parts(bundle.network, nodes, bundle.node_ids))
+        parts = list(simulable_parts(bundle.network, read, bundle.node_ids))
     reference_counts = rules.check(bundle.network)
     python = lava_python(terminal.notice)
 
@@ -74,10 +75,12 @@ def deploy_bundle(
             run_in_lava(part, target, python, timeout=timeout, on_progress=update) as lava,
         ):
             outputs.append(comparison.add(part, lava.steps))
-    seconds, counts = perf_counter() - started, np.concatenate(outputs)
-
-    probabilities = _calibrated(bundle, reference_counts, nodes, counts)
-    classes = bundle.readout.logits(counts).argmax(1)
+    # A calibrator may read neighbours' logits. Those of nodes that Lava did not run come from the reference.
+    seconds, counts = perf_counter() - started, reference_counts.copy()
+    counts[read] = np.concatenate(outputs)
+    logits = bundle.readout.logits(counts)
+    calibrator, classes = from_json(bundle.calibrator), logits[nodes].argmax(1)
+    probabilities = calibrator.predict_proba(torch.from_numpy(logits), torch.tensor(bundle.edge_index))[nodes]
     labels = bundle.labels[nodes]
     scored = np.isin(nodes, bundle.test_nodes) if node_ids is None else labels >= 0
 
@@ -102,14 +105,6 @@ def deploy_bundle(
         quantisation=quantisation(bundle, reference_counts),
         probabilities=probabilities,
     )
-
-
-def _calibrated(bundle: Bundle, reference_counts: NDArray, nodes: NDArray, counts: NDArray) -> Tensor:
-    """A calibrator may read neighbours' logits. Those of nodes that Lava did not run come from the reference."""
-    all_counts = reference_counts.copy()
-    all_counts[nodes] = counts
-    logits = torch.from_numpy(bundle.readout.logits(all_counts))
-    return from_json(bundle.calibrator).predict_proba(logits, torch.tensor(bundle.edge_index))[nodes]
 
 
 def _predictions(bundle: Bundle, nodes: NDArray, probabilities: Tensor) -> list[dict[str, Any]]:

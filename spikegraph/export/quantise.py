@@ -21,6 +21,7 @@ _TOP_WEIGHT = 127  # eight bits with a sign
 _TOP_EDGE = 255  # eight bits without
 _TOP_READOUT = 2**15 - 1  # the readout runs on the host
 _LARGEST_SUM_SHIFT = 8
+_MESSAGE_BITS_KEPT = 2  # of a graded input's eight. The rest are shifted out of its sums, or a hub's would overflow.
 _CLIP_FRACTIONS = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5)
 
 
@@ -52,8 +53,9 @@ def _weight_step(weight: NDArray) -> float:
     return min((fraction * largest / _TOP_WEIGHT for fraction in _CLIP_FRACTIONS), key=error)
 
 
-def _layer(bound: base.Layer, pair: Pair) -> tuple[Layer, Loss]:
-    weight = _array(bound.weight).astype(np.float64) * bound.scale
+def _layer(bound: base.Layer, pair: Pair, input_step: int = 1, message_shift: int = 0) -> tuple[Layer, Loss]:
+    """An integer input of 1 stands for `input_step` of the float layer's levels."""
+    weight = _array(bound.weight).astype(np.float64) * bound.scale * input_step * 2**message_shift
     weight_step = _weight_step(weight)
     rounded = (weight / weight_step).round()
 
@@ -79,6 +81,7 @@ def _layer(bound: base.Layer, pair: Pair) -> tuple[Layer, Loss]:
         gain=gain.astype(np.uint8),
         bias=(_array(bound.bias) * UNIT).round().astype(np.int64),
         group=bound.group,
+        message_shift=message_shift,
         sum_shift=sum_shift,
         gain_shift=shift - sum_shift,
         neurons=to_integers(pair),
@@ -101,13 +104,21 @@ def quantise(model: Sight, graph: EncodedGraph, seed: int) -> tuple[Network, tup
     simulated = model.simulate(graph, seed)
     stack, pairs = simulated.stack, [conv.populations.pair for conv in model.layers]
     fired = np.concatenate([np.packbits(_array(spikes), axis=1) for spikes in simulated.engine.input_chunks(stack)])
-    layers, losses = zip(*map(_layer, stack.layers, pairs), strict=True)
-    return Network(Inputs(_channels(graph.rates.pattern), fired), layers), losses
+    channels, step = _channels(graph.rates.pattern), 1
+    if isinstance(stack.source, Tensor):
+        # In units of their common divisor, so that binary features stay binary spikes.
+        step = int(np.gcd.reduce(sizes := _array(stack.source))) or 1
+        channels.data = np.maximum(sizes // step, 1)
+    shift = max(0, int(channels.data.max(initial=1)).bit_length() - _MESSAGE_BITS_KEPT)
+    first = _layer(stack.layers[0], pairs[0], step, shift)
+    layers, losses = zip(first, *map(_layer, stack.layers[1:], pairs[1:]), strict=True)
+    return Network(Inputs(channels, fired), layers), losses
 
 
-def quantise_readout(model: Sight) -> Readout:
+def quantise_readout(model: Sight, graph: EncodedGraph) -> Readout:
     count_of_full_rate = model.settings.inputs.steps * model.layers[-1].populations.pair.top_level
     weight = _array(model.readout.weight).astype(np.float64).T / count_of_full_rate
     bias = _array(model.readout.bias).astype(np.float64)
     scale = float(np.abs(weight).max() or 1.0) / _TOP_READOUT
-    return Readout((weight / scale).round().astype(np.int16), (bias / scale).round().astype(np.int64), scale)
+    hops = tuple(_csr(each.pattern, _array(each.values)) for each in graph.adjacencies[len(model.layers) :])
+    return Readout((weight / scale).round().astype(np.int16), (bias / scale).round().astype(np.int64), scale, hops)

@@ -1,16 +1,21 @@
 """A pair of populations in the chip's fixed-point registers."""
 
-from spikegraph.neurons.pair import Neuron, Pair
+from spikegraph.neurons.pair import Integrator, Neuron, Pair
 from spikegraph_hardware import lif
 from spikegraph_hardware.network import UNIT, Neurons
+from spikegraph_hardware.synapses import split_weight
 
 
-def _registers(neuron: Neuron) -> tuple[int, int]:
+def _registers(neuron: Neuron | Integrator) -> tuple[int, int]:
+    if isinstance(neuron, Integrator):
+        return lif.FORGETS, round(UNIT * neuron.threshold)
     kept_each_tick = neuron.beta ** (1 / lif.TICKS_PER_ITERATION)
     return round(lif.DECAY_UNIT * (1 - kept_each_tick)), round(UNIT * neuron.threshold)
 
 
 def to_integers(pair: Pair) -> Neurons:
+    weight, exponent = split_weight(round(UNIT * pair.gamma))
+    alpha = round(UNIT * pair.error.alpha) if isinstance(pair.error, Integrator) else 0
     return Neurons(
-        pair.iterations, pair.emit, *_registers(pair.prediction), round(UNIT * pair.gamma), *_registers(pair.error)
+        pair.iterations, pair.emit, *_registers(pair.prediction), weight << exponent, *_registers(pair.error), alpha
     )

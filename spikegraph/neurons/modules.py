@@ -9,10 +9,10 @@ from snntorch.surrogate import ATan
 from torch import Tensor, nn
 
 from spikegraph.errors import InputError
-from spikegraph.neurons.pair import Neuron
+from spikegraph.neurons.pair import Integrator, Neuron
 
 Step = Callable[[Tensor], Tensor]  # one iteration of a population: its input to its spikes
-_REQUIRED = {"reset_mechanism": "zero", "init_hidden": False, "inhibition": False, "state_quant": False}
+_SWITCHED_OFF = {"init_hidden": False, "inhibition": False, "state_quant": False}
 
 
 def _arctan_spike(overshoot: Tensor) -> Tensor:
@@ -20,44 +20,62 @@ def _arctan_spike(overshoot: Tensor) -> Tensor:
     return ATan.apply(overshoot, 2.0)
 
 
-def build(neuron: Neuron) -> nn.Module:
-    module = snntorch.Leaky(float(neuron.beta), float(neuron.threshold), _arctan_spike, reset_mechanism="zero")
+def build(neuron: Neuron | Integrator) -> nn.Module:
+    threshold = float(neuron.threshold)
+    if isinstance(neuron, Integrator):
+        module = snntorch.Synaptic(float(neuron.alpha), 0.0, threshold, _arctan_spike, reset_mechanism="none")
+    else:
+        module = snntorch.Leaky(float(neuron.beta), threshold, _arctan_spike, reset_mechanism="zero")
     # snnTorch lists every neuron for `utils.reset`, which would reach this model and keep it alive.
     snntorch.SpikingNeuron.instances.remove(module)
     return module
 
 
-def describe(module: Any, role: str) -> Neuron:
+def _require(module: Any, role: str, kind: type, **values: object) -> None:
     """Refuses what the table, a saved run or the chip could not reproduce."""
-    faults = [
-        f"{name}={getattr(module, name)!r}"
-        for name, value in _REQUIRED.items()
-        if getattr(module, name, value) != value
-    ]
-    faults += [f"a learned {name}" for name, _ in module.named_parameters()]
+    faults = [f"a learned {name}" for name, _ in module.named_parameters()]
     faults += [f"a {name} for each neuron" for name, value in module.state_dict().items() if value.numel() != 1]
     faults += ["a graded_spikes_factor"] * bool(torch.as_tensor(getattr(module, "graded_spikes_factor", 1) != 1).any())
-    if faults or type(module) is not snntorch.Leaky:
+    found = {name: getattr(module, name, value) for name, value in (values | _SWITCHED_OFF).items()}
+    faults = faults or [
+        f"{name}={found[name]!r}" for name, value in (values | _SWITCHED_OFF).items() if found[name] != value
+    ]
+    if faults or type(module) is not kind:
         raise InputError(
             f"The {role} population cannot be a {' with '.join([type(module).__name__, *faults[:1]])}. "
-            "Use snntorch.Leaky(beta, threshold, reset_mechanism='zero')."
+            "Use snntorch.Leaky(beta, threshold, reset_mechanism='zero'), or for the error population "
+            "snntorch.Synaptic(alpha, 0, threshold, reset_mechanism='none')."
         )
+
+
+def describe(module: Any, role: str) -> Neuron:
+    _require(module, role, snntorch.Leaky, reset_mechanism="zero")
     return Neuron(module.beta.item(), module.threshold.item())
+
+
+def describe_error(module: Any) -> Neuron | Integrator:
+    if type(module) is not snntorch.Synaptic:
+        return describe(module, "error")
+    _require(module, "error", snntorch.Synaptic, reset_mechanism="none", beta=0)
+    return Integrator(module.alpha.item(), module.threshold.item())
 
 
 def fingerprint(module: nn.Module) -> tuple[object, ...]:
     """Changes when the module does. Reading a value off the CPU would stall the device, so its identity serves."""
-    values = (each.tolist() if each.is_cpu else (each.data_ptr(), each._version) for each in module.buffers())
-    return module, *values, *(getattr(module, name, None) for name in (*_REQUIRED, "spike_grad"))
+    tensors = [each for each in (*module._buffers.values(), *module._parameters.values()) if each is not None]
+    values = [each.tolist() if each.is_cpu else (each.data_ptr(), each._version) for each in tensors]
+    return module, values, [getattr(module, name, None) for name in (*_SWITCHED_OFF, "reset_mechanism", "spike_grad")]
 
 
 def from_rest(module: nn.Module, like: Tensor) -> Step:
     """The state is kept here. A module would keep its last voltage, and an autograd graph that deepcopy refuses."""
-    state = [torch.zeros_like(like)]
+    names = ("syn", "mem") if isinstance(module, snntorch.Synaptic) else ("mem",)
+    state = [torch.zeros_like(like) for _ in names]
 
     def step(current: Tensor) -> Tensor:
         spikes, *state[:] = module(current, *state)
-        module.mem = module.reset = like.new_zeros(0)
+        for name in (*names, "reset"):
+            setattr(module, name, like.new_zeros(0))
         return spikes
 
     return step

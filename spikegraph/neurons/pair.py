@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from spikegraph.settings import Decay, Emission, Gamma, Group, Iterations, NeuronSettings, Threshold
 
+ERROR_THRESHOLD = 0.25
+_USUAL_ONSET = 0.125  # the drive above which a prediction neuron with many iterations fires unaided
+
 
 @dataclass(frozen=True)
 class Neuron(Group):
@@ -14,13 +17,24 @@ class Neuron(Group):
 
 
 @dataclass(frozen=True)
+class Integrator(Group):
+    """u = alpha * u + input. It spikes while u > threshold, and a spike does not reset u."""
+
+    alpha: Decay
+    threshold: Threshold
+
+
+@dataclass(frozen=True)
 class Pair(Group):
     """Two populations that start from rest with Z = P, the drive, and run `iterations` times:
 
     E = P - Z;   U = P + gamma * error(E);   Z = prediction(U)
+
+    An integrating error neuron holds what the prediction still owes, so the prediction's rate follows clip(P, 0, 1).
+    A leaky one with the prediction's threshold fires only when that would have fired anyway.
     """
 
-    error: Neuron
+    error: Neuron | Integrator
     prediction: Neuron
     gamma: Gamma
     iterations: Iterations
@@ -29,7 +43,8 @@ class Pair(Group):
     @classmethod
     def from_settings(cls, settings: NeuronSettings) -> "Pair":
         neuron = Neuron(settings.beta, settings.threshold)
-        return cls(neuron, neuron, settings.gamma, settings.iterations, settings.emit)
+        error = neuron if settings.error_neuron == "leaky" else Integrator(settings.alpha, ERROR_THRESHOLD)
+        return cls(error, neuron, settings.gamma, settings.iterations, settings.emit)
 
     @property
     def top_level(self) -> int:
@@ -37,6 +52,18 @@ class Pair(Group):
         return self.iterations if self.emit == "count" else 1
 
     @property
-    def onset(self) -> float:
-        """The drive above which the prediction population fires unaided."""
-        return self.prediction.threshold / sum(self.prediction.beta**age for age in range(self.iterations))
+    def closed(self) -> bool:
+        return isinstance(self.error, Integrator) and self.gamma > 0
+
+    @property
+    def full_drive(self) -> float:
+        """The drive from which the prediction population fires at every iteration."""
+        return 1.0 if self.closed else self.prediction.threshold
+
+    @property
+    def unit(self) -> float:
+        """The scale of the drives that matter. An open loop with few iterations needs more than `full_drive`."""
+        if self.closed:
+            return self.full_drive
+        onset = self.prediction.threshold / sum(self.prediction.beta**age for age in range(self.iterations))
+        return max(self.full_drive, onset / _USUAL_ONSET)

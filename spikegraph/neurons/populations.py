@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from spikegraph import state_records
 from spikegraph.errors import InputError, require_choice
 from spikegraph.neurons import dynamics, modules
-from spikegraph.neurons.pair import Pair
+from spikegraph.neurons.pair import Integrator, Neuron, Pair
 from spikegraph.settings import LAYER_PRESET, RELEASED_LAYER, NeuronSettings
 
 _RECORDED = ("gamma", "iterations", "emit")  # the modules' own buffers hold the rest
@@ -30,8 +30,8 @@ class Populations(nn.Module):
     def pair(self) -> Pair:
         """The description of the modules as they now are."""
         wiring = self.gamma, self.iterations, self.emit
-        if self._described != (now := (wiring, *map(modules.fingerprint, self.children()))):
-            pair = Pair(modules.describe(self.error, "error"), modules.describe(self.prediction, "prediction"), *wiring)
+        if self._described != (now := (wiring, modules.fingerprint(self.error), modules.fingerprint(self.prediction))):
+            pair = Pair(modules.describe_error(self.error), modules.describe(self.prediction, "prediction"), *wiring)
             drive = dynamics.every_drive(next(self.buffers()).device)
             if not dynamics.emitted(pair, self._trace(pair, drive)).equal(dynamics.tabulate(pair, drive.device).levels):
                 raise InputError(f"The populations do not fire as {pair} does. Check their spike_grad.")
@@ -49,12 +49,15 @@ class Populations(nn.Module):
     def forward(self, drive: Tensor) -> Tensor:
         return dynamics.emitted(self.pair, self.trace(drive))
 
+    def _tables(self) -> dynamics.Tables:
+        return dynamics.tabulate(self.pair, self.prediction.get_buffer("threshold").device)
+
     def table(self) -> Tensor:
         """`forward` at each drive of the grid, as uint8."""
-        return dynamics.tabulate(self.pair, next(self.buffers()).device).levels
+        return self._tables().levels
 
     def error_table(self) -> Tensor:
-        return dynamics.tabulate(self.pair, next(self.buffers()).device).error_spikes
+        return self._tables().error_spikes
 
     def with_surrogate_gradient(self, drive: Tensor, by_table: bool) -> Tensor:
         """The levels, differentiable through all the iterations. Like them, the slope depends on the drive alone."""
@@ -76,6 +79,10 @@ class Populations(nn.Module):
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         if f"{prefix}error.beta" in state:
             state.setdefault(prefix + state_records.KEY, state_records.encode({}))
+            # The stored buffers are those of one kind of error neuron, and it is loaded next.
+            if (integrating := f"{prefix}error.alpha" in state) != hasattr(self.error, "alpha"):
+                kind = Integrator if integrating else Neuron
+                self.error = modules.build(kind(1.0, 1.0)).to(next(self.buffers()))
         super()._load_from_state_dict(state, prefix, *rest)
 
     def extra_repr(self) -> str:

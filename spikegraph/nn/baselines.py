@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from spikegraph.data.records import Graph
 from spikegraph.engines.matrices import DenseMatrix, Matrix, Pattern, SparseMatrix
-from spikegraph.nn import aggregations
 from spikegraph.nn.encoder import mostly_present, nonzero_entries
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.model import Model
@@ -19,6 +18,7 @@ _NORMS = {"unit-length": 2, "unit-sum": 1}
 # On the same graphs and nodes as SIGHT's presets.
 _TUNED = {"hidden": (64,), "heads": 8, "peak_rate": 1.0, "range_sd": 0.0, "learning_rate": 0.01}
 _TUNED |= {"input_dropout": 0.5, "hidden_dropout": 0.5, "weight_decay": 0.002}
+_TUNED_LINEAR: dict[str, Any] = {"readout_hops": 1, "learning_rate": 0.1, "weight_decay": 0.0002}
 
 
 class Baseline(Model):
@@ -32,10 +32,12 @@ class Baseline(Model):
     def __init__(self, in_channels: int, out_channels: int, features: str = "unit-length", **settings: Any) -> None:
         super().__init__(in_channels, out_channels, Settings.of(RELEASED["default"] | _TUNED | settings))
         layers, self.scaling, self.readout = self.settings.layers, features, nn.Identity()
-        self.aggregation = aggregations.create(layers.backbone)
-        *hidden, last = pairwise((in_channels * self._INPUTS_A_FEATURE, *layers.hidden, out_channels))
+        *hidden, last = pairwise((in_channels * self._INPUTS_A_FEATURE, *self._hidden_widths(), out_channels))
         self.convs: Any = nn.ModuleList(self.aggregation.plain_layer(*widths, layers.heads) for widths in hidden)
         self.convs.append(self.aggregation.plain_layer(*last, 1))
+
+    def _hidden_widths(self) -> tuple[int, ...]:
+        return self.settings.layers.hidden
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         x = self._scaled(x.to_dense().float())
@@ -80,8 +82,21 @@ class Baseline(Model):
 
         learning, aggregation = self.settings.learning, self.aggregation
         x = prepare(graph.rates.with_values(dropped(graph.rates.values, learning.input_dropout)))
-        for depth, (conv, adjacency) in enumerate(zip(self.convs, graph.adjacencies, strict=True)):
+        for depth, (conv, adjacency) in enumerate(zip(self.convs, graph.adjacencies, strict=False)):
             weight, bias, attention = aggregation.plain_parameters(conv)
             inputs = dropped(aggregation.plain_activation(x), learning.hidden_dropout) if depth else x
             x = aggregation(adjacency, attention, inputs @ weight) + bias
         return x
+
+
+class LinearBaseline(Baseline):
+    """SGC (Wu et al. 2019): one linear layer, whose logits take a further hop."""
+
+    def __init__(self, in_channels: int, out_channels: int, **settings: Any) -> None:
+        super().__init__(in_channels, out_channels, **_TUNED_LINEAR | settings)
+
+    def _hidden_widths(self) -> tuple[int, ...]:
+        return ()
+
+    def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
+        return self.run_on(self.encode(Graph.checked(x, edge_index, edge_weight, self.in_channels)), 0)

@@ -4,6 +4,7 @@ Only the messages of one layer and the next are held for all nodes. Features are
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ from spikegraph.engines.base import Engine, Inputs, Layer, as_inputs
 from spikegraph.engines.matrices import Matrix, SparseMatrix
 from spikegraph.engines.threads import spans
 from spikegraph.nn.conv import SightConv
-from spikegraph.nn.encoder import Encoder, rows_of
+from spikegraph.nn.encoder import Encoder, rows_of, spike_source, top_level
 from spikegraph.nn.passes import binding, walk
 from spikegraph.settings import InputSettings
 
@@ -23,14 +24,14 @@ Span = tuple[int, int]
 
 class ChunkedPass:
     def __init__(
-        self, encoder: Encoder, x: Tensor, settings: InputSettings, seed: int, engine: Engine, size: int
+        self, encoder: Encoder, x: Tensor, ids: Tensor, settings: InputSettings, seed: int, engine: Engine, size: int
     ) -> None:
-        self.encoder, self.x, self.settings, self.seed, self.engine = encoder, x, settings, seed, engine
+        self.encoder, self.x, self.ids, self.settings, self.seed, self.engine = encoder, x, ids, settings, seed, engine
         self.spans, self.device = spans(x.shape[0], size), encoder.low.device
 
     def top_rates(self, convs: Sequence[SightConv], adjacency: SparseMatrix) -> Tensor:
         """The last layer's mean rates, [nodes, width]."""
-        scales = [1.0, *(1 / conv.populations.pair.top_level for conv in convs)]
+        scales = [1 / top_level(self.settings), *(1 / conv.populations.pair.top_level for conv in convs)]
         step = binding(scales, lambda below: self._rates(below, scales[len(below)]) if below else self)
         return self._rates(walk(convs, [adjacency] * len(convs), [], step)[-1], scales[-1])
 
@@ -40,15 +41,16 @@ class ChunkedPass:
 
     def _draws(self, span: Span, groups: Sequence[range]) -> Iterator[tuple[Matrix, Tensor]]:
         rates = self.encoder(rows_of(self.x, slice(*span)).to(self.device))
-        keys = self.engine.keys(rates.pattern, torch.arange(*span, device=self.device), self.seed)
+        keys = partial(self.engine.keys, rates.pattern, self.ids[slice(*span)].to(self.device), self.seed)
+        source = spike_source(self.settings, rates.values, keys)
         for steps in groups:
-            yield rates, self.engine.draw(keys, rates.values, steps, self.settings.encoding == "stratified")
+            yield rates, self.engine.fire(source, steps)
 
     def _input_rates(self, span: Span) -> Matrix:
         total: Tensor | float = 0.0
         for rates, fired in self._draws(span, [range(step, step + 1) for step in range(self.settings.steps)]):  # noqa: B007
             total = total + fired[0].float()
-        return rates.with_values(torch.as_tensor(total) * (1 / self.settings.steps))
+        return rates.with_values(torch.as_tensor(total) * (1 / top_level(self.settings) / self.settings.steps))
 
     def _messages(self, layer: Layer, inputs_of: Callable[[Span], Inputs]) -> Tensor:
         messages, groups = None, layer.paths.pattern.width // self.x.shape[0]

@@ -14,8 +14,7 @@ from spikegraph.nn import aggregations
 from spikegraph.nn.pyg import PygLayer, Sides, without_autocast
 from spikegraph.settings import require_count
 
-START_DRIVE = 0.1  # in units of `SightConv.unit`. The populations are silent below about 0.12, so a layer starts there.
-_USUAL_ONSET = 0.125
+START_DRIVE = 0.1  # in units of `Pair.unit`. A layer starts at about the drive where its populations begin to fire.
 _WINDOW_SHARPNESS = 10
 _WINDOW_REACH = 20  # further out the window would give subnormal floats, which are slow
 
@@ -30,7 +29,7 @@ class SightConv(PygLayer):
         out_channels: Neurons of each population at each node.
         backbone: "gcn", "sage" or "gat". GAT computes its attention once, from the mean of x over the steps.
         heads: GAT's heads.
-        **neurons: Neuron settings of docs/model.md, such as `iterations` (20), `emit`, `beta`, `threshold`, `gamma`.
+        **neurons: Neuron settings of docs/model.md, such as `iterations` (20) or `emit`. `gamma=0` opens the loop.
     """
 
     def __init__(
@@ -51,17 +50,11 @@ class SightConv(PygLayer):
         self.bias = nn.Parameter(torch.empty(out_channels))
         self.reset_parameters()
 
-    @property
-    def unit(self) -> float:
-        """The scale of the drives that matter: the threshold, or more where few iterations need a stronger drive."""
-        pair = self.populations.pair
-        return max(pair.prediction.threshold, pair.onset / _USUAL_ONSET)
-
     @torch.no_grad()
     def reset_parameters(self, generator: torch.Generator | None = None) -> None:
         """Draw new weights. They are drawn on the CPU, so that a seed gives the same start on every device."""
         self.reset_weight(generator)
-        self.bias.fill_(START_DRIVE * self.unit)
+        self.bias.fill_(START_DRIVE * self.populations.pair.unit)
         if (attention := self.attention) is not None:
             attention.copy_(torch.empty(attention.shape).normal_(0, attention.shape[-1] ** -0.5, generator=generator))
 
@@ -71,10 +64,11 @@ class SightConv(PygLayer):
         return self.aggregation(adjacency, attention, messages) + self.bias.float()
 
     def window(self, drive: Tensor) -> Tensor:
-        """A smooth window over the drives at which the populations respond: 0 to the threshold."""
-        sharpness, threshold = _WINDOW_SHARPNESS / self.unit, self.populations.pair.prediction.threshold
+        """A smooth window over the drives at which the populations respond: 0 to `full_drive`."""
+        pair = self.populations.pair
+        sharpness, top = _WINDOW_SHARPNESS / pair.unit, pair.full_drive
         sharpened = (drive.detach() * sharpness).clamp_(-_WINDOW_REACH, _WINDOW_SHARPNESS + _WINDOW_REACH)
-        return torch.sigmoid(sharpness * threshold - sharpened).mul_(sharpened.sigmoid_())
+        return torch.sigmoid(sharpness * top - sharpened).mul_(sharpened.sigmoid_())
 
     def with_gradient(self, rates: Tensor, drive: Tensor, gain: Tensor | float = 1.0) -> Tensor:
         """These rates, with the rate model's gradient against the drive."""

@@ -1,15 +1,31 @@
 """Features to firing rates."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from spikegraph.engines.base import Draws, Source
 from spikegraph.engines.matrices import DenseMatrix, Matrix, Pattern, SparseMatrix
+from spikegraph.settings import InputSettings
 
 _DENSE_FROM = 0.25  # the fraction of cells in use
 _SAMPLED_ROWS = 256
 _SAMPLED_CELLS = 2**20
 _WORDS = 16
+_TOP_GRADE = 255  # a graded spike is one byte
+
+
+def top_level(settings: InputSettings) -> int:
+    """The input spike that stands for a rate of 1."""
+    return _TOP_GRADE if settings.encoding == "graded" else 1
+
+
+def spike_source(settings: InputSettings, rates: Tensor, keys: Callable[[], Tensor]) -> Source:
+    if settings.encoding == "graded":
+        return (rates * _TOP_GRADE).round_().to(torch.uint8)
+    return Draws(keys(), rates, settings.encoding == "stratified")
 
 
 def nonzero_entries(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -48,7 +64,7 @@ def mostly_present(x: Tensor, whole_columns: Tensor | bool = False) -> bool:
     if x.layout != torch.strided:
         return False
     sample = x[:: max(1, len(x) // _SAMPLED_ROWS)]
-    return bool(((sample != 0) | whole_columns).sum() > _DENSE_FROM * sample.numel())
+    return bool(((sample != 0) | whole_columns).count_nonzero() > _DENSE_FROM * sample.numel())
 
 
 class Encoder(nn.Module):
@@ -105,19 +121,25 @@ class Encoder(nn.Module):
         return odds / (1 + odds)
 
     def forward(self, x: Tensor) -> Matrix:
-        """Each feature's probability of a spike at one step, [nodes, features]."""
+        """Each feature's rate, [nodes, features]."""
         signed = self.low < 0
         if mostly_present(x, signed):
             return DenseMatrix.of(self.rates(x.float()))
+        if x.layout == torch.sparse_csr and not x.requires_grad and not signed.any():
+            pattern = Pattern(x.crow_indices().long(), x.col_indices().long(), x.shape[1])
+            return SparseMatrix(pattern, self.rates(x.values().float(), pattern.columns))
         rows, columns, values = nonzero_entries(x)
         if signed.any():
             rows, columns, values = _with_whole_columns(rows, columns, values, signed.nonzero().flatten(), x.shape)
         return SparseMatrix(Pattern.from_sorted(rows, columns, *x.shape), self.rates(values, columns))
 
-    def rates(self, values: Tensor, columns: Tensor | slice = slice(None)) -> Tensor:
+    def rates(self, values: Tensor, columns: Tensor | None = None) -> Tensor:
         # Halved, so that a range as wide as float32 itself cannot overflow.
         low, span = self.low / 2, self.high / 2 - self.low / 2
-        scaled = (values / 2).sub_(low[columns]).div_(span.where(span > 0, torch.inf)[columns])
+        span = span.where(span > 0, torch.inf)
+        if columns is not None:
+            low, span = low.index_select(0, columns), span.index_select(0, columns)
+        scaled = (values / 2).sub_(low).div_(span)
         return scaled.clamp_(0, 1).mul_(self.peak_rate)
 
     def extra_repr(self) -> str:

@@ -11,6 +11,11 @@ from spikegraph.engines.matrices import Matrix, SparseMatrix
 RowPicker = Callable[[SparseMatrix, Tensor], SparseMatrix]
 
 
+def own_columns(adjacency: SparseMatrix) -> Tensor:
+    """Where each target is among the sources."""
+    return adjacency.pattern.columns.index_select(0, adjacency.pattern.offsets[:-1])
+
+
 def receptive_field(
     adjacencies: Sequence[SparseMatrix], targets: Tensor, pick: RowPicker = SparseMatrix.take_rows
 ) -> tuple[Tensor, tuple[SparseMatrix, ...]]:
@@ -25,22 +30,22 @@ def receptive_field(
 @dataclass(frozen=True)
 class EncodedGraph:
     rates: Matrix  # [input nodes, features]
-    nodes: Tensor  # the input nodes' numbers in the whole graph, which key their spikes
-    adjacencies: tuple[SparseMatrix, ...]  # one for each layer
+    ids: Tensor  # a number for each input node, which keys its draws
+    adjacencies: tuple[SparseMatrix, ...]  # one for each layer, then one for each hop of the readout
 
     def around(self, targets: Tensor) -> "EncodedGraph":
         """Only what the outputs at `targets` depend on. Their spikes are those of the whole graph."""
         sources, adjacencies = receptive_field(self.adjacencies, targets)
-        return EncodedGraph(self.rates.take_rows(sources), self.nodes[sources], adjacencies)
+        return EncodedGraph(self.rates.take_rows(sources), self.ids[sources], adjacencies)
 
     def own_rows(self) -> list[Tensor]:
         """Where the output nodes themselves are: among the input nodes, then among each layer's."""
-        rows = [torch.arange(self.adjacencies[-1].pattern.height, device=self.nodes.device)]
+        rows = [torch.arange(self.adjacencies[-1].pattern.height, device=self.ids.device)]
         for adjacency in reversed(self.adjacencies):
-            rows.insert(0, adjacency.pattern.columns[adjacency.pattern.offsets[rows[0]]])
+            rows.insert(0, own_columns(adjacency)[rows[0]])
         return rows
 
     def to(self, device: torch.device) -> "EncodedGraph":
         return EncodedGraph(
-            self.rates.to(device), self.nodes.to(device), tuple(each.to(device) for each in self.adjacencies)
+            self.rates.to(device), self.ids.to(device), tuple(each.to(device) for each in self.adjacencies)
         )

@@ -1,12 +1,15 @@
 """What training and the tasks need of any model, spiking or plain."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from spikegraph.data.records import Graph
 from spikegraph.engines.matrices import Matrix, SparseMatrix
+from spikegraph.nn import aggregations
 from spikegraph.nn.encoder import Encoder
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.settings import Settings, require_count
@@ -20,7 +23,7 @@ class Model(nn.Module, ABC):
         super().__init__()
         self.in_channels = require_count("in_channels", in_channels)
         self.out_channels = require_count("out_channels", out_channels)
-        self.settings = settings
+        self.settings, self.aggregation = settings, aggregations.create(settings.layers.backbone)
         self.encoder = Encoder(self.in_channels, settings.inputs.peak_rate, settings.inputs.range_sd)
 
     @property
@@ -30,8 +33,17 @@ class Model(nn.Module, ABC):
     def encode(self, graph: Graph) -> EncodedGraph:
         """The whole graph as the layers read it, on the model's device."""
         graph = graph.to(self.device)
-        nodes = torch.arange(graph.nodes, device=self.device)
-        return EncodedGraph(self.features(graph.x), nodes, (self.adjacency(graph),) * len(self.convs))
+        return EncodedGraph(self.features(graph.x), self.ids(graph), self.adjacencies(self.adjacency(graph)))
+
+    def ids(self, graph: Graph) -> Tensor:
+        """The number that keys each node's draws."""
+        by_row = graph.ids is None or self.settings.inputs.keyed_by == "row"
+        return torch.arange(graph.nodes, device=graph.x.device) if by_row else cast(Tensor, graph.ids)
+
+    def adjacencies(self, adjacency: SparseMatrix) -> tuple[SparseMatrix, ...]:
+        """One for each layer, then one for each hop of the readout."""
+        hops = self.settings.layers.readout_hops
+        return (adjacency,) * len(self.convs) + ((self.aggregation.smoothing(adjacency),) * hops if hops else ())
 
     def features(self, x: Tensor) -> Matrix:
         return self.encoder(x)
@@ -43,6 +55,16 @@ class Model(nn.Module, ABC):
     def embed(self, graph: EncodedGraph, seed: int, engine: str = "auto") -> Tensor:
         """The last layer's output, without dropout."""
 
+    def classify(self, embedding: Tensor, adjacencies: Sequence[SparseMatrix]) -> Tensor:
+        """Logits from `embed`'s output. The readout's hops run at the classes' width."""
+        logits = self.readout(embedding)
+        for adjacency in adjacencies[len(self.convs) :]:
+            logits = adjacency @ logits
+        return logits
+
+    def run_on(self, graph: EncodedGraph, seed: int, engine: str = "auto") -> Tensor:
+        return self.classify(self.embed(graph, seed, engine), graph.adjacencies)
+
     @torch.no_grad()
     def logits(self, graph: Graph, seed: int, engine: str = "auto") -> Tensor:
-        return self.readout(self.embed(self.encode(graph), seed, engine))
+        return self.run_on(self.encode(graph), seed, engine)

@@ -3,20 +3,21 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from spikegraph.engines.base import Engine, Layer, Stack, as_inputs, by_source
+from spikegraph.engines.base import Engine, Layer, Source, Stack, as_inputs, by_source
 from spikegraph.engines.hashing import derive_seed
 from spikegraph.engines.loop import LoopEngine
 from spikegraph.engines.matrices import Full, SparseMatrix
 from spikegraph.errors import InputError, SilentLayerWarning
 from spikegraph.nn.conv import SightConv
-from spikegraph.nn.graph import EncodedGraph
+from spikegraph.nn.encoder import spike_source, top_level
+from spikegraph.nn.graph import EncodedGraph, own_columns
 from spikegraph.settings import InputSettings
 
 _DROPOUT_STEP = range(2**31 - 1, 2**31)  # a counter that no real step uses
@@ -55,6 +56,13 @@ class Residual(NamedTuple):
     at_attention: Tensor | None = None
 
 
+class Sums(NamedTuple):
+    """A layer's drive before its bias, with the autograd graph back to its messages and attention."""
+
+    summed: Tensor
+    sources: list[Tensor]
+
+
 @dataclass
 class Pass(ABC):
     convs: Sequence[SightConv]
@@ -63,10 +71,11 @@ class Pass(ABC):
     seed: int
     engine: Engine
     dropout: Dropout
+    _kept_sums: dict[int, Sums] = field(default_factory=dict, init=False)  # which the sweep need not work out again
 
     @cached_property
     def keys(self) -> Tensor:
-        return self.engine.keys(self.graph.rates.pattern, self.graph.nodes, self.seed)
+        return self.engine.keys(self.graph.rates.pattern, self.graph.ids, self.seed)
 
     @cached_property
     def input_rates(self) -> Tensor:
@@ -77,10 +86,10 @@ class Pass(ABC):
     def kept(self) -> list[Tensor]:
         """Each layer's neurons that dropout spares, as uint8. Empty without dropout."""
         kept: list[Tensor] = []
+        ids = self.graph.ids
         for conv, adjacency in zip(self.convs, self.graph.adjacencies if self.dropout.hidden else (), strict=False):
-            cells = Full(adjacency.pattern.height, conv.out_channels)
-            rows = torch.arange(cells.height, device=conv.bias.device)
-            keys = self.engine.keys(cells, rows, derive_seed(self.seed, len(kept) + 1))
+            cells, ids = Full(adjacency.pattern.height, conv.out_channels), ids.index_select(0, own_columns(adjacency))
+            keys = self.engine.keys(cells, ids, derive_seed(self.seed, len(kept) + 1))
             kept.append(self.engine.draw(keys, 1 - self.dropout.hidden, _DROPOUT_STEP).view(cells.height, -1))
         return kept
 
@@ -114,25 +123,31 @@ class Pass(ABC):
 
     def error_rates(self) -> Tensor:
         """[nodes, layers] of a whole graph: the fraction of the error population's updates that end in a spike."""
-        return self.input_rates.new_zeros(len(self.graph.nodes), len(self.convs))
+        return self.input_rates.new_zeros(len(self.graph.ids), len(self.convs))
+
+    def _sums(self, depth: int, below: Any, fixed_attention: bool = False) -> Sums:
+        conv, adjacency = self.convs[depth], self.graph.adjacencies[depth]
+        messages = (below @ conv.weight).detach().requires_grad_()
+        attention = None if conv.attention is None else conv.attention.detach().requires_grad_()
+        with torch.enable_grad():
+            summed = conv.aggregation(adjacency, attention, messages, messages.detach() if fixed_attention else None)
+        return Sums(summed, [messages] if attention is None else [messages, attention])
 
     def sweep(
         self, feedback: Tensor, penalty: Callable[[Tensor], Tensor] | None = None, fixed_attention: bool = False
     ) -> Iterator[Residual]:
         """From the top down, R_l = (residual fed back from above) * window(P_l). `penalty(rates)` adds to that."""
         for depth in reversed(range(len(self.convs))):
-            conv, adjacency = self.convs[depth], self.graph.adjacencies[depth]
-            messages = (self.activity[depth] @ conv.weight).detach().requires_grad_()
-            attention = None if conv.attention is None else conv.attention.detach().requires_grad_()
-            with torch.enable_grad():
-                summed = conv.aggregation(
-                    adjacency, attention, messages, messages.detach() if fixed_attention else None
-                )
+            conv, below = self.convs[depth], self.activity[depth]
+            summed, sources = (
+                self._kept_sums.pop(depth) if self._kept_sums else self._sums(depth, below, fixed_attention)
+            )
             drive = summed.detach() + conv.bias
             if penalty:
                 feedback += penalty(self.activity[depth + 1])
-            residual = feedback.mul_(conv.window(drive)).mul_(self.gain(depth))
-            sources = [messages] if attention is None else [messages, attention]
+            residual = feedback.mul_(conv.window(drive))
+            if self.kept:
+                residual.mul_(self.gain(depth))
             at_messages, *at_attention = torch.autograd.grad(summed, sources, residual, allow_unused=True)
             yield Residual(depth, drive, residual, at_messages, *at_attention)
             if depth:
@@ -140,12 +155,12 @@ class Pass(ABC):
 
 
 class RatePass(Pass):
-    """The ablation without spikes: rate units, clip(P / threshold, 0, 1), which the error loop would not move."""
+    """The ablation without spikes: rate units, clip(P / full_drive, 0, 1), which is what a closed loop tends to."""
 
     @cached_property
     def activity(self) -> Activity:
         def respond(depth: int, conv: SightConv, drive: Tensor) -> Tensor:
-            return (drive / conv.populations.pair.prediction.threshold).clamp(0, 1) * self.gain(depth)
+            return (drive / conv.populations.pair.full_drive).clamp(0, 1) * self.gain(depth)
 
         return self._differentiable(self.graph.rates.with_values(self.input_rates / (1 - self.dropout.inputs)), respond)
 
@@ -155,11 +170,14 @@ class SpikingPass(Pass):
     def scales(self) -> list[float]:
         """What turns input spikes into rates, then each layer's levels."""
         hidden = (1 / (conv.populations.pair.top_level * (1 - self.dropout.hidden)) for conv in self.convs)
-        return [1 / (1 - self.dropout.inputs), *hidden]
+        return [1 / (top_level(self.settings) * (1 - self.dropout.inputs)), *hidden]
+
+    @cached_property
+    def _source(self) -> Source:
+        return spike_source(self.settings, self.input_rates.detach(), lambda: self.keys)
 
     def _stack(self, layers: list[Layer]) -> Stack:
-        draws = self.keys, self.input_rates.detach(), self.settings.encoding == "stratified", self.settings.steps
-        return Stack(self.graph.rates.pattern, *draws, layers, self.kept[: len(layers)])
+        return Stack(self.graph.rates.pattern, self._source, self.settings.steps, layers, self.kept[: len(layers)])
 
     def _mean_rates(self, layers: list[Layer]) -> Activity:
         totals = zip(self.engine.count(self._stack(layers)), self.scales, strict=False)
@@ -200,6 +218,21 @@ class SpikingPass(Pass):
             updates = errors.shape[2] * self.settings.steps * populations.iterations
             rates[:, depth] += errors.sum(2, dtype=torch.int32).sum(0) / updates
         return rates
+
+
+class LearningPass(SpikingPass):
+    """One step, summed as the sweep sums it. There the drive is its own mean, so the sweep takes it from here."""
+
+    @cached_property
+    def activity(self) -> Activity:
+        @torch.no_grad()
+        def step(depth: int, conv: SightConv, _: SparseMatrix, below: Any) -> Tensor:
+            sums = self._kept_sums[depth] = self._sums(depth, below)
+            levels = self.engine.look_up(conv.populations, sums.summed + conv.bias)
+            return (levels.mul_(self.kept[depth]) if self.kept else levels).float().mul_(self.scales[depth + 1])
+
+        fired = self.engine.fire(self._source, range(1))[0].float().mul_(self.scales[0])
+        return walk(self.convs, self.graph.adjacencies, self.graph.rates.with_values(fired), step)
 
 
 def warn_if_silent(activity: Activity, first: int = 0) -> None:

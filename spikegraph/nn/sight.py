@@ -7,14 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from spikegraph import engines, state_records
-from spikegraph.data.records import Graph
+from spikegraph.data.records import Graph, NodeIds
 from spikegraph.engines.matrices import SparseMatrix
 from spikegraph.errors import InputError
 from spikegraph.nn.chunked import ChunkedPass
 from spikegraph.nn.conv import SightConv
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.model import Model
-from spikegraph.nn.passes import Dropout, Pass, RatePass, SpikingPass, warn_if_silent
+from spikegraph.nn.passes import Dropout, LearningPass, Pass, RatePass, SpikingPass, warn_if_silent
 from spikegraph.nn.pyg import plain_edges, without_autocast
 from spikegraph.settings import RELEASED, Settings, from_preset, require_count
 
@@ -40,6 +40,7 @@ class Sight(Model):
         layers, neurons = self.settings.layers, vars(self.settings.layer_neurons)
         self._preset = preset
         self._given = {name: getattr(self.settings, name) for name in (*settings, "hidden", "backbone", "heads")}
+        self._given.pop("error_neuron", None)  # a state_dict holds the buffers of its own kind
         self.convs = nn.ModuleList(
             SightConv(*widths, backbone=layers.backbone, heads=layers.heads, **neurons)
             for widths in pairwise((self.in_channels, *layers.hidden))
@@ -66,6 +67,7 @@ class Sight(Model):
         edge_index: Tensor,
         edge_weight: Tensor | None = None,
         *,
+        node_ids: NodeIds | None = None,
         seed: int | None = None,
         engine: str = "auto",
     ) -> Tensor:
@@ -75,7 +77,8 @@ class Sight(Model):
             x: [nodes, in_channels], dense or sparse.
             edge_index: [2, edges], with messages from the first row to the second; or as `SightConv` takes it.
             edge_weight: [edges], not negative.
-            seed: Fixes the input spikes, and in training mode the dropout. Left out, it is 0 in eval
+            node_ids: A whole number or a name for each node, which keys its random draws. Left out, its row does.
+            seed: Fixes any drawn input spikes, and in training mode the dropout. Left out, it is 0 in eval
                 mode and a new draw from torch's generator in training mode.
             engine: "auto", "snntorch", "tensor", "fused" or "triton".
         """
@@ -83,10 +86,12 @@ class Sight(Model):
             seed = int(torch.randint(2**31, ())) if self.training else 0
         if isinstance(x, Tensor) and x.device != self.device:
             raise InputError(f"The graph is on {x.device} and the model on {self.device}. Move one with .to().")
-        graph = Graph.checked(x, *plain_edges(edge_index, edge_weight), self.in_channels)
+        graph = Graph.checked(x, *plain_edges(edge_index, edge_weight), self.in_channels, node_ids)
         simulated = self.simulate(self.encode(graph), seed, engine, dropout=self.training)
         warn_if_silent(simulated.activity)
-        return self.readout(simulated.rate_model() if torch.is_grad_enabled() else simulated.activity[-1])
+        return self.classify(
+            simulated.rate_model() if torch.is_grad_enabled() else simulated.activity[-1], simulated.graph.adjacencies
+        )
 
     def infer(
         self,
@@ -94,6 +99,7 @@ class Sight(Model):
         edge_index: Tensor,
         edge_weight: Tensor | None = None,
         *,
+        node_ids: NodeIds | None = None,
         seed: int = 0,
         engine: str = "auto",
         chunk_size: int = CHUNK_SIZE,
@@ -102,19 +108,21 @@ class Sight(Model):
 
         The graph may be on any device, and `x` may be memory-mapped. The logits are on the model's.
         """
-        graph = Graph.checked(x, *plain_edges(edge_index, edge_weight), self.in_channels)
+        graph = Graph.checked(x, *plain_edges(edge_index, edge_weight), self.in_channels, node_ids)
         return self.logits(graph, seed, engine, require_count("chunk_size", chunk_size))
 
     @torch.no_grad()
     @without_autocast
     def logits(self, graph: Graph, seed: int, engine: str = "auto", chunk_size: int = CHUNK_SIZE) -> Tensor:
         if graph.nodes <= chunk_size or self._kind is RatePass:
-            warn_if_silent(activity := self.simulate(self.encode(graph), seed, engine).activity)
-            return self.readout(activity[-1])
+            warn_if_silent(activity := self.simulate(encoded := self.encode(graph), seed, engine).activity)
+            return self.classify(activity[-1], encoded.adjacencies)
         chosen, adjacency = engines.select(engine, self.device), self.adjacency(graph).to(self.device)
-        chunks = ChunkedPass(self.encoder, graph.x, self.settings.inputs, int(seed), chosen, chunk_size)
+        chunks = ChunkedPass(
+            self.encoder, graph.x, self.ids(graph), self.settings.inputs, int(seed), chosen, chunk_size
+        )
         warn_if_silent([rates := chunks.top_rates(self.layers, adjacency)], first=len(self.layers))
-        return self.readout(rates)
+        return self.classify(rates, self.adjacencies(adjacency))
 
     def adjacency(self, graph: Graph) -> SparseMatrix:
         return self.layers[0].adjacency(graph.edge_index, graph.edge_weight, graph.nodes)
@@ -132,9 +140,8 @@ class Sight(Model):
             raise InputError(f"Sight computes in float32, and is {self.readout.weight.dtype}. Call model.float().")
         learning, chosen = self.settings.learning, engines.select(engine, self.device)
         silenced = Dropout(self.encoder.dropout_for(learning.input_dropout), learning.hidden_dropout)
-        return self._kind(
-            self.layers, graph, self.settings.inputs, int(seed), chosen, silenced if dropout else Dropout()
-        )
+        kind = LearningPass if dropout and self._kind is SpikingPass and self.settings.inputs.steps == 1 else self._kind
+        return kind(self.layers, graph, self.settings.inputs, int(seed), chosen, silenced if dropout else Dropout())
 
     def get_extra_state(self) -> Tensor:
         return state_records.encode({"settings": self.settings.flat(), "sturdiness": self.encoder.sturdiness})

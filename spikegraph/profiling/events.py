@@ -1,7 +1,7 @@
 """Count what hardware would do to classify every node once.
 
 The counts come from the integer network, so its spikes are Lava's. As in NeuroBench, an operation is effective
-when a non-zero input meets a non-zero weight; it is an add where a layer's input is binary, and otherwise a
+when a non-zero input meets a non-zero weight; it is an add where that input's channel is binary, and otherwise a
 multiply-add. No table is assumed: both populations are updated at every iteration.
 """
 
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikegraph_hardware import reference
+from spikegraph_hardware.bundle import Readout
 from spikegraph_hardware.network import Layer, Network
 
 
@@ -20,6 +21,16 @@ class Operations:
     multiply_adds: int = 0
     active_updates: int = 0  # neuron updates that end in a spike
     inactive_updates: int = 0
+    wide_multiply_adds: int = 0  # those of the multiply-adds that have a factor of more than eight bits
+
+    def add_synaptic(self, by_channel: NDArray, binary: NDArray | bool) -> None:
+        adds = int((by_channel * binary).sum())
+        self.adds += adds
+        self.multiply_adds += int(by_channel.sum()) - adds
+
+    def add_wide(self, multiply_adds: int) -> None:
+        self.multiply_adds += multiply_adds
+        self.wide_multiply_adds += multiply_adds
 
     def add_updates(self, updates: int, spikes: int) -> None:
         self.active_updates += spikes
@@ -45,9 +56,16 @@ class Events:
     layers: list[dict[str, Firing]]  # "emitted", "prediction" and "error"
 
 
+def binary_columns(columns: NDArray, values: NDArray, width: int) -> NDArray:
+    """Which columns' entries all have one value. It folds into the weights, which leaves nothing to multiply."""
+    some_value = np.zeros(width, values.dtype)
+    some_value[columns] = values
+    return np.bincount(columns[values != some_value[columns]], minlength=width) == 0
+
+
 class _LayerCounter:
-    def __init__(self, layer: Layer, graded_input: bool) -> None:
-        self.layer, self.graded_input = layer, graded_input
+    def __init__(self, layer: Layer, binary: NDArray | bool) -> None:
+        self.layer, self.binary = layer, binary
         self.weights_from = np.count_nonzero(layer.weight, axis=1)
         self.edges_from = np.bincount(layer.adjacency.indices, minlength=layer.adjacency.shape[1])
         self.stages = {name: Operations() for name in ("transform", "aggregate", "populations")}
@@ -59,10 +77,9 @@ class _LayerCounter:
 
     def add(self, spikes_by_channel: NDArray, step: reference.LayerStep) -> None:
         transform, aggregate, populations = self.stages.values()
-        spikes, synaptic = step.spikes, int(spikes_by_channel @ self.weights_from)
-        transform.multiply_adds += synaptic if self.graded_input else 0
-        transform.adds += 0 if self.graded_input else synaptic
-        aggregate.multiply_adds += int(step.messages_sent @ self.edges_from) + self.neurons  # and each gain and bias
+        spikes = step.spikes
+        transform.add_synaptic(spikes_by_channel * self.weights_from, self.binary)
+        aggregate.add_wide(int(step.messages_sent @ self.edges_from) + self.neurons)  # and each gain and bias
         # The drive reaches the prediction neuron at every iteration, and the error neuron at all but the first.
         populations.adds += step.neurons_driven * (2 * self.layer.neurons.iterations - 1)
         # A spike crosses to the other population. To be counted, a prediction spike takes one more add.
@@ -73,28 +90,25 @@ class _LayerCounter:
             firing.spikes.append(count)
 
 
-def count_events(network: Network, readout_weight: NDArray) -> Events:
-    channels = network.inputs.channels
-    graded = [False, *(layer.neurons.top_level > 1 for layer in network.layers)]
-    counters = [_LayerCounter(*pair) for pair in zip(network.layers, graded, strict=False)]
+def count_events(network: Network, head: Readout, drawn: bool) -> Events:
+    """`drawn` says whether the input spikes are random draws, each of which costs an update."""
+    channels, sent = network.inputs.channels, np.unpackbits(np.bitwise_or.reduce(network.inputs.fired)).nonzero()
+    binary: list[NDArray | bool] = [binary_columns(channels.indices[sent], channels.data[sent], channels.shape[1])]
+    binary += [layer.neurons.top_level == 1 for layer in network.layers]
+    counters = [_LayerCounter(*pair) for pair in zip(network.layers, binary, strict=False)]
     encoder, inputs = Operations(multiply_adds=channels.nnz), Firing([], channels.shape[0] * channels.shape[1])
     ever_fired = np.zeros(network.layers[-1].shape, bool)
     for step, layers in enumerate(reference.trace(network)):
-        by_channel = np.bincount(channels.indices[network.inputs.bits(step).view(bool)], minlength=channels.shape[1])
+        by_channel = np.bincount(channels.indices[network.inputs.levels(step) > 0], minlength=channels.shape[1])
         inputs.spikes.append(int(by_channel.sum()))
-        encoder.add_updates(channels.nnz, inputs.spikes[-1])
+        if drawn:
+            encoder.add_updates(channels.nnz, inputs.spikes[-1])
         for counter, values in zip(counters, layers, strict=True):
             counter.add(by_channel, values)
             by_channel = np.count_nonzero(values.spikes.levels, axis=0)
         ever_fired |= layers[-1].spikes.levels > 0
-    readout = Operations(
-        adds=sum(counters[-1].firing["emitted"].spikes),
-        multiply_adds=int(ever_fired.sum(0) @ np.count_nonzero(readout_weight, axis=1)),
-    )
+    readout = Operations(adds=sum(counters[-1].firing["emitted"].spikes))
+    readout.add_wide(int(ever_fired.sum(0) @ np.count_nonzero(head.weight, axis=1)))
+    readout.add_wide(sum(hop.nnz for hop in head.hops) * len(head.bias))
     stages = {f"layer {at} {name}": each for at, one in enumerate(counters, 1) for name, each in one.stages.items()}
     return Events({"encoder": encoder, **stages, "readout": readout}, inputs, [each.firing for each in counters])
-
-
-def gcn_operations(nodes: int, edges: int, inputs: int, classes: int, hidden: int = 64) -> Operations:
-    """A two-layer GCN. `edges` includes a loop for each node, and `inputs` is the feature values that it reads."""
-    return Operations(multiply_adds=(inputs + edges) * hidden + (nodes * hidden + edges) * classes)

@@ -9,12 +9,12 @@ import torch
 from numpy.typing import NDArray
 from torch_geometric.data import Data
 
-from spikegraph.data.checks import stored_values
 from spikegraph.data.records import Graph, Names
 from spikegraph.export.quantise import quantise, quantise_readout
 from spikegraph.nn.sight import Sight
 from spikegraph.profiling.costs import COST_MODELS, HEADLINE, Costs, read_costs
-from spikegraph.profiling.events import Events, Firing, Operations, count_events, gcn_operations
+from spikegraph.profiling.events import Events, Firing, Operations, count_events
+from spikegraph.profiling.plain import BASELINES, PlainCounter
 from spikegraph_hardware import reference
 from spikegraph_hardware.network import Network
 
@@ -37,7 +37,7 @@ class Profile:
         totals = {name: sum(getattr(stage, name) for stage in events.stages.values()) for name in asdict(Operations())}
         return {
             "rho": sum(sum(each.spikes) for each in emitted) / sum(each.chances * len(each.spikes) for each in emitted),
-            **{key: energy[HEADLINE][key] for key in ("energy_joules", "dense_gcn_joules", "sparse_gcn_joules")},
+            **{f"{name}_joules": energy[HEADLINE][f"{name}_joules"] for name in ("energy", *BASELINES)},
             "spikes": sum(events.inputs.spikes)
             + sum(sum(layer[name].spikes) for layer in events.layers for name in ("prediction", "error")),
             "synaptic_operations": totals["adds"] + totals["multiply_adds"],
@@ -55,7 +55,10 @@ class Profile:
     def _energy(self, costs: Costs) -> dict[str, Any]:
         stages = {name: costs.joules(stage) for name, stage in self._events.stages.items()}
         baselines = {f"{name}_joules": costs.joules(operations) for name, operations in self._baselines.items()}
-        return {"energy_joules": sum(stages.values()), **baselines, "stages": stages}
+        uncovered = sum(stage.multiply_adds for stage in self._events.stages.values()) * (
+            not costs.covers_multiplication
+        )
+        return {"energy_joules": sum(stages.values()), **baselines, "stages": stages, "uncovered_operations": uncovered}
 
 
 def _rates(firing: Firing) -> dict[str, Any]:
@@ -63,19 +66,11 @@ def _rates(firing: Firing) -> dict[str, Any]:
     return {"spikes": sum(firing.spikes), "rho": firing.rho, "rho_by_step": by_step}
 
 
-def gcn_baselines(data: Data, classes: int) -> dict[str, Operations]:
-    nodes, features = data.x.shape
-    edges = int((data.edge_index[0] != data.edge_index[1]).sum()) + nodes
-    return {
-        "dense_gcn": gcn_operations(nodes, edges, nodes * features, classes),
-        "sparse_gcn": gcn_operations(nodes, edges, int(stored_values(data.x).count_nonzero()), classes),
-    }
-
-
 @torch.no_grad()
 def profile_model(model: Sight, data: Data, seed: int, costs: Sequence[str | Path] = ()) -> Profile:
     chosen = {str(name): COST_MODELS.get(str(name)) or read_costs(Path(name)) for name in costs}
     prices = {HEADLINE: COST_MODELS[HEADLINE]} | (chosen or COST_MODELS)
-    network, _ = quantise(model, model.encode(Graph.of(data, model.in_channels)), seed)
-    events = count_events(network, quantise_readout(model).weight)
-    return Profile(network, data, events, gcn_baselines(data, model.out_channels), prices)
+    encoded = model.encode(graph := Graph.of(data, model.in_channels))
+    network, _ = quantise(model, encoded, seed)
+    events = count_events(network, quantise_readout(model, encoded), drawn=model.settings.inputs.encoding != "graded")
+    return Profile(network, data, events, PlainCounter(graph, model.out_channels).baselines(), prices)

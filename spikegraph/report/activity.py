@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from spikegraph.errors import require_choice
 from spikegraph.profiling.costs import HEADLINE
+from spikegraph.profiling.plain import BASELINES
 from spikegraph.profiling.profile import Profile
 from spikegraph.report.canvas import BLUE, GREEN, GREY, ORANGE, RED, axes, literal
 
@@ -58,17 +59,13 @@ def rates(profile: Profile, ax: Axes | None = None) -> Axes:
 
 
 def energy(profile: Profile, costs: str = HEADLINE, ax: Axes | None = None) -> Axes:
-    """Estimated energy by stage under one of the profile's cost models, beside both GCNs."""
+    """Estimated energy by stage under one of the profile's cost models, beside plain networks."""
     models = profile.summary()["cost_models"]
     require_choice("cost model", costs, models)
     ax, model, joules = axes(ax), models[costs], EngFormatter("J", places=1)
-    totals = {
-        "SIGHT, in all": model["energy_joules"],
-        "GCN, skipping zeros": model["sparse_gcn_joules"],
-        "GCN, dense": model["dense_gcn_joules"],
-    }
-    values = model["stages"] | totals
-    bars = ax.barh(list(values), list(values.values()), color=[BLUE] * len(model["stages"]) + [ORANGE, GREY, GREY])
+    totals = {name: model[f"{key}_joules"] for key, name in ({"energy": "SIGHT, in all"} | BASELINES).items()}
+    values, colours = model["stages"] | totals, [BLUE] * len(model["stages"]) + [ORANGE] + [GREY] * len(BASELINES)
+    bars = ax.barh(list(values), list(values.values()), color=colours)
     ax.bar_label(bars, [joules(value) for value in values.values()], padding=3, fontsize=8)
     if any(values.values()):
         ax.set_xscale("log")
@@ -77,5 +74,7 @@ def energy(profile: Profile, costs: str = HEADLINE, ax: Axes | None = None) -> A
     ax.margins(x=0.15)
     ax.invert_yaxis()
     ax.set_xlabel("to classify every node once (logarithmic)")
-    ax.set_title(f"Estimated energy, {literal(costs)} costs", loc="left")
+    ax.set_title(
+        f"Estimated energy, {literal(costs)} costs" + ": at least" * bool(model["uncovered_operations"]), loc="left"
+    )
     return ax

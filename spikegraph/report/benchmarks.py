@@ -16,7 +16,7 @@ def accuracy_against_energy(rows: list[Row], ax: Axes | None = None) -> Axes:
     families = list(dict.fromkeys(row["method"].split()[0] for row in rows))
     for number, row in enumerate(rows):
         family, *changes = row["method"].split()
-        colour = GREY if family.startswith("gcn") else COLOURS[families.index(family) % len(COLOURS)]
+        colour = GREY if not family.startswith("sight") else COLOURS[families.index(family) % len(COLOURS)]
         style: dict[str, Any] = {"color": colour, "mfc": "white" if changes else colour, "ms": 6 if changes else 8}
         point = row["energy_joules"], row["accuracy"], row["accuracy_sd"]
         ax.errorbar(*point, fmt=_MARKERS[number % len(_MARKERS)], elinewidth=0.8, label=row["method"], **style)

@@ -14,7 +14,7 @@ from torch_geometric.data import Data
 
 from spikegraph.calibration.base import Calibrator, from_json, to_json
 from spikegraph.data.checks import SHIFTED_SPLITS, SPLITS
-from spikegraph.data.records import Names
+from spikegraph.data.records import Names, ids_of
 from spikegraph.folder import Content
 from spikegraph.nn.encoder import mostly_present, nonzero_entries
 from spikegraph.nn.sight import Sight
@@ -41,6 +41,8 @@ def write(contents: Contents) -> tuple[Manifest, dict[str, Content]]:
     files: dict[str, Content] = {"names.json": [json.dumps(names).encode()]}
     files["calibrator.json"] = [json.dumps(to_json(calibrator)).encode()]
     graph = {name: data[name] for name in _GRAPH_TENSORS if name in data}
+    if isinstance(ids := ids_of(data), Tensor):  # else the names give them
+        graph["n_id"] = ids
     if mostly_present(data.x):
         x, header = data.x.detach().float().contiguous().numpy(), io.BytesIO()
         np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(x))

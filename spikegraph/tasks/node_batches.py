@@ -49,7 +49,8 @@ class SampledBatches(Batches):
         self._schedule, self._device, self._graph = model.settings.schedule, model.device, graph.to("cpu")
         self._train, self._validation = train, _of_this_rank(validation)
         model.encoder.cpu().fit(familiar.cpu())
-        self._encoder, self._adjacencies = deepcopy(model.encoder), [model.adjacency(self._graph)] * len(model.convs)
+        self._encoder, self._adjacencies = deepcopy(model.encoder), model.adjacencies(model.adjacency(self._graph))
+        self._ids = model.ids(self._graph)
         model.encoder.to(self._device)
         generator = torch.Generator().manual_seed(0)
         sample = train.at(torch.randperm(len(train.rows), generator=generator)[:_STARTING_NODES])
@@ -58,7 +59,7 @@ class SampledBatches(Batches):
     def _batch(self, part: Split, generator: torch.Generator) -> Batch:
         pick = partial(sample_rows, most=self._schedule.neighbours, generator=generator)
         sources, adjacencies = receptive_field(self._adjacencies, part.rows, pick)
-        graph = EncodedGraph(self._encoder(rows_of(self._graph.x, sources)), sources, adjacencies)
+        graph = EncodedGraph(self._encoder(rows_of(self._graph.x, sources)), self._ids[sources], adjacencies)
         return Batch(graph.to(self._device), part.targets.to(self._device))
 
     def training(self, seed: int) -> Iterator[Batch | None]:

@@ -57,7 +57,7 @@ class NodeClassification(Task):
         return kind(model, self.graph, familiar_features(self._data), self.split("train"), self.split("validation"))
 
     def head(self, model: Model, embedding: Tensor, batch: Batch) -> Tensor:
-        return model.readout(embedding)
+        return model.classify(embedding, batch.graph.adjacencies)
 
     def logits(self, model: Model, seed: int, engine: str = "auto") -> Tensor:
         return model.logits(self.graph, seed, engine).cpu()
@@ -76,7 +76,12 @@ class NodeClassification(Task):
             data.conformal_mask = data.conformal_mask & ~(data.train_mask | data.val_mask | data.test_mask)
         elif (count := len(validation.rows)) >= 2 * _FEWEST_HELD:
             order = torch.randperm(count, generator=torch.Generator().manual_seed(seed))
-            held = validation.rows[order[: min(_MOST_HELD, max(_FEWEST_HELD, count // 3))]]
+            by_id = (
+                validation.rows
+                if self.graph.ids is None
+                else validation.rows[self.graph.ids[validation.rows].argsort()]
+            )
+            held = by_id[order[: min(_MOST_HELD, max(_FEWEST_HELD, count // 3))]]
             data.conformal_mask = none.index_fill(0, held, True)
             data.val_mask = data.val_mask & ~data.conformal_mask
             self._splits["validation"] = validation.at(data.val_mask[validation.rows])

@@ -18,8 +18,7 @@ from spikegraph.training.footprint import require_room_to_train
 from spikegraph.training.learner import Learner
 from spikegraph.training.rules import backpropagate, local_update
 
-INPUT_DECAY = 3  # the first layer holds most of the weights, and overfits first
-START_SPREAD = 0.05  # of a neuron's drive over the nodes, in units of `SightConv.unit`
+START_SPREAD = 0.05  # of a neuron's drive over the nodes, in units of `Pair.unit`
 
 
 class SightLearner(Learner):
@@ -38,11 +37,14 @@ class SightLearner(Learner):
         self.centre = self._mean_input(self.batches.start)
         ranks.copy_from_first([*model.parameters(), self.centre])
 
-        first, *later = (each for each in model.parameters() if each.dim() > 1)
+        first, *later, readout = (each for each in model.parameters() if each.dim() > 1)
         spread = START_SPREAD * model.settings.neurons.threshold / first.square().mean().sqrt().item()
+        # A gain makes the first layer's weights cheap and the classifier's dear, so the drives span more levels.
+        gain = model.settings.learning.drive_gain
         self.groups = [
-            self.group([first], 1 / spread, spread**2 * INPUT_DECAY),
+            self.group([first], gain / spread, (spread / gain) ** 2 * model.settings.learning.input_decay),
             self.group(later),
+            self.group([readout], 1 / gain, gain**2),
             self.group([each for each in model.parameters() if each.dim() == 1], decay=0),
         ]
 
@@ -53,9 +55,11 @@ class SightLearner(Learner):
             summed = layer.propagate(below @ layer.weight, graph.adjacencies[depth]) - layer.bias
             spread, mean = torch.std_mean(summed, dim=0, correction=0)
             # A neuron whose drive is the same at every node has no spread to scale by.
-            gain = torch.where(spread > 1e-3 * mean.abs() + 1e-8, START_SPREAD * layer.unit / spread, 1.0)
+            gain = torch.where(
+                spread > 1e-3 * mean.abs() + 1e-8, START_SPREAD * layer.populations.pair.unit / spread, 1.0
+            )
             layer.weight.view(-1, layer.out_channels).mul_(gain)
-            layer.bias.copy_(START_DRIVE * layer.unit - gain * mean)
+            layer.bias.copy_(START_DRIVE * layer.populations.pair.unit - gain * mean)
 
     def _mean_input(self, graph: EncodedGraph) -> Tensor:
         """Each feature's rate as the first layer's neurons receive it, averaged over the nodes."""
@@ -66,15 +70,17 @@ class SightLearner(Learner):
 
     def updates(self, seed: int) -> Iterator[None]:
         model, first = self.model, self.model.layers[0]
+        parameters = list(model.parameters())
         rule = backpropagate if model.settings.backpropagates else local_update
         for number, batch in enumerate(self.batches.training(seed)):
-            model.zero_grad()
+            for parameter in parameters:
+                parameter.grad = None
             if batch is not None:
                 spike_seed = derive_seed(seed, number * ranks.count() + ranks.rank())
                 simulated = model.simulate(batch.graph, spike_seed, self.engine, dropout=True)
                 rule(simulated, partial(self.loss, batch), model.settings.learning.rate_penalty)
                 del simulated  # and its rates, before validation needs the room
-            ranks.average_updates(list(model.parameters()), 0 if batch is None else len(batch.targets))
+            ranks.average_updates(parameters, 0 if batch is None else len(batch.targets))
             # A step in the weights leaves the mean drive where it was. Only the bias moves that.
             assert first.weight.grad is not None and first.bias.grad is not None
             by_feature = first.weight.grad.view(len(self.centre), -1, first.out_channels)
@@ -85,4 +91,4 @@ class SightLearner(Learner):
 
     def _mean_drive(self) -> Tensor:
         first = self.model.layers[0]
-        return (self.centre @ first.weight).view(-1, first.out_channels).sum(0)
+        return (self.centre[None] @ first.weight).view(-1, first.out_channels).sum(0)

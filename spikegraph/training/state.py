@@ -48,6 +48,7 @@ class State:
     def __init__(self, learner: Learner) -> None:
         self.model, self.learner, self.history = learner.model, learner, History()
         self.averaged, self.best = deepcopy(self.model), deepcopy(self.model)
+        self._means_and_latest = list(zip(self.averaged.parameters(), self.model.parameters(), strict=True))
         self.optimiser = torch.optim.Adam(learner.groups, fused=True)
 
     def run_epoch(self, seed: int) -> None:
@@ -55,7 +56,7 @@ class State:
         for _ in self.learner.updates(derive_seed(seed, self.history.epochs)):
             self.optimiser.step()
             self.history.updates += 1
-            for mean, latest in zip(self.averaged.parameters(), self.model.parameters(), strict=True):
+            for mean, latest in self._means_and_latest:
                 mean.lerp_(latest, 1 / min(self.history.updates, AVERAGE_OVER))
 
     def validate(self) -> float:

@@ -30,7 +30,9 @@ class Neighbourhood:
 
     def __init__(self, model: Sight, whole: Graph, node: int, seed: int) -> None:
         self.model, self.node, self.seed = model, node, seed
-        self.nodes = k_hop_subgraph(node, len(model.layers), whole.edge_index.long(), num_nodes=whole.nodes)[0]
+        self.nodes = k_hop_subgraph(
+            node, len(model.layers) + model.settings.layers.readout_hops, whole.edge_index.long(), num_nodes=whole.nodes
+        )[0]
         into = torch.isin(whole.edge_index[1], self.nodes)
         self.edges = whole.edge_index[:, into].long()
         self.weights = torch.ones(int(into.sum())) if whole.edge_weight is None else whole.edge_weight[into].float()
@@ -39,7 +41,7 @@ class Neighbourhood:
         order = torch.cat([self.nodes, senders[~torch.isin(senders, self.nodes)]])
         place = torch.empty(whole.nodes, dtype=torch.long).index_copy_(0, order, torch.arange(len(order)))
         self._local_edges, self._size, self._target = place[self.edges], len(order), place[[node]]
-        self.rates = model.encoder(rows_of(whole.x, self.nodes))
+        self.rates, self._ids = model.encoder(rows_of(whole.x, self.nodes)), model.ids(whole)[self.nodes]
         self.typical = model.encoder.rates(sample_of_rows(whole.x, _SAMPLED_ROWS)).median(0).values
 
     def feature_of_entry(self) -> Tensor:
@@ -51,10 +53,10 @@ class Neighbourhood:
     ) -> EncodedGraph:
         weights = self.weights if weights is None else weights
         adjacency = self.model.layers[0].adjacency(self._local_edges[:, kept], weights[kept], self._size)
-        return EncodedGraph(rates or self.rates, self.nodes, (adjacency,) * len(self.model.layers)).around(self._target)
+        return EncodedGraph(rates or self.rates, self._ids, self.model.adjacencies(adjacency)).around(self._target)
 
     def logits(self, graph: EncodedGraph | None = None) -> Tensor:
-        return self.model.readout(self.model.embed(graph or self.graph(), self.seed))[0]
+        return self.model.run_on(graph or self.graph(), self.seed)[0]
 
     def without_features(self, features: Tensor) -> Tensor:
         """The logits when these features have their median rate at every node. For a word that is none."""
@@ -73,7 +75,7 @@ class Neighbourhood:
         """By the rate model, how much of the class's log-odds each feature and each edge gives."""
         values, weights = self.rates.values.clone().requires_grad_(), self.weights.clone().requires_grad_()
         graph = self.graph(replace(self.rates, values=values), weights)
-        logits = self.model.readout(self.model.simulate(graph, self.seed).rate_model())[0]
+        logits = self.model.classify(self.model.simulate(graph, self.seed).rate_model(), graph.adjacencies)[0]
         log_odds = logits[label] - logits.index_fill(0, torch.tensor(label), -1e9).logsumexp(0)
         by_value, by_weight = torch.autograd.grad(log_odds, (values, weights), materialize_grads=True)
         columns = self.feature_of_entry()
@@ -84,7 +86,7 @@ class Neighbourhood:
     def drives(self) -> list[Tensor]:
         """For each layer, the node's drives as [steps, width]."""
         simulated = self.model.simulate(graph := self.graph(), self.seed)
-        rows, drives = graph.own_rows()[1:], list[list[Tensor]]([] for _ in graph.adjacencies)
+        rows, drives = graph.own_rows()[1:], list[list[Tensor]]([] for _ in self.model.layers)
         for depth, layer, inputs in simulated.engine.layer_inputs(simulated.stack):
             own = layer.targets(int(rows[depth]), int(rows[depth]) + 1)
             drives[depth].append(own.drives(TensorEngine().transform(layer, inputs))[0])

@@ -36,8 +36,11 @@ class Observation:
 @torch.no_grad()
 def observe(model: Sight, graph: Graph, seed: int, engine: str = "auto") -> Observation:
     simulated = model.simulate(model.encode(graph), seed, engine)
-    logits = model.readout(simulated.activity[-1])
-    feedback = (one_hot(logits.argmax(1), model.out_channels) - logits.softmax(1)) @ model.readout.weight
+    logits = model.classify(simulated.activity[-1], simulated.graph.adjacencies)
+    feedback = one_hot(logits.argmax(1), model.out_channels) - logits.softmax(1)
+    for hop in simulated.graph.adjacencies[len(model.layers) :]:
+        feedback = hop.t() @ feedback
+    feedback = feedback @ model.readout.weight
     mismatch, residual = (logits.new_zeros(len(logits), len(model.layers)) for _ in range(2))
     for each in simulated.sweep(feedback, fixed_attention=model.settings.layers.fixed_attention_errors):
         residual[:, each.depth] = each.at_neurons.norm(dim=1).square()

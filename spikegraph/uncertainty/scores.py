@@ -12,6 +12,7 @@ from spikegraph.data.records import Graph
 from spikegraph.engines.hashing import derive_seed
 from spikegraph.engines.matrices import Matrix
 from spikegraph.memory import require_room
+from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.sight import Sight
 from spikegraph.uncertainty.pc_errors import Observation
 
@@ -24,7 +25,7 @@ class Evidence:
     observed: Observation
     readout: Readout
     inputs: Matrix  # the encoder's rates
-    spread: Tensor  # of the predicted class's probability, over draws of the input spikes
+    spread: Tensor  # of the predicted class's probability, over five disturbed passes
     likeness: Tensor  # the cosine between what the node sends to the first layer and what its neighbours send
 
     @property
@@ -51,16 +52,27 @@ def propagated_energy(readout: Readout) -> Tensor:
     return propagate(readout, -readout.logits.logsumexp(1, keepdim=True)).flatten()
 
 
+def likeness(readout: Readout, sent: Tensor) -> Tensor:
+    """Centres `sent` in place."""
+    sent -= sent.mean(0)
+    return cosine_similarity(sent, readout.neighbour_mean(sent)).where(readout.degree > 0, torch.nan)
+
+
+def _disturbed(model: Sight, graph: EncodedGraph, observed: Observation, seed: int, engine: str) -> list[Tensor]:
+    """The logits under other input spikes. Graded ones never vary, so there a part of the last layer is left out."""
+    if model.settings.inputs.encoding != "graded":
+        return [observed.logits, *(model.run_on(graph, derive_seed(seed, draw), engine) for draw in range(1, DRAWS))]
+    part = torch.arange(observed.top_rates.shape[1]) % DRAWS
+    gains = ((part != left_out) * DRAWS / (DRAWS - 1) for left_out in range(DRAWS))
+    return [model.classify(observed.top_rates * gain, graph.adjacencies) for gain in gains]
+
+
 @torch.no_grad()
 def gather_evidence(model: Sight, whole: Graph, seed: int, engine: str, observe: Callable[[], Observation]) -> Evidence:
     size = _BYTES_A_VALUE * whole.nodes * sum(model.settings.layers.hidden)
     require_room(size, f"Scoring {whole.nodes:,} nodes", "Predict with --no-scores, which works a chunk at a time.")
     observed, graph = observe(), model.encode(whole)
-    others = (model.readout(model.embed(graph, derive_seed(seed, draw), engine)) for draw in range(1, DRAWS))
-    draws = [observed.logits, *others]
-    predicted = observed.logits.argmax(1, keepdim=True)
+    draws, predicted = _disturbed(model, graph, observed, seed, engine), observed.logits.argmax(1, keepdim=True)
     spread = torch.cat([logits.softmax(1).gather(1, predicted) for logits in draws], dim=1).std(1)
-    readout, sent = checked_readout(observed.logits, whole.edge_index), graph.rates @ model.layers[0].weight
-    sent -= sent.mean(0)
-    likeness = cosine_similarity(sent, readout.neighbour_mean(sent)).where(readout.degree > 0, torch.nan)
-    return Evidence(observed, readout, graph.rates, spread, likeness)
+    readout = checked_readout(observed.logits, whole.edge_index)
+    return Evidence(observed, readout, graph.rates, spread, likeness(readout, graph.rates @ model.layers[0].weight))

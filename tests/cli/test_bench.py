@@ -74,13 +74,20 @@ def test_calibration_prints_the_papers_figure(bench):
 
 
 def test_ood_has_its_baselines(bench):
-    assert {"gcn-gnnsafe", "confidence", "gcn-gnnexplainer edges"} <= {
+    assert {"gcn-gnnsafe", "gcn-unfamiliar", "confidence", "gcn-gnnexplainer edges"} <= {
         row["method"] for row in bench("ood", "--table", "all", "--json")
     }
 
 
-def test_energy_draws_both_gcns(bench, tmp_path):
-    assert {"gcn-dense", "gcn-skipping-zeros", "sight-lean", "sight-paper"} <= {
+def test_the_loop_is_compared_closed_and_open(bench):
+    rows = bench("loop", "--json")
+    code = {(row["k"], row["loop"]): row for row in rows if row["table"] == "code"}
+    assert code["15", "closed"]["rms"] < 0.04 < 0.2 < code["15", "open"]["rms"]
+    assert sum(0 < row.get("varied_40_accuracy", 0) <= 1 for row in rows) == 6
+
+
+def test_energy_draws_the_frontier(bench, tmp_path):
+    assert {"gcn-dense", "gcn-skipping-zeros", "linear", "sight-tiny", "sight-lean", "sight-paper"} <= {
         row["method"] for row in bench("energy", "--json")
     }
     assert (tmp_path / "energy-cora.png").exists()
@@ -92,7 +99,7 @@ def test_speed_times_every_engine_at_both_thread_counts(bench, monkeypatch, tmp_
     assert {(row["method"], row["threads"]) for row in rows if row["table"] == "engines"} >= {
         (method, count) for method in ("gcn", "fused", "tensor", "snntorch") for count in (1, 2)
     }
-    assert {row["table"] for row in rows} == {"engines", "growth", "limits", "memory", "scale", "reading"}
+    assert {row["table"] for row in rows} == {"engines", "growth", "limits", "memory", "fit", "scale", "reading"}
     assert (tmp_path / "growth.png").exists()
 
 

@@ -9,12 +9,19 @@ from torch_geometric.data import Data
 
 import spikegraph as sg
 from graphs import levels, trained
-from spikegraph.profiling.events import Operations, count_events, gcn_operations
+from spikegraph.data.records import Graph
+from spikegraph.profiling.costs import COST_MODELS
+from spikegraph.profiling.events import Operations, count_events
+from spikegraph.profiling.plain import PlainCounter
 from spikegraph_hardware import BundleError, chip, lif, read_bundle, reference, rules
+from spikegraph_hardware.bundle import Readout
 from spikegraph_hardware.circuit import Circuit
 from spikegraph_hardware.network import Inputs, Layer, Network, Neurons
 
-NEURONS = Neurons(iterations=2, emit="count", decay=0, threshold=256, gamma=128, error_decay=0, error_threshold=256)
+NEURONS = Neurons(
+    iterations=2, emit="count", decay=0, threshold=256, gamma=128, error_decay=0, error_threshold=256, alpha=0
+)
+READOUT = Readout(np.array([[1, 1], [1, 0]]), np.zeros(2), 1.0)
 
 
 def by_hand(order=(0, 1, 2)):
@@ -30,6 +37,7 @@ def by_hand(order=(0, 1, 2)):
         2,
         0,
         0,
+        0,
         NEURONS,
     )
     return Network(inputs, (layer,))
@@ -42,19 +50,61 @@ def test_the_reference_gives_the_spikes_worked_out_by_hand():
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1), (1, 2, 0)])
 def test_event_counts_equal_a_count_by_hand_in_any_node_order(order):
-    assert count_events(by_hand(order), np.array([[1, 1], [1, 0]])).stages == {
+    assert count_events(by_hand(order), READOUT, drawn=True).stages == {
         "encoder": Operations(multiply_adds=2, active_updates=2),
         "layer 1 transform": Operations(adds=1 + 2),
         # Node 1's one message goes along two edges and node 2's two along one; then six gains.
-        "layer 1 aggregate": Operations(multiply_adds=2 + 2 + 6),
+        "layer 1 aggregate": Operations(multiply_adds=2 + 2 + 6, wide_multiply_adds=10),
         # Three drives arrive three times each, and each of three spikes is passed on and counted.
         "layer 1 populations": Operations(adds=9 + 6, active_updates=3, inactive_updates=24 - 3),
-        "readout": Operations(adds=2, multiply_adds=4),
+        "readout": Operations(adds=2, multiply_adds=4, wide_multiply_adds=4),
     }
 
 
-def test_the_gcns_operations_on_cora():
-    assert gcn_operations(2708, 13264, 2708 * 1433, 7).multiply_adds == 248_356_096 + 848_896 + 1_213_184 + 92_848
+def test_a_graded_input_and_a_hop_of_the_readout_are_multiply_adds():
+    network = by_hand()
+    # The first feature has two sizes of spike and one weight; the second has one size, and two weights.
+    inputs = Inputs(csr_matrix(np.array([[1, 0], [2, 0], [0, 3]], np.uint8)), np.packbits([[1, 1, 1]], axis=1))
+    readout = replace(READOUT, hops=(network.layers[0].adjacency,))
+    stages, without = (count_events(replace(network, inputs=inputs), each, False).stages for each in (readout, READOUT))
+    assert stages["encoder"] == Operations(multiply_adds=3)
+    assert stages["layer 1 transform"] == Operations(adds=2, multiply_adds=2)
+    assert stages["readout"].multiply_adds - without["readout"].multiply_adds == 4 * 2
+
+
+def test_a_plain_network_is_counted_by_the_same_rules():
+    # Two binary values and two measured ones; one edge and three loops; two classes.
+    counter = PlainCounter(Graph(torch.tensor([[1, 0.5], [1, 0], [0, 0.25]]), torch.tensor([[0], [1]])), 2)
+    assert counter.gcn(8) == Operations(adds=(2 + 3) * 8, multiply_adds=(2 + 4) * 8 + (3 * 8 + 4) * 2)
+    assert counter.gcn(8, active=5).multiply_adds == (2 + 4) * 8 + (5 + 4) * 2
+    assert counter.linear() == Operations(adds=(2 + 3) * 2, multiply_adds=(2 + 2 * 4) * 2)
+    assert counter.dense_gcn(8) == Operations(multiply_adds=(6 + 4) * 8 + (3 * 8 + 4) * 2)
+
+
+def test_prices_say_what_they_do_not_cover(run):
+    operations = Operations(adds=1, multiply_adds=3, wide_multiply_adds=1, inactive_updates=1)
+    assert COST_MODELS["45nm-int8"].joules(operations) * 1e12 == pytest.approx(0.1 + 2 * 0.3 + 3.2 + 3.2)
+    summary = sg.profile(run).summary()
+    uncovered = {name: model["uncovered_operations"] for name, model in summary["cost_models"].items()}
+    products = sum(stage["multiply_adds"] for stage in summary["operations"].values())
+    assert uncovered == {"45nm": 0, "45nm-int8": 0, "loihi1": products}
+
+
+def test_binary_features_stay_binary_spikes_and_measured_ones_are_graded(data, tmp_path):
+    for name, x in (("binary", data.x), ("measured", data.x * torch.linspace(0.1, 1, 240)[:, None])):
+        data.x = x
+        sg.export_bundle(trained(data, epochs=8), tmp_path / name)
+    binary, measured = (read_bundle(tmp_path / name).network.inputs.levels(0) for name in ("binary", "measured"))
+    assert (binary.max(), measured.max()) == (1, 255)
+    assert len(np.unique(measured)) > 100
+
+
+def test_an_error_current_past_16_bits_is_reported():
+    # The strongest drive is 300, so the bound grows by 300 + 256 at each iteration but the first.
+    network = by_hand()
+    for iterations, fits in ((59, True), (60, False)):
+        layer = replace(network.layers[0], neurons=replace(NEURONS, alpha=256, iterations=iterations))
+        assert rules.error_current_fits(replace(network, layers=(layer,))) == fits
 
 
 def test_an_integer_voltage_exactly_at_threshold_does_not_fire():
@@ -68,7 +118,7 @@ def test_an_integer_voltage_exactly_at_threshold_does_not_fire():
         ({"weight": np.array([[128, 0], [0, 0]])}, "8-bit weight"),
         ({"neurons": replace(NEURONS, threshold=2**17)}, "17-bit threshold"),
         ({"neurons": replace(NEURONS, decay=4096)}, "12-bit decay"),
-        ({"neurons": replace(NEURONS, gamma=256)}, "excitatory weight"),
+        ({"neurons": replace(NEURONS, gamma=257)}, "excitatory weight"),
         ({"gain": np.full(3, 255, np.uint8)}, "16-bit input"),
         ({"gain_shift": 32}, "product shift"),
     ],

@@ -14,7 +14,7 @@ from torch_geometric.data import Data
 import spikegraph as sg
 import spikegraph_hardware
 from graphs import NO_EDGES, levels, trained
-from spikegraph.calibration.base import to_json
+from spikegraph.calibration.base import from_json, to_json
 from spikegraph.export import deployment as deploying
 from spikegraph.workflow.chips import _bundle
 from spikegraph_hardware import BundleError, reference
@@ -33,8 +33,18 @@ def assert_exact(deployment):
     assert all(layer["emitted_spikes"] > 0 for layer in deployment.layers)
 
 
-@pytest.mark.parametrize("settings", [{}, {"emit": "last"}, {"backbone": "sage"}, {"backbone": "gat"}], ids=str)
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"iterations": 8},  # a step with no padding
+        {"emit": "last", "encoding": "bernoulli", "alpha": 0.9},
+        {"backbone": "sage", "readout_hops": 1},
+        {"backbone": "gat", "error_neuron": "leaky", "gamma": 0.5},
+    ],
+    ids=str,
+)
 def test_both_targets_give_the_references_spikes(settings, data):
+    data.x = data.x * torch.linspace(0.5, 1, 240)[:, None]
     run = trained(data, steps=2, **settings)
     whole, stock = sg.deploy(run), sg.deploy(run, target="stock", nodes=[5, 0])
     assert_exact(whole)
@@ -78,8 +88,10 @@ def test_every_calibrator_applies_to_lavas_readout(run):
     counts = reference.output_counts(bundle.network)
     torch.testing.assert_close(logits, torch.from_numpy(bundle.readout.logits(counts)).softmax(1))
     for name in sg.calibration.names():
-        calibrator, nodes = sg.calibrate(run, name).calibrator, torch.arange(240).numpy()
-        found = deploying._calibrated(replace(bundle, calibrator=to_json(calibrator)), 0 * counts, nodes, counts)
+        calibrator = sg.calibrate(run, name).calibrator
+        found = from_json(to_json(calibrator)).predict_proba(
+            torch.from_numpy(bundle.readout.logits(counts)), run.data.edge_index
+        )
         assert (
             found - calibrator.predict_proba(run.model.infer(run.data.x, run.data.edge_index), run.data.edge_index)
         ).abs().mean() < 0.02
@@ -94,6 +106,15 @@ def test_a_directed_path_with_asymmetric_weights_spikes_alike_everywhere(target,
     assert levels(model, path.data.x, path.data.edge_index)[0][0].tolist() == expected
     assert reference.output_counts(_bundle(path).network).tolist() == expected
     assert_exact(sg.deploy(path, target=target))
+
+
+@pytest.mark.parametrize("target", ["graph", "stock"])
+def test_an_error_current_that_wraps_round_in_lava_does_so_in_the_reference(target, run):
+    model = sg.Sight(1, 3, hidden=(2,), iterations=16).eval()
+    model.layers[0].weight.data, model.layers[0].bias.data = torch.tensor([[-60.0, 60.0]]), torch.zeros(2)
+    deployment = sg.deploy(on(run, torch.ones(1, 1), NO_EDGES, model), target=target)
+    assert_exact(deployment)
+    assert not deployment.chip["checks"]["error_current_fits"]
 
 
 def test_the_hub_of_a_thousand_leaves_still_hears_them(run):
@@ -160,7 +181,7 @@ assert "torch" not in sys.modules and "spikegraph" not in sys.modules
 
 
 def test_all_of_cora_runs_in_lava(cora):
-    deployment = sg.deploy(sg.train(cora, preset="lean", calibrator="simi-mailbox", progress=False))
+    deployment = sg.deploy(sg.train(cora, preset="tiny", calibrator="simi-mailbox", progress=False))
     assert_exact(deployment)
     assert deployment.accuracy_lava == pytest.approx(deployment.accuracy_float, abs=0.01)
     assert "lava" not in sys.modules

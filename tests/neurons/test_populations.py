@@ -10,10 +10,10 @@ from spikegraph_hardware import read_bundle, reference
 
 
 def populations(emit="count", iterations=8):
-    return Populations({"iterations": iterations, "emit": emit, "gamma": 0.5})
+    return Populations({"iterations": iterations, "emit": emit, "gamma": 0.5, "error_neuron": "leaky"})
 
 
-def test_a_constant_drive_gives_the_spike_train_worked_out_by_hand():
+def test_with_a_leaky_error_neuron_a_constant_drive_gives_the_spike_train_worked_out_by_hand():
     # At P = 0.5 the prediction voltage is .5, .95, then .855 + .5 = 1.355, a spike. The error voltage is 0, .5, .95,
     # then .855 - .5 = .355 after that spike, .82, and 1.238, a spike. Its half lifts the prediction to 1.855.
     trace = list(populations(iterations=6).trace(torch.tensor([0.5])))
@@ -47,11 +47,18 @@ def test_snntorchs_global_reset_does_not_reach_the_populations():
     assert len(snntorch.SpikingNeuron.instances) == before
 
 
-@pytest.mark.parametrize(("role", "beta", "threshold"), [("prediction", 0.5, 0.6), ("error", 1.0, 0.125)])
-def test_a_replaced_neuron_holds_on_every_engine_after_a_save_and_in_export(role, beta, threshold, data, tmp_path):
+@pytest.mark.parametrize(
+    ("role", "make"),
+    [
+        ("prediction", lambda: snntorch.Leaky(0.5, 0.125, reset_mechanism="zero")),
+        ("error", lambda: snntorch.Leaky(1.0, 1.0, reset_mechanism="zero")),
+        ("error", lambda: snntorch.Synaptic(0.75, 0.0, 0.5, reset_mechanism="none")),
+    ],
+)
+def test_a_replaced_neuron_holds_on_every_engine_after_a_save_and_in_export(role, make, data, tmp_path):
     run = trained(data, epochs=8)
     before = levels(run.model, data.x, data.edge_index)[0]
-    setattr(run.model.layers[0].populations, role, snntorch.Leaky(beta, threshold, reset_mechanism="zero"))
+    setattr(run.model.layers[0].populations, role, make())
     expected = levels(run.model, data.x, data.edge_index, engine="snntorch")[0]
     assert (expected != before).float().mean() > 0.1
     run.save(tmp_path / "run")

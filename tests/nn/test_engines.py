@@ -11,8 +11,10 @@ from hypothesis import strategies as st
 
 import spikegraph as sg
 from graphs import communities, encoded, fitted, levels
+from spikegraph.benchmarks.contenders import JellyEngine
 from spikegraph.benchmarks.stopwatch import threads
 from spikegraph.engines import base, fused, hashing
+from spikegraph.nn.passes import LearningPass
 
 BACKBONES = ["gcn", "sage", "gat"]
 
@@ -74,7 +76,7 @@ def test_threads_chunks_and_the_large_graph_path_change_no_spike(backbone, data,
 @pytest.mark.parametrize("backbone", BACKBONES)
 @pytest.mark.parametrize("steps", [3, 300])  # the totals of the second pass a byte
 def test_counting_a_step_at_a_time_gives_the_sum_of_the_spikes(backbone, steps, data):
-    model = sg.Sight(data.num_features, 3, backbone=backbone, steps=steps, hidden=(80, 16))
+    model = sg.Sight(data.num_features, 3, backbone=backbone, steps=steps, hidden=(80, 16), encoding="stratified")
     simulated = model.simulate(encoded(model, data), 0, dropout=True)
     with threads(2):
         counted = simulated.engine.count(simulated.stack)
@@ -97,10 +99,33 @@ def test_fused_gives_the_populations_level_at_and_between_all_grid_values(emit, 
 
 @pytest.mark.parametrize("backbone", BACKBONES)
 @pytest.mark.parametrize("engine", ["fused", "tensor"])
-def test_inference_in_chunks_gives_the_whole_passs_logits(backbone, engine, data):
-    model = fitted(data, backbone=backbone, epochs=4)
+@pytest.mark.parametrize("settings", [{"encoding": "stratified"}, {"steps": 1, "readout_hops": 2}], ids=str)
+def test_inference_in_chunks_gives_the_whole_passs_logits(backbone, engine, settings, data):
+    model = fitted(data, backbone=backbone, epochs=4, **settings)
     whole = model.infer(data.x, data.edge_index, engine=engine)
     assert model.infer(data.x, data.edge_index, engine=engine, chunk_size=37).equal(whole)
+
+
+@pytest.mark.parametrize("engine", ["snntorch", "tensor", "fused"])
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_the_one_step_pass_of_training_gives_the_engines_spikes(backbone, engine, data):
+    model = fitted(data, backbone=backbone, steps=1, hidden=(12, 4), epochs=4)
+    learning = model.simulate(encoded(model, data).around(torch.arange(33)), 0, engine, dropout=True)
+    assert isinstance(learning, LearningPass)
+    for rates, counts, scale in zip(
+        learning.activity[1:], learning.engine.count(learning.stack)[1:], learning.scales[1:], strict=True
+    ):
+        assert rates.any()
+        assert agreement([rates], [counts * scale]) >= 0.999
+
+
+def test_edges_changed_in_place_give_a_new_adjacency(run):
+    edges = run.data.edge_index.clone()
+    before = run.model.infer(run.data.x, edges)
+    edges.numpy()[0, :200] = 0  # torch does not see this
+    after = run.model.infer(run.data.x, edges)
+    assert not after.equal(before)
+    assert after.equal(run.model.infer(run.data.x, edges, torch.ones(edges.shape[1])))
 
 
 def test_a_subgraph_sees_the_whole_graphs_spikes(run):
@@ -123,7 +148,7 @@ def test_the_triton_kernels_give_the_same_spikes_in_tritons_interpreter():
     script = """
 from graphs import encoded, communities, fitted, levels
 data = communities(30)
-for backbone, encoding in (("gcn", "bernoulli"), ("sage", "stratified"), ("gat", "stratified")):
+for backbone, encoding in (("gcn", "bernoulli"), ("sage", "stratified"), ("gat", "graded")):
     model = fitted(data, backbone=backbone, encoding=encoding, epochs=4)
     both = [levels(model, data.x, data.edge_index, engine=engine) for engine in ("triton", "snntorch")]
     for ours, reference in zip(*both):
@@ -133,10 +158,7 @@ for backbone, encoding in (("gcn", "bernoulli"), ("sage", "stratified"), ("gat",
     subprocess.run([sys.executable, "-c", script], env=environment, cwd=Path(__file__).parents[1], check=True)
 
 
-@pytest.mark.skipif(find_spec("spikingjelly") is None, reason="SpikingJelly is not installed")
 def test_the_spikingjelly_contender_is_the_same_network(run):
-    from spikegraph.benchmarks.contenders import JellyEngine
-
     model, graph = run.model, encoded(run.model, run.data)
     theirs = next(JellyEngine(model.layers[0].populations.pair).chunks(model.simulate(graph, 0).stack)).levels
     assert agreement(theirs, levels(model, run.data.x, run.data.edge_index)) >= 0.999

@@ -17,7 +17,10 @@ class EventLayer:
         self.layer = layer
         self.weight = layer.weight.astype(np.int64)
         self.edges_by_source = layer.adjacency.astype(np.int64).tocsc()
-        self.silent_drive = lif.strongest_silent_drive(layer.neurons)
+        self.silent = lif.silent_drives(layer.neurons)
+
+    def _may_fire(self, drive: NDArray) -> NDArray:
+        return (drive < self.silent[0]) | (drive > self.silent[1])
 
     def step(self, addresses: NDArray, levels: NDArray) -> tuple[NDArray, lif.Outcome]:
         """From input events to the flat positions of the neurons that were stepped, and their outcome."""
@@ -26,13 +29,14 @@ class EventLayer:
         sources, channels = np.divmod(addresses, len(self.weight))
         senders, rows = np.unique(sources, return_inverse=True)
         messages = csr_matrix((levels, (rows, channels)), (len(senders), len(self.weight))) @ self.weight
+        messages >>= layer.message_shift
         edges = self.edges_by_source[:, group_rows(senders, layer.source_groups)].tocsr()
         reached = np.diff(edges.indptr).reshape(nodes, -1).any(1)
         # A bias that can fire a neuron by itself wakes every node, with or without a message.
-        awake = np.flatnonzero(reached | (layer.bias > self.silent_drive).any())
+        awake = np.flatnonzero(reached | self._may_fire(layer.bias).any())
         awake_rows = group_rows(awake, layer.target_groups)
         drive = layer.drive((edges[awake_rows] @ messages.reshape(-1, layer.group)) >> layer.sum_shift, awake_rows)
-        row, neuron = np.nonzero(drive > self.silent_drive)
+        row, neuron = np.nonzero(self._may_fire(drive))
         blocks = np.array_split(drive[row, neuron], len(row) // _BLOCK + 1)
         outcomes = [lif.settle(block, layer.neurons) for block in blocks]
         return awake[row] * width + neuron, lif.Outcome(*(np.concatenate(part) for part in zip(*outcomes, strict=True)))

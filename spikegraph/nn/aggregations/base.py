@@ -11,6 +11,10 @@ from torch.nn.functional import pad
 from spikegraph.engines.base import aggregate, by_group
 from spikegraph.engines.matrices import Pattern, SparseMatrix
 
+# Layers and epochs ask for the same adjacency again and again. The edges are compared by value, so it is never stale.
+_latest: tuple[object, Tensor, SparseMatrix] | None = None
+_MOST_EDGES_REMEMBERED = 2**20
+
 
 class Aggregation(ABC):
     source_groups = 1  # how many messages a node sends, each as wide as the layer
@@ -21,6 +25,15 @@ class Aggregation(ABC):
 
     def adjacency(self, edges: Tensor, weights: Tensor | None, nodes: int, mask: Tensor | None = None) -> SparseMatrix:
         """[targets, sources]. The first entry of each row is the node itself. `mask` scales the normalised edges."""
+        global _latest
+        if weights is not None or mask is not None or not edges.is_cpu or edges.shape[1] > _MOST_EDGES_REMEMBERED:
+            return self._adjacency(edges, weights, nodes, mask)
+        key, latest = (type(self), nodes, edges.dtype, torch.is_inference_mode_enabled()), _latest
+        if latest is None or latest[0] != key or not latest[1].equal(edges):
+            latest = _latest = key, edges.clone(), self._adjacency(edges, None, nodes, None)
+        return latest[2]
+
+    def _adjacency(self, edges: Tensor, weights: Tensor | None, nodes: int, mask: Tensor | None) -> SparseMatrix:
         edges, every_node = edges.long(), torch.arange(nodes, device=edges.device)
         weights = edges.new_ones(edges.shape[1], dtype=torch.float32) if weights is None else weights.float()
         weights, kept = self.normalise(edges, weights, nodes), slice(None) if self.keeps_loops else edges[0] != edges[1]
@@ -35,6 +48,13 @@ class Aggregation(ABC):
     @abstractmethod
     def normalise(self, edges: Tensor, weights: Tensor, nodes: int) -> Tensor:
         """The weight of each edge that is kept, and then that of each node's own entry."""
+
+    def smoothing(self, adjacency: SparseMatrix) -> SparseMatrix:
+        """What a hop of the readout multiplies the logits by. It has no parameter."""
+        if not self.averages:
+            return adjacency
+        totals = adjacency @ adjacency.values.new_ones(adjacency.pattern.width, 1)
+        return adjacency.with_values(adjacency.values / totals[adjacency.pattern.rows(), 0])
 
     def attention_shape(self, width: int, heads: int) -> tuple[int, ...] | None:
         """Of the parameter that `paths` needs, if any. Its last size is that of a group of neurons."""
@@ -54,6 +74,10 @@ class Aggregation(ABC):
 
         Attention is computed from their mean, or from `scored`.
         """
+        if messages.dim() == 2 and attention is None:  # the usual case, without the steps' reshaping
+            return self.paths(adjacency, None, lambda: messages) @ messages.reshape(
+                -1, messages.shape[1] // self.source_groups
+            )
         by_step = messages if messages.dim() == 3 else messages[:, None]
         paths = self.paths(adjacency, attention, lambda: by_step.mean(1) if scored is None else scored)
         width = messages.shape[-1] // self.source_groups

@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+import snntorch
+import torch
+
+import spikegraph as sg
+from graphs import NO_EDGES, fitted, levels
+from spikegraph.benchmarks.loop import varied_levels
+from spikegraph.neurons.integers import to_integers
+from spikegraph.neurons.populations import Populations
+from spikegraph.settings import PRESETS
+from spikegraph_hardware import lif
+
+DRIVES = torch.arange(257) / 256
+
+# At P = 13/32, with currents in 32nds. The error neuron fires above 8, and a spike of its own resets nothing.
+#   iteration   1     2     3     4     5     6     7     8
+#   current     0     13    -6    7     20    1     14    -5      + 13, and - 32 after a prediction spike
+#   voltage     .41   1.77  .41   .77   2.10  .41   1.77  .41     * 0.9 + P + the error spike
+WEAK = [0, 1, 0, 0, 1, 0, 1, 0]
+# At P = 26/32 it fires three times running, and not when its current is exactly 8.
+#   current     0     26    20    14    8     34    28    22
+#   voltage     .81   2.54  1.81  1.81  .81   2.54  1.81  1.81
+STRONG = [0, 1, 1, 1, 0, 1, 1, 1]
+
+
+@pytest.mark.parametrize(("drive", "expected"), [(13, WEAK), (26, STRONG)])
+def test_the_float_and_the_integer_loop_give_the_trace_worked_out_by_hand(drive, expected):
+    populations = Populations({"iterations": 8})
+    floats = populations.trace(torch.tensor([drive / 32]))
+    for trace in (floats, lif.iterations(np.array([8 * drive]), to_integers(populations.pair))):
+        errors, predictions = zip(*((int(error[0]), int(spike[0])) for error, spike in trace), strict=True)
+        assert list(errors) == list(predictions) == expected
+
+
+def test_the_prediction_neuron_starts_from_zero_after_a_spike():
+    # With a threshold of 1/2 and P = 5/16 the voltage is .31, 1.59, .31, .59, .31, .59, while the error's current
+    # is 0, 5, -6, -1, -12, -7 sixteenths. A reset by subtraction would keep 1.09 and fire again at the third.
+    trace = list(Populations({"iterations": 6, "threshold": 0.5}).trace(torch.tensor([5 / 16])))
+    assert [int(each.prediction_spikes) for each in trace] == [0, 1, 0, 1, 0, 1]
+    assert [int(each.error_spikes) for each in trace] == [0, 1, 0, 0, 0, 0]
+
+
+@pytest.mark.parametrize("engine", ["snntorch", "tensor", "fused"])
+def test_the_rate_follows_the_drive_and_reaches_every_level(engine):
+    def rates(drives, **neurons):
+        conv = sg.SightConv(1, 1, iterations=15, **neurons)
+        conv.weight.data.fill_(1)
+        conv.bias.data.zero_()
+        return conv(drives[:, None], NO_EDGES, engine=engine).detach().flatten()
+
+    assert (rates(DRIVES) - DRIVES).square().mean().sqrt() < 0.04
+    assert len(rates(1.5 * DRIVES).unique()) == 16
+    assert (rates(DRIVES, gamma=0) - DRIVES).square().mean().sqrt() > 0.2
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("role", ["error", "prediction"])
+def test_each_population_changes_every_presets_output(preset, role, data):
+    model = sg.Sight(data.num_features, 3, preset)
+    sg.fit(model, data, epochs=4, progress=False)
+    assert isinstance(model.layers[0].populations.error, snntorch.Synaptic)
+    before = levels(model, data.x, data.edge_index)[0]
+    getattr(model.layers[0].populations, role).threshold.fill_(4.0)
+    assert (levels(model, data.x, data.edge_index)[0] != before).float().mean() > 0.02
+
+
+@pytest.mark.parametrize("iterations", [3, 7, 15, 20])
+def test_the_integer_loop_gives_the_float_ones_levels(iterations):
+    populations, drives = Populations({"iterations": iterations}), np.arange(-2048, 2048)
+    assert (lif.settle(drives, to_integers(populations.pair)).levels == populations.table().numpy()).all()
+
+
+def test_the_closed_loop_hides_differences_between_neurons():
+    changes = {}
+    for gamma in (0, 1):
+        pair, generator = Populations({"iterations": 15, "gamma": gamma}).pair, torch.Generator().manual_seed(0)
+        exact, varied = (varied_levels(pair, percent, generator, DRIVES.expand(20, -1)) for percent in (0, 20))
+        changes[gamma] = (exact - varied).square().mean().sqrt()
+    assert 0 < changes[1] < changes[0] / 2
+
+
+@pytest.mark.parametrize(("saved", "made"), [("leaky", "integrating"), ("integrating", "leaky")])
+def test_a_state_dict_keeps_its_kind_of_error_neuron(saved, made, data):
+    model = fitted(data, error_neuron=saved, epochs=4)
+    other = sg.Sight(data.num_features, 3, hidden=model.settings.hidden, error_neuron=made)
+    other.load_state_dict(model.state_dict())
+    assert other.settings == model.settings
+    assert other.infer(data.x, data.edge_index).equal(model.infer(data.x, data.edge_index))
+
+
+@pytest.mark.parametrize(
+    ("neuron", "name"), [((1.0, 0.5, 0.25, "none"), "beta"), ((1.0, 0.0, 0.25, "zero"), "reset_mechanism='zero'")]
+)
+def test_a_synaptic_error_neuron_with_a_membrane_is_refused(neuron, name, data):
+    conv = sg.SightConv(data.num_features, 4)
+    conv.populations.error = snntorch.Synaptic(*neuron[:3], reset_mechanism=neuron[3])
+    with pytest.raises(sg.InputError, match=f"Synaptic with {name}"):
+        conv(data.x, data.edge_index)
