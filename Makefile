@@ -24,4 +24,6 @@ $(BIN)/python:
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) --editable '.[dev]'
+	@# Its neurons need neither torchvision nor torchaudio, whose wheels load only beside one build of torch.
+	$(PIP) --no-deps 'spikingjelly>=2'
 	touch $@ .venv/installed

@@ -176,7 +176,10 @@ RELEASED_LAYER = vars(NeuronSettings.of(_DEFAULT | {"iterations": 20}))  # of a 
 _CLOSED = {"error_neuron": "integrating", "gamma": 1.0}
 _GRADED = _CLOSED | {"keyed_by": "id", "encoding": "graded", "steps": 1, "peak_rate": 1.0}
 PRESETS: dict[str, dict[str, Any]] = {
-    "default": RELEASED["default"] | _GRADED | {"iterations": 7},
+    "default": RELEASED["default"]
+    | _GRADED
+    | {"iterations": 7, "epochs": 150, "input_dropout": 0.6, "hidden_dropout": 0.7}
+    | {"learning_rate": 0.03, "weight_decay": 0.014, "input_decay": 0.5, "drive_gain": 2.0, "rate_penalty": 0.7},
     "paper": RELEASED["paper"] | _CLOSED | {"keyed_by": "id"},
     "lean": RELEASED["lean"] | _GRADED,
     "tiny": RELEASED["lean"] | _GRADED | {"hidden": (16,), "readout_hops": 1},
