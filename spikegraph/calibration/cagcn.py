@@ -1,50 +1,80 @@
 """CaGCN (Wang et al. 2021)."""
 
 import math
+from functools import partial
 
+import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from spikegraph.calibration.base import Calibrator
-from spikegraph.calibration.fitting import State, descend, random_weights
+from spikegraph.calibration.fitting import State, random_weights, require_weight
 from spikegraph.calibration.readout import Labelled, Readout
+from spikegraph.calibration.temperature_network import Network, TemperatureNetwork, copies_of, nll_by_node
 from spikegraph.engines.matrices import SparseMatrix
 from spikegraph.nn.aggregations.gcn import Gcn
 
 _HIDDEN = 16
 _LEAST = 0.05  # of the global temperature
+_MARGINS = (0.0, 0.5)  # for cross-validation; the second is the paper's
+
+
+def margin_by_node(logits: Tensor, labels: Tensor) -> Tensor:
+    """The paper's regulariser: the lead of the top probability over the second if wrong, and 1 less that if right.
+
+    [nodes, copies], of logits [nodes, classes, copies]. Copies differ only in temperature, so they rank classes alike.
+    """
+    top = logits[:, :, :1].topk(2, dim=1).indices
+    first, second = logits.softmax(1).gather(1, top.expand(-1, -1, logits.shape[2])).unbind(1)
+    return torch.where(top[:, 0] == labels[:, None], 1 - first + second, first - second)
 
 
 def _adjacency(readout: Readout) -> SparseMatrix:
     adjacency = Gcn().adjacency(readout.edge_index, None, len(readout.logits))
-    return adjacency.with_values(adjacency.values.double())
+    return adjacency.with_values(adjacency.values.to(readout.logits))
 
 
 def _temperatures(adjacency: SparseMatrix, gathered: Tensor, state: State) -> Tensor:
-    hidden = (gathered @ state["first"] + state["first_bias"]).relu()
-    return _LEAST + softplus(adjacency @ (hidden @ state["second"]) + state["second_bias"])
+    # A copy at a time, so that its hidden layer stays in the cache.
+    layers = zip(*(state[name].unbind(-1) for name in ("first", "first_bias", "second")), strict=True)
+    sent = [torch.addmm(bias[:, None], first.t(), gathered.t()).relu_().t() @ second for first, bias, second in layers]
+    return _LEAST + softplus(adjacency @ torch.cat(sent, dim=1) + state["second_bias"])
 
 
-class CaGcn(Calibrator):
-    """A temperature for each node, from a two-layer GCN on the logits."""
+class CaGcn(TemperatureNetwork):
+    """A temperature for each node, from a two-layer GCN on the logits.
+
+    Each option left out is chosen by the cross-validated NLL of the calibration nodes.
+
+    Args:
+        decay: The pull of the weights towards their start, which gives the global temperature.
+        margin: The paper's lambda: the weight of its margin loss beside the NLL.
+        epochs: How many steps of Adam.
+    """
 
     name = "cagcn"
 
-    def __init__(self, decay: float = 0.005) -> None:
-        super().__init__(decay=decay)
+    def __init__(self, decay: float | None = None, margin: float | None = None, epochs: int | None = None) -> None:
+        super().__init__(decay, epochs)
+        require_weight("margin", margin)
+        self._grid["margin"] = _MARGINS if margin is None else (margin,)
 
-    def _fit(self, readout: Readout, known: Labelled) -> State:
-        logits, adjacency = self._tempered(readout), _adjacency(readout)
-        near, sources = adjacency.take_rows(known.index).without_empty_columns()
-        gathered, own = adjacency.take_rows(sources) @ logits, logits[known.index]
-        start = {
-            "first": random_weights(logits.shape[1], _HIDDEN),
-            "first_bias": logits.new_zeros(_HIDDEN),
-            "second": logits.new_zeros(_HIDDEN, 1),
-            "second_bias": logits.new_tensor([math.log(math.expm1(1 - _LEAST))]),
+    def _start(self, classes: int) -> State:
+        first = random_weights(classes, _HIDDEN)
+        return {
+            "first": first,
+            "first_bias": first.new_zeros(_HIDDEN),
+            "second": first.new_zeros(_HIDDEN, 1),
+            "second_bias": first.new_tensor([math.log(math.expm1(1 - _LEAST))]),
         }
-        return descend(lambda state: own / _temperatures(near, gathered, state), known.labels, start, **self._weights)
+
+    def _network(self, readout: Readout, known: Labelled) -> Network:
+        adjacency = _adjacency(readout)
+        near, sources = adjacency.take_rows(known.index).without_empty_columns()
+        return partial(_temperatures, near, adjacency.take_rows(sources) @ self._tempered(readout))
+
+    def _losses(self, logits: Tensor, labels: Tensor, weights: dict[str, Tensor]) -> Tensor:
+        return nll_by_node(logits, labels) + weights["margin"] * margin_by_node(logits, labels)
 
     def _predict(self, readout: Readout) -> Tensor:
         logits, adjacency = self._tempered(readout), _adjacency(readout)
-        return (logits / _temperatures(adjacency, adjacency @ logits, self._state)).softmax(1)
+        return (logits / _temperatures(adjacency, adjacency @ logits, copies_of(self._state))).softmax(1)

@@ -1,16 +1,15 @@
 """The optimisers that calibrators share. Each gives one result for one input."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from spikegraph.errors import InputError
 
 State = dict[str, Tensor]
-FOLDS, _EPOCHS = 5, 200
+FOLDS = 5
 
 
 def require_weight(name: str, value: float | None) -> None:
@@ -50,12 +49,18 @@ def minimise(loss: Callable[[State], Tensor], start: State) -> State:
 
 
 @torch.enable_grad()
-def descend(logits: Callable[[State], Tensor], labels: Tensor, start: State, decay: float) -> State:
-    """Adam, for a small network. The decay pulls towards the start, which gives the global temperature."""
+def descend(loss: Callable[[State], Tensor], start: State, decay: float | Tensor, epochs: Sequence[int]) -> list[State]:
+    """Adam, for a small network: the parameters after each number of `epochs`.
+
+    The decay pulls towards the start, which gives the global temperature. It may differ along the last dimension.
+    """
     moves = {name: torch.zeros_like(value, requires_grad=True) for name, value in start.items()}
-    optimiser = torch.optim.Adam(moves.values(), lr=0.01, weight_decay=decay, fused=True)
-    for _ in range(_EPOCHS):
-        optimiser.zero_grad()
-        cross_entropy(logits({name: start[name] + move for name, move in moves.items()}), labels).backward()
+    optimiser, found = torch.optim.Adam(moves.values(), lr=0.01, fused=True), []
+    for epoch in range(1, max(epochs) + 1):
+        for move in moves.values():
+            move.grad = decay * move.detach()
+        loss({name: start[name] + move for name, move in moves.items()}).backward()
         optimiser.step()
-    return {name: start[name] + move.detach() for name, move in moves.items()}
+        if epoch in epochs:
+            found.append({name: start[name] + move.detach() for name, move in moves.items()})
+    return found

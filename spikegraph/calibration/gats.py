@@ -4,12 +4,12 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import leaky_relu, softplus
+from torch.nn.functional import leaky_relu, pad, softplus
 from torch_geometric.utils import softmax
 
-from spikegraph.calibration.base import Calibrator
-from spikegraph.calibration.fitting import State, descend
+from spikegraph.calibration.fitting import State
 from spikegraph.calibration.readout import Labelled, Readout, products
+from spikegraph.calibration.temperature_network import Network, TemperatureNetwork, copies_of
 from spikegraph.engines.hashing import mix
 from spikegraph.nn.aggregations.gat import ATTENTION_SLOPE, Gat
 
@@ -45,40 +45,51 @@ class _Attention:
         self.relative_confidence = (confidence - readout.neighbour_mean(confidence))[targets]
 
     def temperatures(self, state: State) -> Tensor:
-        gammas = torch.cat([state["gammas"].clamp_min(_LEAST), self.products.new_ones(1)])
+        """[targets, copies], of parameters with a last dimension of copies."""
+        gammas = pad(state["gammas"].clamp_min(_LEAST), (0, 0, 0, 1), value=1.0)
         of_source, of_target = (gammas.index_select(0, each) for each in (self.source_distance, self.target_distance))
-        logits = leaky_relu(self.products / (of_source * of_target), ATTENTION_SLOPE)
+        logits = leaky_relu(self.products[:, None] / (of_source * of_target), ATTENTION_SLOPE)
         weights = softmax(logits, self.rows, num_nodes=self.pattern.height) * of_source
-        messages = (self.ranked @ state["heads"]).index_select(0, self.pattern.columns) * weights[:, None]
-        gathered = messages.new_zeros(self.pattern.height, _HEADS).index_add(0, self.rows, messages)
-        by_head = softplus(state["omega"] * self.relative_confidence + gathered)
-        return (by_head.mean(1, keepdim=True) + state["offset"]).clamp_min(_LEAST)
+        messages = torch.tensordot(self.ranked, state["heads"], 1).index_select(0, self.pattern.columns)
+        messages = messages * weights[:, None]
+        gathered = messages.new_zeros(self.pattern.height, *messages.shape[1:]).index_add(0, self.rows, messages)
+        by_head = softplus((state["omega"] * self.relative_confidence)[:, None] + gathered)
+        return (by_head.mean(1) + state["offset"]).clamp_min(_LEAST)
 
 
-class Gats(Calibrator):
+class Gats(TemperatureNetwork):
     """A temperature for each node, by attention over its neighbours' sorted logits.
 
     Distance to the training nodes counts on the graph that it was fitted on. Another graph has none.
+    Each option left out is chosen by the cross-validated NLL of the calibration nodes.
+
+    Args:
+        decay: The pull of the weights towards their start, which gives the global temperature.
+        epochs: How many steps of Adam.
     """
 
     name = "gats"
 
-    def __init__(self, decay: float = 0.005) -> None:
-        super().__init__(decay=decay)
+    def __init__(self, decay: float | None = None, epochs: int | None = None) -> None:
+        super().__init__(decay, epochs)
+
+    def _start(self, classes: int) -> State:
+        heads = torch.linspace(-0.1, 0.1, _HEADS, dtype=torch.float64).repeat(classes, 1) / classes
+        return {
+            "heads": heads,
+            "gammas": heads.new_ones(2),
+            "omega": heads.new_zeros(1),
+            "offset": heads.new_tensor([1 - math.log(2)]),
+        }
+
+    def _network(self, readout: Readout, known: Labelled) -> Network:
+        return _Attention(readout, known.index, known.trained_on).temperatures
 
     def _fit(self, readout: Readout, known: Labelled) -> State:
-        attention, own = _Attention(readout, known.index, known.trained_on), self._tempered(readout, known.index)
-        start = {
-            "heads": torch.linspace(-0.1, 0.1, _HEADS, dtype=own.dtype).repeat(own.shape[1], 1) / own.shape[1],
-            "gammas": own.new_ones(2),
-            "omega": own.new_zeros(1),
-            "offset": own.new_tensor([1 - math.log(2)]),
-        }
-        fitted = descend(lambda state: own / attention.temperatures(state), known.labels, start, **self._weights)
-        return fitted | {"trained_on": known.trained_on.double(), "graph": _fingerprint(readout)}
+        return super()._fit(readout, known) | {"trained_on": known.trained_on.double(), "graph": _fingerprint(readout)}
 
     def _predict(self, readout: Readout) -> Tensor:
         trained_on = self._state["trained_on"].long()
         same_graph = self._state["graph"].equal(_fingerprint(readout))
         attention = _Attention(readout, torch.arange(len(readout.logits)), trained_on if same_graph else trained_on[:0])
-        return (readout.logits / (self.temperature * attention.temperatures(self._state))).softmax(1)
+        return (readout.logits / (self.temperature * attention.temperatures(copies_of(self._state)))).softmax(1)

@@ -2,13 +2,13 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import cross_entropy, pad
 
 from spikegraph.calibration.base import Calibrator
 from spikegraph.calibration.fitting import State, descend, random_weights
 from spikegraph.calibration.readout import Labelled, Readout
 
-_HIDDEN, _LOG_REACH = 16, 3
+_HIDDEN, _LOG_REACH, _EPOCHS = 16, 3, 200
 
 
 def _rescaled(logits: Tensor, state: State) -> Tensor:
@@ -35,7 +35,11 @@ class OrderInvariant(Calibrator):
             "second": logits.new_zeros(_HIDDEN, classes - 1),
             "second_bias": logits.new_zeros(classes - 1),
         }
-        return descend(lambda state: _rescaled(logits, state), known.labels, start, **self._weights)
+
+        def loss(state: State) -> Tensor:
+            return cross_entropy(_rescaled(logits, state), known.labels)
+
+        return descend(loss, start, self._weights["decay"], [_EPOCHS])[0]
 
     def _predict(self, readout: Readout) -> Tensor:
         return _rescaled(self._tempered(readout), self._state).softmax(1)

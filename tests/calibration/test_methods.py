@@ -135,7 +135,7 @@ def test_a_gats_temperature_is_equation_12():
         "offset": torch.tensor([0.25]),
     }
     found = gats._Attention(readout, torch.tensor([0]), trained_on=torch.tensor([1])).temperatures(
-        {key: each.double() for key, each in state.items()}
+        {key: each.double()[..., None] for key, each in state.items()}
     )
     # Both tau are 1. Node 0 likes itself by 4 and node 1 by 0, and node 1's gamma is 2.
     own = math.exp(4) / (math.exp(4) + 1)
