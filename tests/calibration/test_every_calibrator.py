@@ -39,12 +39,21 @@ def test_it_undoes_a_known_temperature_on_a_new_graph(calibrator):
 
 
 @pytest.mark.parametrize("scale", [0.01, 1, 100])
-def test_nll_on_the_fitted_nodes_never_rises(calibrator, scale):
+def test_its_own_fit_has_no_higher_nll_than_the_temperature_that_it_starts_from(calibrator, scale):
     logits, edges, labels = problem(200)
-    probabilities = calibrator.fit(scale * logits, edges, torch.arange(200), labels).predict_proba(
-        scale * logits, edges
-    )
-    assert sg.metrics.nll(probabilities, labels) <= sg.metrics.nll((scale * logits).softmax(1), labels) + 1e-6
+    logits = scale * logits
+    calibrator.fit(logits, edges, torch.arange(200), labels)
+    assert "fell_back_to_temperature" not in calibrator.settings  # which would hide a broken method
+    tempered = sg.metrics.nll((logits / calibrator.temperature).softmax(1), labels)
+    assert sg.metrics.nll(calibrator.predict_proba(logits, edges), labels) <= tempered + 1e-3
+
+
+def test_a_method_that_ends_worse_than_no_calibration_falls_back_and_says_so(monkeypatch):
+    logits, edges, labels = problem(200)
+    calibrator = sg.calibration.create("vector")
+    monkeypatch.setattr(calibrator, "_predict", lambda readout: (-readout.logits).softmax(1))
+    assert calibrator.fit(logits, edges, torch.arange(200), labels).settings["fell_back_to_temperature"]
+    torch.testing.assert_close(calibrator.predict_proba(logits, edges), (logits / calibrator.temperature).softmax(1))
 
 
 def test_use_before_fit_raises(calibrator):
