@@ -1,6 +1,7 @@
 """What every figure shares."""
 
 import io
+import math
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -17,6 +18,7 @@ COLOURS = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#77
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = COLOURS
 BESIDE: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "frameon": False, "fontsize": 8}  # legends
 MOST_POINTS = 5000  # of a scatter plot
+SUREST = 0.99999  # beyond it, float32 can hardly tell confidences apart
 _SIZE = (7.0, 4.2)
 _LONGEST_LABEL = 40
 
@@ -35,6 +37,13 @@ def literal(text: object) -> str:
     """A user's text as a label: short, on one line, and never read as mathematics."""
     line = printable(str(text)).replace("\n", " ")
     return (line if len(line) <= _LONGEST_LABEL else line[: _LONGEST_LABEL - 1] + "…").replace("$", r"\$")
+
+
+def percent(confidence: float) -> str:
+    """With as many decimals as tell it from 100%."""
+    if confidence > SUREST:
+        return f"> {percent(SUREST)}"
+    return f"{confidence:.{max(0, math.ceil(-math.log10(1 - confidence) - 2 - 1e-6))}%}"
 
 
 def png(draw: Callable[..., object], size: tuple[float, float] = _SIZE) -> bytes:

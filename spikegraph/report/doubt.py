@@ -6,16 +6,31 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from scipy.special import logit
 from scipy.stats import spearmanr
 
 from spikegraph.errors import InputError, require_choice
 from spikegraph.report.activity import draw_raster
-from spikegraph.report.canvas import BLUE, COLOURS, GREY, MOST_POINTS, ORANGE, RED, axes, literal
+from spikegraph.report.canvas import BLUE, COLOURS, GREY, MOST_POINTS, ORANGE, RED, SUREST, axes, literal, percent
 from spikegraph.uncertainty.explanation import Explanation
 
 ERRORS = {"mismatch": "mismatch (P − Z)²", "residual": "residual ‖R‖²"}
 _BINS = 10
 _MOST_NAMED = 8
+_MARKS, _FINER_MARKS = (0.01, 0.1, 0.5, 0.9, 0.99, 0.999, 0.9999, SUREST), (0.03, 0.25, 0.75, 0.97, 0.997)
+_LEAST_SPAN, _NARROW = 2.5, 9  # in log-odds: enough to hold a mark, and little enough for the finer ones
+_WIDE_RATIO = 100  # errors that differ by more need a logarithmic axis
+
+
+def _confidence_axis(ax: Axes, confidence: np.ndarray) -> np.ndarray:
+    """Lay the x axis out by log-odds, which spreads the nodes near 100%. Returns each confidence's place on it."""
+    places = logit(confidence.clip(1 - SUREST, SUREST))
+    span = np.ptp(places)
+    marks = sorted(_MARKS + _FINER_MARKS if span < _NARROW else _MARKS)
+    ax.set_xticks(logit(marks), [percent(mark) + ("+" if mark == SUREST else "") for mark in marks])
+    margin = max(0.04 * span, (_LEAST_SPAN - span) / 2)
+    ax.set(xlim=(places.min() - margin, places.max() + margin), xlabel="confidence (log-odds scale)")
+    return places
 
 
 def error_against_confidence(predictions: pd.DataFrame, error: str = "residual", ax: Axes | None = None) -> Axes:
@@ -25,19 +40,25 @@ def error_against_confidence(predictions: pd.DataFrame, error: str = "residual",
     if columns.empty:
         raise InputError("These predictions have no scores. Predict with scores=True.")
     ax, confidence, values = axes(ax), predictions["confidence"].to_numpy(float), columns.mean(axis=1).to_numpy(float)
+    places = _confidence_axis(ax, confidence)
     sample = np.random.default_rng(0).permutation(len(values))[:MOST_POINTS]
-    ax.scatter(confidence[sample], values[sample], 5, GREY, alpha=0.3, linewidths=0, label="node")
+    ax.scatter(places[sample], values[sample], 5, GREY, alpha=0.3, linewidths=0, label="node")
     tenths = np.array_split(confidence.argsort(), min(_BINS, len(values)))
-    by_bin = np.array([[confidence[each].mean(), values[each].mean()] for each in tenths])
+    by_bin = np.array([[places[each].mean(), values[each].mean()] for each in tenths])
     ax.scatter(by_bin[:, 0], by_bin[:, 1], 36, BLUE, zorder=3, label="mean of a tenth")
     title = f"{error.capitalize()} against confidence"
-    if np.ptp(confidence) > 1e-6 and np.ptp(values) > 0:
-        ends = np.array([confidence.min(), confidence.max()])
-        ax.plot(ends, np.polyval(np.polyfit(confidence, values, 1), ends), color=ORANGE, label="straight fit")
+    if np.ptp(places) > 1e-6 and np.ptp(values) > 0:
+        ends, (low, high) = np.array([places.min(), places.max()]), np.quantile(values, [0.005, 0.995])
+        high = max(high, by_bin[:, 1].max())
+        if 0 < _WIDE_RATIO * low < high:
+            fit = np.exp(np.polyval(np.polyfit(places, np.log(values.clip(low)), 1), ends))
+            ax.set(yscale="log", ylim=(low / 2, 2 * high))
+        else:
+            fit = np.polyval(np.polyfit(places, values, 1), ends)
+            ax.set_ylim(0, 1.15 * high)
+        ax.plot(ends, fit, color=ORANGE, label="straight fit")
         title += f"\nSpearman {spearmanr(confidence, values)[0]:+.2f} by node, {spearmanr(*by_bin.T)[0]:+.2f} by bin"
-        ax.set_ylim(0, 1.15 * max(np.quantile(values, 0.995), by_bin[:, 1].max()))
-    ax.set(xlabel="confidence", ylabel=ERRORS[error])
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.set_ylabel(ERRORS[error])
     ax.set_title(title, loc="left")
     ax.legend(loc="lower right", bbox_to_anchor=(1, 0.99), frameon=False, fontsize=8)
     return ax

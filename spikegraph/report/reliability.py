@@ -1,6 +1,7 @@
 """Pictures of calibration."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from spikegraph.calibration.fitting import sample_of
 from spikegraph.calibration.readout import Readout, checked_labels, checked_readout, products
 from spikegraph.calibration.simi_mailbox import SimiMailbox
 from spikegraph.errors import InputError
-from spikegraph.report.canvas import BESIDE, COLOURS, GREY, MOST_POINTS, axes, literal
+from spikegraph.report.canvas import BESIDE, COLOURS, GREY, MOST_POINTS, axes, literal, percent
 
 _LEAST_JOINED = 0.01  # of the nodes; a line through a bin with fewer would mislead
 _CELLS = 5
@@ -53,11 +54,11 @@ def _affinity_shortfall(readout: Readout) -> Tensor:
 
 
 def _quantile_cells(shortfalls: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    """Of values given as their distance below 1: each one's cell, from the lowest, and each cell's upper bound."""
+    """Of values given as their distance below 1: each one's cell, from the lowest, and each cell's percentiles."""
     inner = np.unique(np.quantile(-shortfalls, np.arange(1, _CELLS) / _CELLS))
     cells = np.unique(np.searchsorted(inner, -shortfalls), return_inverse=True)[1]
-    bounds = (shortfalls[cells == cell].min() for cell in range(cells.max() + 1))
-    return cells, [f"≤ 1 − {bound:.0e}" if 0 < bound < 1e-3 else f"≤ {1 - bound:.3g}" for bound in bounds]
+    bounds = np.cumsum([0, *np.bincount(cells)]) / len(cells)  # ties make cells unequal
+    return cells, [f"{100 * low:.0f}–{100 * high:.0f}" for low, high in pairwise(bounds)]
 
 
 def affinity_gaps(
@@ -89,9 +90,11 @@ def affinity_gaps(
         text = f"{'' if gap is np.ma.masked else format(gap, '+.1f')}\nn={counts[row, column]:.0f}"
         colour = "white" if abs(gap) > 0.6 * reach else "black"
         ax.text(column, row, text, ha="center", va="center", fontsize=8, color=colour)
+    means = np.bincount(columns, confidence.numpy()) / np.bincount(columns)
+    column_names = [f"{name}\n({percent(mean)})" for name, mean in zip(column_names, means, strict=True)]
     ax.set_xticks(range(len(column_names)), column_names, fontsize=8)
     ax.set_yticks(range(len(row_names)), row_names, fontsize=8)
-    ax.set(xlabel="confidence", ylabel="neighbourhood affinity")
+    ax.set(xlabel="percentile of confidence (mean confidence)", ylabel="percentile of neighbourhood affinity")
     ax.figure.colorbar(image, ax=ax, label="points too confident")
     ax.set_title("Confidence less accuracy", loc="left")
     return ax
