@@ -2,12 +2,15 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch_geometric.data import Data
+from torch_geometric.utils import to_undirected
 
 from graphs import communities
 from spikegraph.benchmarks import accuracy, explanations, scale, speed
 from spikegraph.benchmarks.ledger import summarise
 from spikegraph.benchmarks.papers import reported
 from spikegraph.cli.bench_text import cell
+from spikegraph.nn.baselines import Baseline
 
 
 def six_classes():
@@ -41,6 +44,7 @@ def bench(cli, tmp_path, monkeypatch):
     monkeypatch.setattr("spikegraph.benchmarks.readouts._graph", lambda name: communities(150))
     monkeypatch.setattr("spikegraph.training.loop._stalled", lambda history, patience: history.epochs >= 8)
     monkeypatch.setattr(explanations, "_NODES", 1)
+    monkeypatch.setattr(explanations, "_TUNING_NODES", 1)
     monkeypatch.setattr(explanations, "_REMOVED", 2)
     for module in (speed, scale):
         monkeypatch.setattr(module, "in_fresh_process", lambda work, *arguments: work(*arguments))
@@ -77,6 +81,20 @@ def test_ood_has_its_baselines(bench):
     assert {"gcn-gnnsafe", "gcn-unfamiliar", "confidence", "gcn-gnnexplainer edges"} <= {
         row["method"] for row in bench("ood", "--table", "all", "--json")
     }
+
+
+def test_gnn_explainer_ranks_first_the_edges_that_carry_the_class():
+    # Node 0 has no features. Of its 20 neighbours, all speak faintly for class 0 and the last five loudly.
+    x = torch.zeros(21, 2)
+    x[1:, 0] = torch.tensor([0.1] * 15 + [1.0] * 5)
+    data = Data(x, to_undirected(torch.stack([torch.arange(1, 21), torch.zeros(20, dtype=torch.long)])))
+    model = Baseline(2, 2, features="raw", hidden=(2,)).eval()
+    for conv in model.convs:
+        conv.lin.weight.data = 2 * torch.eye(2)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        ranked = explanations._by_gnn_explainer(model, data, 0, explanations._tuned(model, data, [0]))
+    assert sorted(ranked["edges"][0][:5].tolist()) == [16, 17, 18, 19, 20]
 
 
 def test_the_loop_is_compared_closed_and_open(bench):
