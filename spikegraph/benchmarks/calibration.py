@@ -24,6 +24,9 @@ _ROUNDS, _COVERAGE = 3, 0.9
 _EVERY_METHOD: list[tuple[str, dict[str, Any]]] = [
     *((name, {}) for name in ("uncalibrated", *calibration.names())),
     ("simi-mailbox", {"scaling": "standard"}),
+    # Fixed settings, as cross-validation on few nodes can choose worse ones.
+    ("cagcn", {"decay": 0.005, "margin": 0.5, "epochs": 200}),
+    ("gats", {"decay": 0.005, "epochs": 200}),
 ]
 _ABLATIONS = [
     ("simi-mailbox", {"clusters": clusters, "lam": lam, "shrinkage": 0})
