@@ -180,9 +180,25 @@ PRESETS: dict[str, dict[str, Any]] = {
     | _GRADED
     | {"iterations": 7, "epochs": 150, "input_dropout": 0.6, "hidden_dropout": 0.7}
     | {"learning_rate": 0.03, "weight_decay": 0.014, "input_decay": 0.5, "drive_gain": 2.0, "rate_penalty": 0.7},
-    "paper": RELEASED["paper"] | _CLOSED | {"keyed_by": "id"},
-    "lean": RELEASED["lean"] | _GRADED,
-    "tiny": RELEASED["lean"] | _GRADED | {"hidden": (16,), "readout_hops": 1},
+    "paper": RELEASED["paper"]
+    | _CLOSED
+    | {"keyed_by": "id"}
+    | {"learning_rate": 0.01, "weight_decay": 0.01, "input_decay": 0.5, "drive_gain": 2.0},
+    "lean": RELEASED["lean"]
+    | _GRADED
+    | {"input_dropout": 0.7, "hidden_dropout": 0.5}
+    | {"learning_rate": 0.02, "input_decay": 2.0, "drive_gain": 1.3, "rate_penalty": 4.0},
+    "tiny": RELEASED["default"]
+    | _GRADED
+    | {
+        "hidden": (12,),
+        "readout_hops": 2,
+        "iterations": 3,
+        "epochs": 200,
+        "hidden_dropout": 0.4,
+        "label_smoothing": 0.1,
+    }
+    | {"learning_rate": 0.04, "weight_decay": 0.0024, "input_decay": 2.0, "drive_gain": 4.0, "rate_penalty": 0.15},
 }
 LAYER_PRESET = RELEASED_LAYER | _CLOSED
 

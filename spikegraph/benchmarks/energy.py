@@ -21,11 +21,12 @@ from spikegraph.profiling.profile import profile_model
 _CASES: tuple[tuple[str, dict[str, Any]], ...] = (
     ("sight-tiny", {}),
     ("sight-tiny", {"hidden": (8,)}),
-    ("sight-tiny", {"readout_hops": 0}),
+    ("sight-tiny", {"gamma": 0}),
     ("sight-lean", {}),
     ("sight-default", {}),
     ("sight-paper", {}),
     ("linear", {}),
+    ("linear", {"readout_hops": 2}),
     ("gcn", {"hidden": (8,)}),
     ("gcn", {"hidden": (16,)}),
     ("gcn", {}),

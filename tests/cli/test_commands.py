@@ -53,7 +53,7 @@ def test_each_command_prints_its_keys_and_a_readable_summary(cli, saved, tmp_pat
     assert {"rho", "energy_joules", "dense_gcn_joules", "sparse_gcn_joules"} <= set(
         cli("profile", saved, "--json").json
     )
-    assert "GCN, skipping zeros" in cli("profile", saved, "--out", tmp_path / "pictures").out
+    assert "GCN, 16 wide" in cli("profile", saved, "--out", tmp_path / "pictures").out
     assert "runner_up" in cli("explain", saved, "--node", "3", "--json").json
     compared = cli("calibrate", saved, "--compare", "--out", tmp_path / "pictures").out
     assert all(name in compared for name in sg.calibration.names())

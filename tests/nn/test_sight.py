@@ -125,7 +125,7 @@ def test_sparse_and_dense_features_give_the_same_logits(run):
 def test_the_encoder_scales_by_the_fitted_range_and_keeps_zeros_out():
     encoder = Encoder(2, peak_rate=0.5)
     encoder.fit(torch.tensor([[0.0, -2], [4, 2]]))
-    assert encoder.rates(torch.tensor([[1.0, 0], [9, -9]]), slice(None)).tolist() == [[0.125, 0.25], [0.5, 0]]
+    assert encoder.rates(torch.tensor([[1.0, 0], [9, -9]])).tolist() == [[0.125, 0.25], [0.5, 0]]
     rates = Encoder(100, peak_rate=1.0)(torch.eye(100))
     assert isinstance(rates, SparseMatrix)
     assert len(rates.values) == 100

@@ -93,7 +93,9 @@ def test_the_raster_has_a_mark_for_each_spike(run):
 def test_the_energy_bars_are_the_profiles_figures(run):
     profile = sg.profile(run)
     widths = [bar.get_width() for bar in drawn(sg.plots.energy, profile).patches]
-    assert widths[-3:] == [profile.summary()[f"{name}_joules"] for name in ("energy", "sparse_gcn", "dense_gcn")]
+    assert widths[-5:] == [
+        profile.summary()[f"{name}_joules"] for name in ("energy", "linear", "narrow_gcn", "sparse_gcn", "dense_gcn")
+    ]
 
 
 @pytest.mark.parametrize(

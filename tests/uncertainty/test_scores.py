@@ -17,13 +17,13 @@ from spikegraph.uncertainty.scores import propagated_energy
 
 def test_pc_errors_worked_out_by_hand():
     model = sg.Sight(1, 2, hidden=(1,), steps=2, iterations=6, peak_rate=1.0).eval()
-    model.layers[0].weight.data, model.layers[0].bias.data = torch.tensor([[0.5]]), torch.zeros(1)
+    model.layers[0].weight.data, model.layers[0].bias.data = torch.tensor([[13 / 32]]), torch.zeros(1)
     model.readout.weight.data, model.readout.bias.data = torch.tensor([[3.0], [0.0]]), torch.zeros(2)
     observed = observe(model, Graph(torch.ones(1, 1), NO_EDGES), seed=0)
-    # A drive of 0.5 gives two prediction spikes and one error spike in six iterations, and so logits of [1, 0].
-    assert observed.mismatch.item() == pytest.approx((0.5 - 2 / 6) ** 2)
-    assert observed.error_rate.item() == pytest.approx(1 / 6)
-    expected = 3 * torch.sigmoid(torch.tensor(-1.0)) * model.layers[0].window(torch.tensor(0.5))
+    # At a drive of 13/32 each population fires at the second and fifth of six iterations, so the logits are [1, 0].
+    assert observed.mismatch.item() == pytest.approx((13 / 32 - 2 / 6) ** 2, rel=1e-5)
+    assert observed.error_rate.item() == pytest.approx(2 / 6)
+    expected = 3 * torch.sigmoid(torch.tensor(-1.0)) * model.layers[0].window(torch.tensor(13 / 32))
     assert observed.residual.item() == pytest.approx(expected.item() ** 2)
 
 
