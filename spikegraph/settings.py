@@ -111,6 +111,7 @@ class LearningSettings(Group):
 class ScheduleSettings(Group):
     epochs: Count
     patience: Count
+    least_progress: Fraction
     batch_size: Whole
     neighbours: Count
 
@@ -159,7 +160,7 @@ _DEFAULT: dict[str, Any] = (
     | {"learning_rate": 0.004, "weight_decay": 0.004, "rate_penalty": 0.0}
     | {"epochs": 300, "patience": 60, "batch_size": 0, "neighbours": 10}
     | {"keyed_by": "row", "readout_hops": 0, "error_neuron": "leaky", "alpha": 1.0}
-    | {"input_decay": 3.0, "drive_gain": 1.0}
+    | {"input_decay": 3.0, "drive_gain": 1.0, "least_progress": 0.0}
 )
 RELEASED = {
     "default": _DEFAULT,
@@ -178,7 +179,7 @@ _GRADED = _CLOSED | {"keyed_by": "id", "encoding": "graded", "steps": 1, "peak_r
 PRESETS: dict[str, dict[str, Any]] = {
     "default": RELEASED["default"]
     | _GRADED
-    | {"iterations": 7, "epochs": 150, "input_dropout": 0.6, "hidden_dropout": 0.7}
+    | {"iterations": 7, "input_dropout": 0.55, "hidden_dropout": 0.65, "patience": 20, "least_progress": 0.01}
     | {"learning_rate": 0.03, "weight_decay": 0.014, "input_decay": 0.5, "drive_gain": 2.0, "rate_penalty": 0.7},
     "paper": RELEASED["paper"]
     | _CLOSED

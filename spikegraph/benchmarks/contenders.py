@@ -56,10 +56,10 @@ class JellyEngine(LoopEngine):
         return super().respond(replace(layer, settle=self._settle), messages)
 
 
-def plain_twin(data: Data, preset: str) -> Baseline:
+def plain_twin(data: Data, preset: str, **settings: Any) -> Baseline:
     """A GCN with the preset's layers and classifier, on sparse features and a sparse adjacency."""
     *hidden, last = widths = PRESETS[preset]["hidden"]
-    model = Baseline(data.num_features, last, hidden=widths)
+    model = Baseline(data.num_features, last, hidden=widths, **settings)
     # Its last convolution would stand in the place of the classifier.
     model.convs, model.out_channels = model.convs[: len(hidden) + 1], len(class_names(data))
     model.readout = nn.Sequential(nn.ReLU(), nn.Linear(last, model.out_channels))

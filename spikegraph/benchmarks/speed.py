@@ -16,6 +16,7 @@ from spikegraph.benchmarks.stopwatch import in_fresh_process, side_by_side, thre
 from spikegraph.data.loading import load
 from spikegraph.data.records import Graph
 from spikegraph.nn.sight import Sight
+from spikegraph.settings import PRESETS
 from spikegraph.terminal import notice
 from spikegraph.training import fit
 
@@ -66,12 +67,22 @@ def engines(datasets: Sequence[str], preset: str, repeats: int, device: torch.de
 
 
 def fits(datasets: Sequence[str], repeats: int) -> list[Row]:
-    """A whole `fit` of the default preset, and of a GCN of its widths, each to its own early stop. One thread."""
+    """A whole `fit` of the default preset, and of a GCN of its widths, on one thread.
+
+    The GCN stops as in the accuracy tables. The hasty one stops by the preset's rule, which gives up sooner.
+    """
     rows = []
     for dataset, seed in product(datasets, range(-1, repeats)):  # the first compiles the kernels
         data = load(dataset)
         row: Row = {"dataset": dataset}
-        for name, model in (("gcn", plain_twin(data, "default")), ("sight", untrained("sight", data))):
+        hasty = plain_twin(
+            data, "default", **{name: PRESETS["default"][name] for name in ("patience", "least_progress")}
+        )
+        for name, model in (
+            ("gcn", plain_twin(data, "default")),
+            ("hasty_gcn", hasty),
+            ("sight", untrained("sight", data)),
+        ):
             with threads(1):
                 started, history = perf_counter(), fit(model, data, seed=max(seed, 0), progress=False)
             row |= {f"{name}_seconds": perf_counter() - started, f"{name}_epochs": float(history.epochs)}

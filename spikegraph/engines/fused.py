@@ -119,16 +119,16 @@ def _fit_in_cache(layers: Sequence[Layer]) -> bool:
 
 class FusedEngine(Engine):
     def keys(self, pattern: Pattern | Full, nodes: Tensor, seed: int) -> Tensor:
-        node_keys = hashing.node_keys(seed, _array(nodes))  # NumPy has less overhead
+        ids, salt = _array(nodes), hashing.derive_seed(seed, 0)
         keys = torch.empty(pattern.entries, dtype=torch.uint32)
         flat = keys.numpy()
 
         def work(start: int, stop: int) -> None:
             if isinstance(pattern, Pattern):
                 offsets = _array(pattern.offsets)[start : stop + 1]
-                kernels.entry_keys(offsets, _array(pattern.columns), node_keys[start:stop], flat)
+                kernels.entry_keys(offsets, _array(pattern.columns), ids[start:stop], salt, flat)
             else:
-                kernels.cell_keys(node_keys[start:stop], flat.reshape(len(nodes), -1)[start:stop])
+                kernels.cell_keys(ids[start:stop], salt, flat.reshape(len(nodes), -1)[start:stop])
 
         run_parallel(work, spans(len(nodes), _NODES_A_JOB))
         return keys
@@ -171,7 +171,8 @@ class FusedEngine(Engine):
         return torch.from_numpy(levels)
 
     def run(self, layer: Layer, inputs: Inputs) -> Tensor:
-        if not _fit_in_cache([layer]):
+        too_few_jobs = len(inputs) < torch.get_num_threads() and layer.shape[0] > _NODES_A_JOB
+        if too_few_jobs or not _fit_in_cache([layer]):
             return super().run(layer, inputs)
         pattern, values = _pattern_and_values(inputs)
         transform, respond = _Transform(layer, pattern), _Response(layer)

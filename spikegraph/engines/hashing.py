@@ -7,7 +7,6 @@ constants. The multipliers are below 2**31, so that torch's signed 64-bit produc
 from typing import TypeVar
 
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 MASK = 2**32 - 1
@@ -16,7 +15,7 @@ SECOND_MULTIPLIER = 0x735A2D97
 STRIDE = 0x61C88647  # 2**32 times (2 - golden ratio): consecutive counters land far apart
 RATE_BITS = 24  # a float32 rate has no more
 
-Words = TypeVar("Words", int, Tensor, NDArray)
+Words = TypeVar("Words", int, Tensor)
 
 
 def mix(words: Words) -> Words:
@@ -31,7 +30,7 @@ def derive_seed(seed: int, counter: int) -> int:
     return mix(mix(mix(seed) ^ (seed >> 32)) + counter * STRIDE)
 
 
-def node_keys(seed: int, nodes: Words) -> Words:
+def node_keys(seed: int, nodes: Tensor) -> Tensor:
     return mix(nodes * STRIDE + derive_seed(seed, 0))
 
 

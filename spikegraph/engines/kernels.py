@@ -26,17 +26,17 @@ def _mix(word: uint32) -> uint32:
 
 
 @kernel
-def entry_keys(offsets: NDArray, columns: NDArray, node_keys: NDArray, keys: NDArray) -> None:
-    for node in range(len(node_keys)):
-        node_key = node_keys[node]
+def entry_keys(offsets: NDArray, columns: NDArray, ids: NDArray, salt: int, keys: NDArray) -> None:
+    for node in range(len(ids)):
+        node_key = _mix(uint32(ids[node] * STRIDE + salt))
         for entry in range(uint64(offsets[node]), uint64(offsets[node + 1])):
             keys[entry] = _mix(uint32(columns[entry] * STRIDE + node_key))
 
 
 @kernel
-def cell_keys(node_keys: NDArray, keys: NDArray) -> None:
-    for node in range(len(node_keys)):
-        node_key, row = node_keys[node], keys[node]
+def cell_keys(ids: NDArray, salt: int, keys: NDArray) -> None:
+    for node in range(len(ids)):
+        node_key, row = _mix(uint32(ids[node] * STRIDE + salt)), keys[node]
         for feature in range(len(row)):
             row[feature] = _mix(uint32(feature * STRIDE + node_key))
 

@@ -46,6 +46,10 @@ class Baseline(Model):
             x = conv(self.aggregation.plain_activation(x) if depth else x, *edges)
         return x
 
+    def fit_encoder(self, x: Tensor) -> None:
+        if self.scaling == "scaled":
+            self.encoder.fit(x)
+
     def fit_inputs(self, training_rows: Matrix) -> None:
         """For a subclass that learns something of the training nodes' features."""
 

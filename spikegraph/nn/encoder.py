@@ -96,15 +96,19 @@ class Encoder(nn.Module):
             for bound, reduction, start in ((self.low, "amin", torch.inf), (self.high, "amax", -torch.inf)):
                 bound.copy_(torch.where(has_zero, 0.0, start)).scatter_reduce_(0, columns, values, reduction)
         if self.range_sd:
-            sample = sample_of_rows(x)
-            spread, mean = torch.std_mean(sample.double(), dim=0, correction=0)
-            measured = (2 * sample.count_nonzero(0) > len(sample)) & (spread > 0)
-            self.low.copy_(self.low.maximum(mean - self.range_sd * spread).where(measured, self.low))
-            self.high.copy_(self.high.minimum(mean + self.range_sd * spread).where(measured, self.high))
+            self._narrow(sample_of_rows(x))
         # A constant feature has no range, yet through the adjacency it still tells a node's degree.
         constant = self.low == self.high
         self.low -= constant * self.low.abs()
         self.measure_sturdiness(x)
+
+    def _narrow(self, sample: Tensor) -> None:
+        common = (2 * sample.sign().abs_().sum(0) > len(sample)).nonzero().flatten()
+        if len(common):
+            spread, mean = torch.std_mean(sample[:, common].double(), dim=0, correction=0)
+            reach = (self.range_sd * spread).where(spread > 0, torch.inf)
+            self.low[common] = self.low[common].maximum(mean - reach).float()
+            self.high[common] = self.high[common].minimum(mean + reach).float()
 
     def measure_sturdiness(self, x: Tensor) -> None:
         """Dropout's noise grows with a feature's mean square, but what the feature tells lies in its variance.
@@ -112,8 +116,8 @@ class Encoder(nn.Module):
         The two are equal for a rare word, and far apart for a measurement. A node with few features can spare fewer.
         """
         rates = self.rates(sample_of_rows(x))
-        signal = rates.var(0, correction=0).sum() / rates.square().mean(0).sum().clamp_min(1e-30)
-        self.sturdiness = signal.item() * min(1.0, int(rates.count_nonzero()) / len(rates) / _WORDS)
+        signal = (rates - rates.mean(0)).square_().sum() / rates.square().sum().clamp_min(1e-30)
+        self.sturdiness = signal.item() * min(1.0, rates.sign().sum().item() / len(rates) / _WORDS)
 
     def dropout_for(self, fraction: float) -> float:
         """The dropout that does to these features what `fraction` does to a bag of words."""

@@ -45,6 +45,9 @@ class Model(nn.Module, ABC):
         hops = self.settings.layers.readout_hops
         return (adjacency,) * len(self.convs) + ((self.aggregation.smoothing(adjacency),) * hops if hops else ())
 
+    def fit_encoder(self, x: Tensor) -> None:
+        self.encoder.fit(x)
+
     def features(self, x: Tensor) -> Matrix:
         return self.encoder(x)
 

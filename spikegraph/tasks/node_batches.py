@@ -26,7 +26,7 @@ class WholeBatches(Batches):
     """One batch an epoch: the labelled nodes' whole receptive field, which gives the whole graph's spikes."""
 
     def __init__(self, model: Model, graph: Graph, familiar: Tensor, train: Split, validation: Split) -> None:
-        model.encoder.fit(familiar.to(device := model.device))
+        model.fit_encoder(familiar.to(device := model.device))
         encoded = model.encode(graph)
 
         def batch(part: Split) -> Batch | None:

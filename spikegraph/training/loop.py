@@ -9,7 +9,7 @@ from torch_geometric.data import Data
 from spikegraph import ranks, terminal
 from spikegraph.nn.model import Model
 from spikegraph.nn.sight import Sight
-from spikegraph.settings import require_count
+from spikegraph.settings import ScheduleSettings, require_count
 from spikegraph.tasks import Task, task_for
 from spikegraph.training.checkpoint import Checkpoint
 from spikegraph.training.plain import BaselineLearner
@@ -66,7 +66,7 @@ def fit_task(
         if saved:
             saved.restore(state, progress)
         history, note = state.history, ""
-        while history.epochs < epochs and not _stalled(history, model.settings.schedule.patience):
+        while history.epochs < epochs and not _stalled(history, model.settings.schedule):
             state.run_epoch(seed)
             between_checks = math.ceil(VALIDATE_EVERY * history.epochs / history.updates)
             if history.epochs % between_checks == 0 or history.epochs == epochs:
@@ -85,8 +85,11 @@ def start(model: Model, task: Task, seed: int, engine: str = "auto") -> State:
     return State((SightLearner if isinstance(model, Sight) else BaselineLearner)(model.eval(), task, seed, engine))
 
 
-def _stalled(history: History, patience: int) -> bool:
-    """`patience` counts updates."""
-    waited = history.epochs - history.best_epoch
-    limit = max(patience * history.epochs / max(1, history.updates), min(patience, _LEAST_PATIENCE))
-    return bool(history.validation) and waited >= limit
+def _stalled(history: History, schedule: ScheduleSettings) -> bool:
+    """`patience` counts updates since the validation loss last fell by the fraction `least_progress`."""
+    to_beat, since = math.inf, history.epochs
+    for check in history.validation:
+        if check["nll"] < to_beat:
+            to_beat, since = check["nll"] * (1 - schedule.least_progress), check["epoch"]
+    limit = max(schedule.patience * history.epochs / max(1, history.updates), min(schedule.patience, _LEAST_PATIENCE))
+    return history.epochs - since >= limit

@@ -13,7 +13,7 @@ Loss = Callable[[Tensor], Tensor]
 
 def _penalty_slope(simulated: Pass, penalty: float, rates: Tensor) -> Tensor:
     """In proportion to the fraction of neurons that fired, so that it fades before the layer falls silent."""
-    return penalty * (rates.count_nonzero() / (rates.numel() * (1 - simulated.dropout.hidden))) / rates.numel()
+    return penalty * (rates.detach().sign().sum() / (rates.numel() * (1 - simulated.dropout.hidden))) / rates.numel()
 
 
 @torch.no_grad()

@@ -28,6 +28,7 @@ class SightLearner(Learner):
     """
 
     model: Sight
+    _latest_drive: Tensor | None = None
 
     def __init__(self, model: Any, task: Task, seed: int, engine: str) -> None:
         require_room_to_train(model, task.graph)
@@ -85,9 +86,10 @@ class SightLearner(Learner):
             assert first.weight.grad is not None and first.bias.grad is not None
             by_feature = first.weight.grad.view(len(self.centre), -1, first.out_channels)
             by_feature.addcmul_(self.centre[:, None, None], first.bias.grad, value=-1)
-            before = self._mean_drive()
+            before = self._mean_drive() if self._latest_drive is None else self._latest_drive
             yield
-            first.bias.sub_(self._mean_drive() - before)
+            self._latest_drive = self._mean_drive()
+            first.bias.sub_(self._latest_drive - before)
 
     def _mean_drive(self) -> Tensor:
         first = self.model.layers[0]

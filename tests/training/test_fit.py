@@ -7,9 +7,12 @@ from graphs import SMALL, accuracy, fitted, same_weights, trained
 from spikegraph import memory
 from spikegraph.calibration.base import to_json
 from spikegraph.nn.aggregations.gcn import Gcn
+from spikegraph.settings import from_preset
 from spikegraph.tasks import task_for
 from spikegraph.tasks.node_batches import sample_rows
 from spikegraph.training import checkpoint, loop, state
+from spikegraph.training.loop import _stalled
+from spikegraph.training.state import History
 
 
 def test_one_seed_gives_one_result(data):
@@ -74,8 +77,17 @@ def test_a_stopped_training_resumes_to_the_same_weights(settings, data, tmp_path
 
 @pytest.mark.parametrize("backbone", ["gcn", "sage", "gat"])
 def test_sampled_batches_learn_as_the_whole_graph_does(backbone, data):
-    sampled = fitted(data, backbone=backbone, batch_size=24, neighbours=3, epochs=15)
-    assert accuracy(sampled, data) > accuracy(fitted(data, backbone=backbone), data) - 0.07
+    def mean_accuracy(**settings):
+        return sum(accuracy(fitted(data, seed, backbone=backbone, **settings), data) for seed in range(3)) / 3
+
+    assert mean_accuracy(batch_size=24, neighbours=3, epochs=15) > mean_accuracy() - 0.06
+
+
+@pytest.mark.parametrize(("least_progress", "stalled"), [(0.0, False), (0.01, False), (0.05, True)])
+def test_a_fall_in_the_loss_of_less_than_least_progress_does_not_count(least_progress, stalled):
+    checks = [{"epoch": 4 * number, "nll": nll} for number, nll in enumerate((2.0, 1.0, 0.992, 0.984, 0.976), start=1)]
+    schedule = from_preset("default", patience=8, least_progress=least_progress).schedule
+    assert _stalled(History(epochs=20, updates=20, validation=checks), schedule) == stalled
 
 
 def test_sampling_keeps_each_rows_own_node_and_its_expected_sum():
