@@ -102,6 +102,7 @@ class LearningSettings(Group):
     label_smoothing: Fraction
     learning_rate: Positive
     weight_decay: Weight
+    decay_falloff: Weight
     input_decay: Weight
     drive_gain: Positive
     rate_penalty: Weight
@@ -160,7 +161,7 @@ _DEFAULT: dict[str, Any] = (
     | {"learning_rate": 0.004, "weight_decay": 0.004, "rate_penalty": 0.0}
     | {"epochs": 300, "patience": 60, "batch_size": 0, "neighbours": 10}
     | {"keyed_by": "row", "readout_hops": 0, "error_neuron": "leaky", "alpha": 1.0}
-    | {"input_decay": 3.0, "drive_gain": 1.0, "least_progress": 0.0}
+    | {"input_decay": 3.0, "drive_gain": 1.0, "decay_falloff": 1.0, "least_progress": 0.0}
 )
 RELEASED = {
     "default": _DEFAULT,
@@ -179,11 +180,12 @@ _GRADED = _CLOSED | {"keyed_by": "id", "encoding": "graded", "steps": 1, "peak_r
 PRESETS: dict[str, dict[str, Any]] = {
     "default": RELEASED["default"]
     | _GRADED
-    | {"iterations": 7, "input_dropout": 0.55, "hidden_dropout": 0.65, "patience": 20, "least_progress": 0.01}
-    | {"learning_rate": 0.03, "weight_decay": 0.014, "input_decay": 0.5, "drive_gain": 2.0, "rate_penalty": 0.7},
+    | {"iterations": 7, "input_dropout": 0.5, "label_smoothing": 0.1, "patience": 28, "least_progress": 0.005}
+    | {"learning_rate": 0.015, "weight_decay": 0.01, "input_decay": 1.0, "drive_gain": 2.5, "rate_penalty": 1.2}
+    | {"decay_falloff": 2.0},
     "paper": RELEASED["paper"]
     | _CLOSED
-    | {"keyed_by": "id"}
+    | {"keyed_by": "id", "decay_falloff": 2.0}
     | {"learning_rate": 0.01, "weight_decay": 0.01, "input_decay": 0.5, "drive_gain": 2.0},
     "lean": RELEASED["lean"]
     | _GRADED
@@ -191,14 +193,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     | {"learning_rate": 0.02, "input_decay": 2.0, "drive_gain": 1.3, "rate_penalty": 4.0},
     "tiny": RELEASED["default"]
     | _GRADED
-    | {
-        "hidden": (12,),
-        "readout_hops": 2,
-        "iterations": 3,
-        "epochs": 200,
-        "hidden_dropout": 0.4,
-        "label_smoothing": 0.1,
-    }
+    | {"hidden": (12,), "readout_hops": 2, "iterations": 3}
+    | {"epochs": 200, "hidden_dropout": 0.4, "label_smoothing": 0.1}
     | {"learning_rate": 0.04, "weight_decay": 0.0024, "input_decay": 2.0, "drive_gain": 4.0, "rate_penalty": 0.15},
 }
 LAYER_PRESET = RELEASED_LAYER | _CLOSED

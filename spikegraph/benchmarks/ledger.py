@@ -69,4 +69,4 @@ def summarise(records: Iterable[Row], by: Sequence[str]) -> list[Row]:
 
 def words(settings: Mapping[str, object]) -> list[str]:
     """As `--set` takes them."""
-    return [f"{name}={str(value).strip('()').replace(' ', '')}" for name, value in settings.items()]
+    return [f"{name}={str(value).strip('(,)').replace(' ', '')}" for name, value in settings.items()]

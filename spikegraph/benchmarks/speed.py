@@ -86,8 +86,9 @@ def fits(datasets: Sequence[str], repeats: int) -> list[Row]:
             with threads(1):
                 started, history = perf_counter(), fit(model, data, seed=max(seed, 0), progress=False)
             row |= {f"{name}_seconds": perf_counter() - started, f"{name}_epochs": float(history.epochs)}
-        rows += [row | {"fit_against_gcn": row["sight_seconds"] / row["gcn_seconds"]}] * (seed >= 0)
-    return summarise(rows, by=("dataset",))
+        rows += [row] * (seed >= 0)
+    means = summarise(rows, by=("dataset",))
+    return [row | {"fit_against_gcn": row["sight_seconds"] / row["gcn_seconds"]} for row in means]
 
 
 @torch.no_grad()

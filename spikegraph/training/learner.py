@@ -10,7 +10,7 @@ from torch import Tensor
 from spikegraph.nn.model import Model
 from spikegraph.tasks.base import Batch, Task
 
-# Up to this many training rows weight decay is as set. Beyond, it falls as a prior's part in the evidence does.
+# Up to this many training rows weight decay is as set. Beyond it falls, at a `decay_falloff` of 1 as a prior does.
 FULL_DECAY_ROWS = 150
 
 
@@ -43,5 +43,5 @@ class Learner(ABC):
     def group(self, parameters: list[Tensor], rate: float = 1.0, decay: float = 1.0) -> dict[str, Any]:
         """With these multiples of the learning rate and the weight decay."""
         learning, rows = self.model.settings.learning, len(self.task.split("train").rows)
-        decay *= learning.weight_decay * min(1, FULL_DECAY_ROWS / rows)
+        decay *= learning.weight_decay * min(1, FULL_DECAY_ROWS / rows) ** learning.decay_falloff
         return {"params": parameters, "lr": rate * learning.learning_rate, "weight_decay": decay}
