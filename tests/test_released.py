@@ -1,4 +1,4 @@
-"""What commit 82310ae stored gives the results that it gave there. fixtures/make_released.py wrote the files."""
+"""What earlier code stored gives the results that it gave then. The scripts in fixtures/ wrote the files."""
 
 import json
 import shutil
@@ -68,6 +68,13 @@ def test_a_run_gives_its_spikes_logits_and_scores_and_keeps_them_when_saved_agai
 @pytest.mark.parametrize("case", CASES)
 def test_a_bundle_gives_its_spikes_and_logits(case, released):
     assert_same_bundle(released / case / "bundle.npz", np.load(released / case / "expected.npz"))
+
+
+def test_format_2_opens_whole(tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "fixtures" / "format-2.zip", tmp_path)
+    expected, table = np.load(tmp_path / "expected.npz"), sg.predict(sg.load_run(tmp_path / "run"))
+    assert_mostly_close(table[list(expected["columns"])], expected["table"], 2e-3)
+    assert_same_bundle(tmp_path / "bundle.npz", expected)
 
 
 @pytest.mark.parametrize("name", [*PRESETS, *BACKBONES])

@@ -17,8 +17,11 @@ class BaselineLearner(Learner):
         super().__init__(model, task, seed, engine)
         with torch.random.fork_rng():
             torch.manual_seed(seed)
-            for conv in model.convs:
-                conv.reset_parameters()
+            for layer in (
+                *model.convs,
+                *(each for each in model.readout.modules() if isinstance(each, torch.nn.Linear)),
+            ):
+                layer.reset_parameters()
         model.fit_inputs(self.batches.start.rates.take_rows(self.batches.start.own_rows()[0]))
         self.groups = [
             self.group([each for each in model.parameters() if each.dim() > 1]),
