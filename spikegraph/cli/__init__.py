@@ -1,5 +1,6 @@
 """The `spikegraph` command. Commands import torch only once they run, so `--help` answers at once."""
 
+import os
 import sys
 import warnings
 
@@ -20,6 +21,8 @@ app.add_typer(bench.app, name="bench")
 
 def main(arguments: list[str] | None = None) -> None:
     """Bad input exits 2, and a failure of Lava or of the machine exits 1. Each prints one message."""
+    # Asks torch for huge pages. On a large graph, paging in each new tensor otherwise takes half of the time.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", category=FutureWarning, module="torch")
         warnings.showwarning = lambda message, *_, **__: notice(f"Warning: {message}")

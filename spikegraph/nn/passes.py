@@ -14,12 +14,14 @@ from spikegraph.engines.base import Engine, Layer, Source, Stack, as_inputs, by_
 from spikegraph.engines.hashing import derive_seed
 from spikegraph.engines.loop import LoopEngine
 from spikegraph.engines.matrices import Full, SparseMatrix
+from spikegraph.engines.threads import spans
 from spikegraph.errors import InputError, SilentLayerWarning
 from spikegraph.nn.conv import SightConv
 from spikegraph.nn.encoder import spike_source, top_level
 from spikegraph.nn.graph import EncodedGraph, own_columns
 from spikegraph.settings import InputSettings
 
+_BLOCK_NODES = 2048
 _DROPOUT_STEP = range(2**31 - 1, 2**31)  # a counter that no real step uses
 
 Activity = list[Any]  # mean rates over the steps: the input's as a Matrix, then each layer's as [nodes, width]
@@ -133,6 +135,14 @@ class Pass(ABC):
             summed = conv.aggregation(adjacency, attention, messages, messages.detach() if fixed_attention else None)
         return Sums(summed, [messages] if attention is None else [messages, attention])
 
+    def _through_neurons(self, depth: int, feedback: Tensor, drive: Tensor) -> Tensor:
+        """Times the slope, in place. Blocks keep the temporaries in cache, where whole ones would each be paged in."""
+        for start, stop in spans(len(drive), _BLOCK_NODES if drive.is_cpu else len(drive)):
+            block = feedback[start:stop].mul_(self.convs[depth].window(drive[start:stop]))
+            if self.kept:
+                block.mul_(self.kept[depth][start:stop]).mul_(1 / (1 - self.dropout.hidden))
+        return feedback
+
     def sweep(
         self, feedback: Tensor, penalty: Callable[[Tensor], Tensor] | None = None, fixed_attention: bool = False
     ) -> Iterator[Residual]:
@@ -145,9 +155,7 @@ class Pass(ABC):
             drive = summed.detach() + conv.bias
             if penalty:
                 feedback += penalty(self.activity[depth + 1])
-            residual = feedback.mul_(conv.window(drive))
-            if self.kept:
-                residual.mul_(self.gain(depth))
+            residual = self._through_neurons(depth, feedback, drive)
             at_messages, *at_attention = torch.autograd.grad(summed, sources, residual, allow_unused=True)
             yield Residual(depth, drive, residual, at_messages, *at_attention)
             if depth:

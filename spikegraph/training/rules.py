@@ -8,12 +8,15 @@ from torch import Tensor
 
 from spikegraph.nn.passes import Pass
 
+_BLOCK_NODES = 2**14  # small enough for the allocator to reuse
+
 Loss = Callable[[Tensor], Tensor]
 
 
 def _penalty_slope(simulated: Pass, penalty: float, rates: Tensor) -> Tensor:
     """In proportion to the fraction of neurons that fired, so that it fades before the layer falls silent."""
-    return penalty * (rates.detach().sign().sum() / (rates.numel() * (1 - simulated.dropout.hidden))) / rates.numel()
+    fired = torch.stack([block.sign().sum() for block in rates.detach().split(_BLOCK_NODES)]).sum()
+    return penalty * (fired / (rates.numel() * (1 - simulated.dropout.hidden))) / rates.numel()
 
 
 @torch.no_grad()
