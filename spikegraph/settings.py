@@ -202,3 +202,7 @@ LAYER_PRESET = RELEASED_LAYER | _CLOSED
 
 def from_preset(name: str, **overrides: Any) -> Settings:
     return Settings.of(PRESETS[require_choice("preset", name, PRESETS)] | overrides)
+
+
+# `nodes` and `target` mean something else to `deploy`, so there these keywords of `load` take other names.
+DEPLOY_KEYWORDS = {"nodes": "node_table", "edges": "edge_table", "source": "source_column", "target": "target_column"}

@@ -6,6 +6,7 @@ from torch_geometric.utils import to_undirected
 
 import spikegraph as sg
 from spikegraph.data.records import Graph
+from spikegraph.workflow.sources import exported
 
 SMALL = {"hidden": (16, 8), "steps": 4, "iterations": 6, "epochs": 40, "learning_rate": 0.02, "hidden_dropout": 0.2}
 SMALL_FLAGS = ["--set", "hidden=16,8", "--set", "steps=4", "--set", "learning_rate=0.02", "--epochs", "30"]
@@ -43,6 +44,10 @@ def same_weights(one, other):
     return all(
         mine.equal(theirs) for mine, theirs in zip(one.state_dict().values(), other.state_dict().values(), strict=True)
     )
+
+
+def bundle_of(run, graph=None):
+    return exported(run, graph, {}).bundle
 
 
 def encoded(model, data):

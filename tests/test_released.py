@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 import spikegraph as sg
 from graphs import levels
 from spikegraph import settings
-from spikegraph_hardware import archive, read_bundle, reference
+from spikegraph_hardware import BundleError, archive, read_bundle, reference
 
 PRESETS, BACKBONES = ("default", "paper", "lean"), ("gcn", "sage", "gat")
 CASES = ["-".join(case) for case in product(PRESETS, BACKBONES, ("sparse", "dense"))]
@@ -61,8 +61,12 @@ def test_a_run_gives_its_spikes_logits_and_scores_and_keeps_them_when_saved_agai
     assert_same_run(run, expected)
     run.save(tmp_path / "again")
     assert_same_run(sg.load_run(tmp_path / "again"), expected)
-    sg.export_bundle(run, tmp_path / "bundle.npz")
-    assert_same_bundle(tmp_path / "bundle.npz", expected)
+    # A new export has new scales, and must follow the float model about as closely as the stored one does.
+    stored = [
+        (expected[f"integer_levels_{at}"] != expected[f"levels_{at}"]).mean() for at in range(len(run.model.layers))
+    ]
+    differing = sg.export_bundle(run, tmp_path / "bundle.npz")["quantisation"]["spikes_differing"]
+    assert np.mean(differing) <= 1.25 * np.mean(stored) + 0.002
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -75,6 +79,20 @@ def test_format_2_opens_whole(tmp_path):
     expected, table = np.load(tmp_path / "expected.npz"), sg.predict(sg.load_run(tmp_path / "run"))
     assert_mostly_close(table[list(expected["columns"])], expected["table"], 2e-3)
     assert_same_bundle(tmp_path / "bundle.npz", expected)
+    bundle, data = read_bundle(tmp_path / "bundle.npz"), sg.load_run(tmp_path / "run").data
+    assert_mostly_close(
+        bundle.classify(data.x, data.edge_index, data.edge_weight).logits, expected["integer_logits"], 1e-6
+    )
+
+
+def test_a_bundle_of_format_1_predicts_on_its_own_graph_and_says_why_not_on_another(released):
+    folder = released / "default-gcn-sparse"
+    classes = np.load(folder / "expected.npz")["integer_logits"].argmax(1)
+    assert (
+        sg.predict(folder / "bundle.npz").filter(like="probability").to_numpy().argmax(1).tolist() == classes.tolist()
+    )
+    with pytest.raises(BundleError, match=r"format 1.*Export its run again"):
+        sg.predict(folder / "bundle.npz", sg.load_run(folder / "run").data)
 
 
 @pytest.mark.parametrize("name", [*PRESETS, *BACKBONES])

@@ -1,67 +1,32 @@
-"""The bundle: an integer network with its input spikes, and what the host needs to read its output."""
+"""The bundle: an integer network, what the host needs to read its output, and perhaps a graph with its input."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.sparse import csr_matrix
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import softmax
 
-from spikegraph_hardware.errors import BundleError
-from spikegraph_hardware.network import Network
-
-
-@dataclass(frozen=True)
-class Readout:
-    """The linear classifier, which runs on the host: (counts @ weight + bias) * scale, then each hop."""
-
-    weight: NDArray  # [width, classes]
-    bias: NDArray  # [classes]
-    scale: float
-    hops: tuple[csr_matrix, ...] = ()  # [nodes, nodes]: each mixes a node's logits with its neighbours'
-
-    def logits(self, counts: NDArray) -> NDArray:
-        """With hops, `counts` needs a row for every node of the graph."""
-        logits = (counts.astype(np.int64) @ self.weight + self.bias) * self.scale
-        for hop in self.hops:
-            if len(logits) != hop.shape[1]:
-                raise BundleError(
-                    f"This readout hears from neighbours, so it needs the counts of all {hop.shape[1]} nodes."
-                )
-            logits = hop @ logits
-        return logits
-
-    def reads(self, nodes: NDArray) -> NDArray:
-        """The nodes whose counts the logits of these depend on."""
-        for hop in reversed(self.hops):
-            nodes = np.unique(hop[nodes].indices)
-        return nodes
+from spikegraph_hardware import rules
+from spikegraph_hardware.blueprint import Blueprint, Wiring
+from spikegraph_hardware.errors import BundleError, RegisterWarning
+from spikegraph_hardware.graph import Graph
 
 
 @dataclass(frozen=True)
-class Loss:
-    """What rounding to eight bits cost one layer."""
+class Recording(Wiring):
+    """The network wired for one graph, and what is known of that graph."""
 
-    weights: int
-    weights_clipped: int
-    weights_zeroed: int
-    edges: int
-    edges_zeroed: int
-
-
-@dataclass(frozen=True)
-class Bundle:
-    network: Network
-    readout: Readout
-    losses: tuple[Loss, ...]
     node_ids: list[str]
-    class_names: list[str]
+    draw_ids: NDArray  # [nodes]: what keys their draws
+    edge_index: NDArray  # [2, edges], for the calibrator
     labels: NDArray  # [nodes]; -1 where unknown
     test_nodes: NDArray
-    float_classes: NDArray  # [nodes]: what the float model predicted
-    edge_index: NDArray  # [2, edges], for the calibrator
-    calibrator: dict[str, Any]  # JSON that only spikegraph interprets
+    # Where the float model was at hand:
+    float_classes: NDArray | None = None  # [nodes]
+    spikes_differing: list[float] | None = None  # for each layer, the fraction of its outputs
 
     def positions(self, node_ids: Sequence[str | int]) -> NDArray:
         """The rows of these nodes, each once, in the order given."""
@@ -73,3 +38,94 @@ class Bundle:
             if node_id not in rows:
                 raise BundleError(f"There is no node {node_id!r}. The first ids are {self.node_ids[:3]}.")
         return np.array([rows[node_id] for node_id in wanted], np.int64)
+
+
+class Classification(NamedTuple):
+    """A row for each node."""
+
+    classes: NDArray  # positions in the bundle's `class_names`
+    probabilities: NDArray
+    logits: NDArray
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """What `read_bundle` returns.
+
+    Attributes:
+        class_names: Empty for a user's own layers, whose head is not in the bundle.
+        feature_names: What each column of `x` must hold. Empty in format 1.
+    """
+
+    class_names: list[str]
+    feature_names: list[str]
+    # JSON that only spikegraph interprets:
+    calibrator: dict[str, Any] | None
+    schema: str | None
+    held_out: list[float]  # the probabilities of held-out nodes' labels, for prediction sets
+    blueprint: Blueprint | None  # format 1 has none
+    recording: Recording | None
+
+    def __getattr__(self, name: str) -> Any:
+        """The recording's parts, such as `network` and `node_ids`, are the bundle's own too."""
+        if name not in (*Recording.__dataclass_fields__, "positions"):
+            raise AttributeError(f"A bundle has no {name!r}.")
+        return getattr(self.require_recording(), name)
+
+    def require_recording(self) -> Recording:
+        if self.recording is None:
+            raise BundleError("This bundle was exported without a graph. Give it one.")
+        return self.recording
+
+    def require_blueprint(self) -> Blueprint:
+        if self.blueprint is None:
+            raise BundleError("A bundle of format 1 has no encoder, so it takes no new input. Export its run again.")
+        return self.blueprint
+
+    def require_calibrator(self) -> dict[str, Any]:
+        if self.calibrator is None:
+            raise BundleError("This bundle holds a user's own layers and no classifier. It gives their `rates` alone.")
+        return self.calibrator
+
+    def _run(self, *arrays: Any) -> tuple[Wiring, NDArray]:
+        blueprint = self.require_blueprint()
+        wiring = blueprint.wire(Graph.checked(blueprint.features, *arrays))
+        activity = rules.check(wiring.network)
+        for overflow in activity.overflows():
+            warnings.warn(overflow, RegisterWarning, stacklevel=3)
+        return wiring, activity.counts
+
+    def rates(
+        self,
+        x: Any,
+        edge_index: ArrayLike,
+        edge_weight: ArrayLike | None = None,
+        node_ids: Sequence[str | int] | None = None,
+    ) -> NDArray:
+        """The last layer's spike rates, [nodes, width], from the integer reference. Arguments as for `classify`."""
+        wiring, counts = self._run(x, edge_index, edge_weight, node_ids)
+        return counts / wiring.network.top_count
+
+    def classify(
+        self,
+        x: Any,
+        edge_index: ArrayLike,
+        edge_weight: ArrayLike | None = None,
+        node_ids: Sequence[str | int] | None = None,
+    ) -> Classification:
+        """Classify a new graph with the integer reference. The probabilities use the calibrator's one temperature.
+
+        Args:
+            x: [nodes, features], an array or a SciPy sparse matrix.
+            edge_index: [2, edges] of rows. Messages go from the first to the second, so list an edge both ways.
+            edge_weight: [edges], not negative.
+            node_ids: They key random input spikes, if the encoder draws any. Left out, the rows do.
+        """
+        calibrator = self.require_calibrator()
+        if calibrator["state"]:
+            warnings.warn(
+                f"The {calibrator['method']} calibrator needs spikegraph, so its one temperature is used.", stacklevel=2
+            )
+        wiring, counts = self._run(x, edge_index, edge_weight, node_ids)
+        logits = wiring.readout.logits(counts)
+        return Classification(logits.argmax(1), softmax(logits / calibrator["settings"]["temperature"], 1), logits)

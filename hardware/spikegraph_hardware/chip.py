@@ -1,45 +1,41 @@
-"""How much of a Loihi 2 a circuit needs. The chip's figures are published ones, and the result is a lower bound."""
+"""A chip's limits, and the size of a circuit."""
 
-import math
 from collections import Counter
 from dataclasses import dataclass
 
 from spikegraph_hardware.circuit import Circuit
 
-CORES_A_CHIP = 128
-NEURONS_A_CORE = 8192
-SYNAPSES_A_CORE = 192 * 1024  # its whole memory, at one byte a weight
+SYNAPSE_BYTES = 3  # an 8-bit weight, and the 13 bits that name its neuron within the core
 
 
 @dataclass(frozen=True)
-class Fit:
+class Chip:
+    cores: int
+    neurons_a_core: int
+    synapse_bytes_a_core: int
+
+    @property
+    def synapses_a_core(self) -> int:
+        return self.synapse_bytes_a_core // SYNAPSE_BYTES
+
+
+LOIHI_2 = Chip(128, 8192, 128 * 1024)  # as published
+
+
+@dataclass(frozen=True)
+class Size:
     neurons: int
     synapses: int
     fan_in: int
-    cores: int
-    chips: int
-
-    def checks(self) -> dict[str, bool]:
-        return {rule.__name__: rule(self) for rule in (fan_in_fits_a_core, cores_fit_a_chip)}
 
 
-def fan_in_fits_a_core(fit: Fit) -> bool:
-    """A neuron's synapses are stored in its own core."""
-    return fit.fan_in <= SYNAPSES_A_CORE
-
-
-def cores_fit_a_chip(fit: Fit) -> bool:
-    return fit.cores <= CORES_A_CHIP
-
-
-def fit_of(circuit: Circuit) -> Fit:
-    """Sources are the host's, and take no core. A core holds neurons of one population."""
-    synapses: Counter[str] = Counter()
+def size_of(circuit: Circuit) -> Size:
+    """Sources are the host's, and are not counted."""
+    synapses = 0
     fan_in: Counter[str] = Counter()
     for projection in circuit.projections:
         for target in projection.targets:
-            synapses[target.rstrip("*")] += projection.synapses.count
+            synapses += projection.synapses.count
             fan_in[target.rstrip("*")] += projection.synapses.fan_in
-    sizes = {name: each.size for name, each in circuit.populations.items() if each.kind != "source"}
-    cores = sum(math.ceil(max(size / NEURONS_A_CORE, synapses[name] / SYNAPSES_A_CORE)) for name, size in sizes.items())
-    return Fit(sum(sizes.values()), synapses.total(), max(fan_in.values()), cores, math.ceil(cores / CORES_A_CHIP))
+    neurons = sum(each.size for each in circuit.populations.values() if each.kind != "source")
+    return Size(neurons, synapses, max(fan_in.values()))

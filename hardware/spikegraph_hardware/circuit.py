@@ -55,29 +55,32 @@ class Clock:
 
 class Circuit:
     """Attributes:
+    inputs: The network's, less the channels that never fire. Only these are wired.
     period: Ticks from one step to the next.
     origins: For each layer, and then for the output, the tick at which the first step's spikes are sent to it.
     ticks: How long a run takes. Lava's ticks start at 1.
+    cycle: The same, padded to whole periods. The clocks repeat after it, for the next input.
     """
 
     def __init__(self, network: Network) -> None:
-        self.network = network
-        self.populations = {"input": Population("source", max(1, network.inputs.channels.nnz))}
+        self.network, self.inputs = network, network.inputs.of_nodes(np.arange(network.layers[0].sources))
+        self.populations = {"input": Population("source", max(1, self.inputs.channels.nnz))}
         self.projections: list[Projection] = []
         self._clocks: dict[str, Clock] = {}
         spans = [lif.TICKS_PER_ITERATION * layer.neurons.iterations for layer in network.layers]
         self.period = 1 << (max(spans) - 1).bit_length()  # the chip resets only at powers of two
         self.origins = np.cumsum([1, *(span + 3 for span in spans)]).tolist()
         self.ticks = self.origins[-1] + (network.inputs.steps - 1) * self.period
+        self.cycle = self.ticks + -self.ticks % self.period
         for depth, layer in enumerate(network.layers):
             self._add_drive(depth, layer)
             self._add_populations(depth, layer)
             self._add_output(depth, layer)
 
     def source_data(self, name: str) -> NDArray:
-        """What a source sends, [channels, ticks]."""
-        inputs = self.network.inputs
-        data = np.zeros((self.populations[name].size, self.ticks), np.int32)
+        """What a source sends, [channels, cycle]."""
+        inputs = self.inputs
+        data = np.zeros((self.populations[name].size, self.cycle), np.int32)
         for step in range(inputs.steps):
             if name == "input":
                 data[: inputs.channels.nnz, step * self.period] = inputs.levels(step)
@@ -113,7 +116,7 @@ class Circuit:
             source, weights = layer_name(depth - 1, "output"), synapses.at_each_node(doubled.T, layer.sources)
         else:
             source = "input"
-            weights = synapses.from_channels(self.network.inputs.channels, doubled, self.populations[source].size)
+            weights = synapses.from_channels(self.inputs.channels, doubled, self.populations[source].size)
         self.projections.append(Projection(source, (layer_name(depth, "message"),), weights, -1 - layer.message_shift))
 
         self._add(depth, "scaled", "product", nodes * width, exp=layer.gain_shift)

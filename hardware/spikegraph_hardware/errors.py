@@ -7,3 +7,7 @@ class BundleError(ValueError):
 
 class LavaError(RuntimeError):
     """Lava could not be installed, or its run failed."""
+
+
+class RegisterWarning(UserWarning):
+    """A value is wider than Lava declares. Its simulator carries it whole, and a chip would not."""

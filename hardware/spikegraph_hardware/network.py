@@ -1,4 +1,4 @@
-"""The integer network. These classes describe; `reference.py` and `lava/` execute."""
+"""The integer network on one graph. These classes describe; `reference.py` and `lava/` execute."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -29,7 +29,18 @@ class Neurons:
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerParameters:
+    weight: NDArray  # [channels, source_groups * group]
+    bias: NDArray  # [width]
+    group: int
+    message_shift: int
+    sum_shift: int
+    gain_shift: int
+    neurons: Neurons
+
+
+@dataclass(frozen=True)
+class Layer(LayerParameters):
     """One layer. For input spikes S, [sources, channels], at one step:
 
         message = (S @ weight).reshape(-1, group) >> message_shift
@@ -41,15 +52,8 @@ class Layer:
     still use all eight bits.
     """
 
-    weight: NDArray  # [channels, source_groups * group]
     adjacency: csr_matrix  # [targets * target_groups, sources * source_groups]
     gain: NDArray  # [targets * target_groups]
-    bias: NDArray  # [width]
-    group: int
-    message_shift: int
-    sum_shift: int
-    gain_shift: int
-    neurons: Neurons
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -82,6 +86,16 @@ class Inputs:
 
     channels: csr_matrix  # [nodes, features]; the size of each channel's spikes, 1 for a binary one
     fired: NDArray  # [steps, channels / 8]: np.packbits of each step
+    sizes: NDArray | None = None  # [steps, channels], in place of the channels' own, where they change at each step
+
+    @classmethod
+    def at_every_step(cls, channels: csr_matrix, steps: int) -> "Inputs":
+        return cls(channels, np.tile(np.packbits(np.ones(channels.nnz, bool)), (steps, 1)))
+
+    @classmethod
+    def dense(cls, nodes: int, features: int, steps: int) -> "Inputs":
+        """Every channel that there can be, firing at every step."""
+        return cls.at_every_step(csr_matrix(np.ones((nodes, features), np.uint8)), steps)
 
     @property
     def steps(self) -> int:
@@ -89,7 +103,18 @@ class Inputs:
 
     def levels(self, step: int) -> NDArray:
         """What each channel sends."""
-        return np.unpackbits(self.fired[step], count=self.channels.nnz) * self.channels.data
+        sizes = self.channels.data if self.sizes is None else self.sizes[step]
+        return np.unpackbits(self.fired[step], count=self.channels.nnz) * sizes
+
+    def addresses(self) -> NDArray:
+        """Each channel's flat position in [nodes, features]."""
+        nodes, features = self.channels.shape
+        return (np.arange(nodes) * features).repeat(np.diff(self.channels.indptr)) + self.channels.indices
+
+    def summed(self) -> csr_matrix:
+        """Over the steps, [nodes, features]."""
+        total = sum(self.levels(step).astype(np.int64) for step in range(self.steps))
+        return csr_matrix((total, self.channels.indices, self.channels.indptr), self.channels.shape)
 
     def at(self, step: int) -> csr_matrix:
         pattern = self.channels
@@ -105,7 +130,8 @@ class Inputs:
         kept = csr_matrix((numbers, pattern.indices, pattern.indptr), pattern.shape)[nodes]
         kept.eliminate_zeros()
         chosen, kept.data = kept.data - 1, pattern.data[kept.data - 1]
-        return Inputs(kept, np.stack([np.packbits(self.levels(step)[chosen]) for step in range(self.steps)]))
+        fired = np.stack([np.packbits(np.unpackbits(step)[chosen]) for step in self.fired])
+        return Inputs(kept, fired, None if self.sizes is None else self.sizes[:, chosen])
 
 
 @dataclass(frozen=True)
@@ -113,8 +139,13 @@ class Network:
     inputs: Inputs
     layers: tuple[Layer, ...]
 
+    @property
+    def top_count(self) -> int:
+        """The last layer's levels, summed over the steps, at a rate of 1."""
+        return self.inputs.steps * self.layers[-1].neurons.top_level
+
     def around(self, nodes: Sequence[int] | NDArray) -> tuple["Network", list[NDArray]]:
-        """The part that these nodes' outputs depend on, and for each layer the nodes that it keeps.
+        """The part that these nodes' outputs depend on, and the nodes that it keeps: of the input, then of each layer.
 
         Call it on a whole graph. Edges keep their strengths, so the spikes are the whole graph's too.
         """
@@ -130,7 +161,7 @@ class Network:
             layers.insert(0, replace(layer, adjacency=edges, gain=layer.gain[rows]))
             kept.insert(0, targets)
             targets = sources
-        return Network(self.inputs.of_nodes(targets), tuple(layers)), kept
+        return Network(self.inputs.of_nodes(targets), tuple(layers)), [targets, *kept]
 
 
 @dataclass(frozen=True)

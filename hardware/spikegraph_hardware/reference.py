@@ -17,15 +17,16 @@ from spikegraph_hardware.network import Layer, Network, Neurons, Spikes
 _DRIVE_LIMIT = 2**15  # a LIF's input register; `rules.py` refuses a network that passes it
 _BLOCK = 2**11  # nodes worked on together, so that only a layer's messages take memory
 
+Ranges = dict[str, tuple[int, int]]  # the least and the greatest of each value
+
 
 @dataclass(frozen=True)
 class LayerStep:
     """What one layer did in one step."""
 
     spikes: Spikes
-    graded_range: tuple[int, int]  # the least and greatest message or total
-    drive_range: tuple[int, int]
-    messages_sent: NDArray  # for each column of the adjacency, how many values were not zero
+    ranges: Ranges  # of "sum" (before either shift), "message", "total", "product" and "drive"
+    messages_sent: NDArray  # [columns of the adjacency, group]: which were not zero
     neurons_driven: int  # those whose drive was not zero
 
 
@@ -41,37 +42,47 @@ def products(inputs: csr_matrix | NDArray, weight: NDArray) -> NDArray:
     return result
 
 
-def _messages(layer: Layer, inputs: csr_matrix | NDArray) -> NDArray:
+def widen(ranges: Ranges, name: str, least: float, greatest: float) -> None:
+    before = ranges.get(name, (0, 0))
+    ranges[name] = min(before[0], int(least)), max(before[1], int(greatest))
+
+
+def messages_of(layer: Layer, inputs: csr_matrix | NDArray, ranges: Ranges | None = None) -> NDArray:
+    """[sources * source_groups, group]"""
     messages = products(inputs, layer.weight).reshape(-1, layer.group)
+    if ranges is not None:
+        least, greatest = int(messages.min()), int(messages.max())
+        widen(ranges, "sum", 2 * least, 2 * greatest)  # the stock circuit doubles these weights
+        widen(ranges, "message", least >> layer.message_shift, greatest >> layer.message_shift)
     return np.floor(np.ldexp(messages, -layer.message_shift, out=messages), out=messages)
 
 
-def _totals(layer: Layer, messages: NDArray, rows: slice) -> NDArray:
-    return (layer.adjacency[rows].astype(np.float64) @ messages).astype(np.int64) >> layer.sum_shift
+def _sums(layer: Layer, messages: NDArray, rows: slice) -> NDArray:
+    return (layer.adjacency[rows].astype(np.float64) @ messages).astype(np.int64)
 
 
 def _step(layer: Layer, inputs: csr_matrix | NDArray) -> LayerStep:
-    messages = _messages(layer, inputs)
+    ranges: Ranges = {}
+    messages = messages_of(layer, inputs, ranges)
     level_of, predictions_of, errors_of = _outcomes(layer.neurons)
-    levels, graded = np.empty(layer.shape, np.uint8), [messages.min(), messages.max()]
-    drives_seen = np.zeros(2 * _DRIVE_LIMIT, np.int64)
-    extreme_drives = []
+    levels, drives_seen = np.empty(layer.shape, np.uint8), np.zeros(2 * _DRIVE_LIMIT, np.int64)
     for start in range(0, len(levels), _BLOCK):
         rows = slice(start * layer.target_groups, (start + _BLOCK) * layer.target_groups)
-        total = _totals(layer, messages, rows)
-        drive = layer.drive(total, rows)
-        graded += [total.min(), total.max()]
-        extreme_drives += [drive.min(), drive.max()]
+        sums = _sums(layer, messages, rows)
+        drive, ends = layer.drive(sums >> layer.sum_shift, rows), np.stack([sums.min(1), sums.max(1)])
+        totals = ends >> layer.sum_shift
+        for name, values in (
+            ("sum", ends),
+            ("total", totals),
+            ("product", totals * layer.gain[rows]),
+            ("drive", drive),
+        ):
+            widen(ranges, name, values.min(), values.max())
         index = drive.clip(-_DRIVE_LIMIT, _DRIVE_LIMIT - 1) + _DRIVE_LIMIT
         levels[start : start + _BLOCK] = level_of[index]
         drives_seen += np.bincount(index.ravel(), minlength=len(drives_seen))
-    return LayerStep(
-        Spikes(levels, int(drives_seen @ predictions_of), int(drives_seen @ errors_of)),
-        graded_range=(int(min(graded)), int(max(graded))),
-        drive_range=(int(min(extreme_drives)), int(max(extreme_drives))),
-        messages_sent=np.count_nonzero(messages, axis=1),
-        neurons_driven=levels.size - int(drives_seen[_DRIVE_LIMIT]),
-    )
+    spikes = Spikes(levels, int(drives_seen @ predictions_of), int(drives_seen @ errors_of))
+    return LayerStep(spikes, ranges, messages != 0, neurons_driven=levels.size - int(drives_seen[_DRIVE_LIMIT]))
 
 
 def trace(network: Network) -> Iterator[list[LayerStep]]:
@@ -102,9 +113,9 @@ def spike_trains(network: Network, node: int) -> list[NDArray]:
     trains: list[list[NDArray]] = [[] for _ in part.layers]
     for step, spikes in enumerate(simulate(part)):
         below = [part.inputs.at(step), *(each.levels for each in spikes)]
-        for layer, nodes, inputs, train in zip(part.layers, kept, below, trains, strict=False):
+        for layer, nodes, inputs, train in zip(part.layers, kept[1:], below, trains, strict=False):
             first = np.flatnonzero(nodes == node)[0] * layer.target_groups
             rows = slice(first, first + layer.target_groups)
-            drive = layer.drive(_totals(layer, _messages(layer, inputs), rows), rows)
+            drive = layer.drive(_sums(layer, messages_of(layer, inputs), rows) >> layer.sum_shift, rows)
             train.append(np.array(list(lif.iterations(drive[0], layer.neurons))))
     return [np.stack(train) for train in trains]

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from spikegraph_hardware import lif, reference
+from spikegraph_hardware.activity import Activity, LayerActivity
 from spikegraph_hardware.errors import BundleError
-from spikegraph_hardware.network import UNIT, Layer, Network
+from spikegraph_hardware.network import Layer, Network
 from spikegraph_hardware.synapses import split_weight
 
 
@@ -75,33 +75,23 @@ def shifts_fit(layer: Layer, place: str) -> None:
 PARAMETER_RULES = (decay_fits, threshold_fits, bias_fits, weights_fit, edges_fit, gamma_fits, shifts_fit)
 
 
-def activity_fits(layer: Layer, values: reference.LayerStep, place: str) -> None:
-    advice = "A node receives too much at once; lower peak_rate or raise weight_decay."
-    GRADED_SPIKE.check(values.graded_range, place, advice)
-    LIF_INPUT.check([values.drive_range[0] - UNIT, values.drive_range[1] + layer.neurons.gamma], place, advice)
+def activity_fits(activity: LayerActivity, place: str) -> None:
+    advice, extremes = "A node receives too much at once; lower peak_rate or raise weight_decay.", activity.extremes()
+    GRADED_SPIKE.check([*extremes["message"], *extremes["total"]], place, advice)
+    LIF_INPUT.check(extremes["neuron_input"], place, advice)
 
 
-def error_current_fits(network: Network) -> bool:
-    """Whether every error neuron's summed input is sure to fit 16 bits. Only reported: the simulator has no limit."""
-    return all(
-        lif.current_bound(drive, layer.neurons) < 2 ** (LIF_INPUT.bits - 1)
-        for step in reference.trace(network)
-        for layer, values in zip(network.layers, step, strict=True)
-        for drive in values.drive_range
-    )
+def check(network: Network) -> Activity:
+    """Refuse a network whose parameters, or whose values on its input, overflow a register.
 
-
-def check(network: Network) -> NDArray:
-    """Refuse a network whose parameters, or whose values on its own input, overflow a register.
-
-    The check has to simulate the network, so it returns what `reference.output_counts` would.
+    The check has to simulate the network, so it returns what that did. `Activity.overflows` has the widths that are
+    only reported.
     """
+    GRADED_SPIKE.check(network.inputs.channels.data, "The input", "A feature is far beyond those at export.")
     for depth, layer in enumerate(network.layers, start=1):
         for rule in PARAMETER_RULES:
             rule(layer, f"Layer {depth}")
-    counts = np.zeros(network.layers[-1].shape, np.int64)
-    for step in reference.trace(network):
-        for depth, (layer, values) in enumerate(zip(network.layers, step, strict=True), start=1):
-            activity_fits(layer, values, f"Layer {depth}")
-        counts += step[-1].spikes.levels
-    return counts
+    activity = Activity(network)
+    for depth, each in enumerate(activity.layers, start=1):
+        activity_fits(each, f"Layer {depth}")
+    return activity

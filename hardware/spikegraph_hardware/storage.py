@@ -1,8 +1,11 @@
-"""Bundles and networks as files: an npz archive of integer arrays and one JSON manifest. No pickles."""
+"""Bundles, networks and inputs as files: an npz archive of arrays and one JSON manifest. No pickles.
 
-from dataclasses import asdict
+Format 2 mirrors the records below, field by field. So renaming one changes the format, which its fixture shows.
+"""
+
+from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from zipfile import ZIP_DEFLATED
 
 import numpy as np
@@ -10,119 +13,115 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
 from spikegraph_hardware import archive
-from spikegraph_hardware.bundle import Bundle, Loss, Readout
+from spikegraph_hardware.blueprint import Blueprint, LayerBlueprint, Loss, Readout
+from spikegraph_hardware.bundle import Bundle, Recording
+from spikegraph_hardware.encoder import Encoder
 from spikegraph_hardware.errors import BundleError
 from spikegraph_hardware.network import Inputs, Layer, Network, Neurons
 
 FORMAT_VERSION = 2
-_LAYER_NUMBERS = ("group", "message_shift", "sum_shift", "gain_shift")
-_CSR = ("edges", "sources", "offsets")
-_NOTES = ("node_ids", "class_names", "calibrator")
-_NODE_ARRAYS = ("labels", "test_nodes", "float_classes", "edge_index")
+_RECORDS = {
+    kind.__name__: kind
+    for kind in (Bundle, Blueprint, Encoder, LayerBlueprint, Readout, Recording, Network, Inputs, Layer, Neurons, Loss)
+}
+_CSR = ("data", "indices", "indptr")
+
+Arrays = dict[str, NDArray]
 
 
-def _pack(manifest: dict[str, Any], arrays: dict[str, NDArray]) -> bytes:
-    return archive.pack({"format_version": FORMAT_VERSION, **manifest}, arrays, ZIP_DEFLATED)
+def _described(value: Any, name: str, arrays: Arrays) -> Any:
+    """The value as JSON. Its arrays go to `arrays`, each under the first path of fields that leads to it."""
+    if isinstance(value, np.ndarray):
+        name = next((known for known, each in arrays.items() if each is value), name)
+        arrays[name] = value
+        return {"array": name}
+    if isinstance(value, csr_matrix):
+        parts = [_described(getattr(value, part), f"{name}.{part}", arrays) for part in _CSR]
+        return {"csr": parts, "shape": [int(size) for size in value.shape]}
+    if isinstance(value, tuple):
+        return {"tuple": [_described(each, f"{name}.{place}", arrays) for place, each in enumerate(value)]}
+    if type(value) in _RECORDS.values():
+        held = {each.name: getattr(value, each.name) for each in fields(value)}
+        described = {key: _described(each, f"{name}.{key}".lstrip("."), arrays) for key, each in held.items()}
+        return {"record": type(value).__name__, "fields": described}
+    return {"json": value} if isinstance(value, dict) else value
 
 
-def _from_format_1(manifest: dict[str, Any], arrays: dict[str, NDArray]) -> bool:
-    """Migrate it, and tell whether it is intact. It has one checksum of all members, and one kind of neuron a layer."""
-    for layer in manifest["layers"]:
-        layer["message_shift"], neurons = 0, layer["neurons"]
-        neurons |= {"error_decay": neurons["decay"], "error_threshold": neurons["threshold"], "alpha": 0}
-    stored = arrays.pop("sha256", np.zeros(0)).tobytes().hex()
+def _rebuilt(value: Any, arrays: Arrays) -> Any:
+    match value:
+        case {"array": name}:
+            return arrays[name]
+        case {"csr": parts, "shape": shape}:
+            return csr_matrix(tuple(_rebuilt(each, arrays) for each in parts), tuple(shape))
+        case {"tuple": items}:
+            return tuple(_rebuilt(each, arrays) for each in items)
+        case {"record": kind, "fields": parts}:
+            return _RECORDS[kind](**{key: _rebuilt(each, arrays) for key, each in parts.items()})
+        case {"json": content}:
+            return content
+    return value
+
+
+def to_bytes(record: Bundle | Network | Inputs) -> bytes:
+    arrays: Arrays = {}
+    manifest = {"format_version": FORMAT_VERSION, "content": _described(record, "", arrays)}
+    return archive.pack(manifest, arrays, ZIP_DEFLATED)
+
+
+def _format_1_is_intact(arrays: Arrays) -> bool:
+    """It has one checksum of all members."""
     members = (
-        (f"{name} {each.dtype.str} {each.shape}".encode(), each.tobytes()) for name, each in sorted(arrays.items())
+        (f"{name} {each.dtype.str} {each.shape}".encode(), each.tobytes())
+        for name, each in sorted(arrays.items())
+        if name != "sha256"
     )
-    intact = stored == archive.checksum(part for member in members for part in member)
-    arrays["input.sizes"], manifest["readout_hops"] = np.ones(len(arrays["input.features"]), np.uint8), 0
-    return intact
+    return arrays["sha256"].tobytes().hex() == archive.checksum(part for member in members for part in member)
 
 
-def _unpack(path: Path) -> tuple[dict[str, Any], dict[str, NDArray]]:
+def _from_format_1(manifest: dict[str, Any], arrays: Arrays) -> Bundle:
+    """It is a recording alone, with binary input, no hops, and one kind of neuron a layer."""
+    features = arrays["input.features"]
+    pattern = np.ones(len(features), np.uint8), features, arrays["input.offsets"]
+    inputs = Inputs(csr_matrix(pattern, tuple(manifest["input_shape"])), arrays["input.fired"])
+    layers, nodes = [], len(manifest["node_ids"])
+    for depth, notes in enumerate(manifest["layers"]):
+        own: Any = {name: arrays[f"layer{depth}.{name}"] for name in ("weight", "gain", "bias")}
+        edges = tuple(arrays[f"layer{depth}.{name}"] for name in ("edges", "sources", "offsets"))
+        adjacency = csr_matrix(edges, (len(own["gain"]), nodes * own["weight"].shape[1] // notes["group"]))
+        shared = notes["neurons"]
+        neurons = Neurons(**shared, error_decay=shared["decay"], error_threshold=shared["threshold"], alpha=0)
+        numbers = {name: notes[name] for name in ("group", "sum_shift", "gain_shift")}
+        layers.append(Layer(**own, **numbers, message_shift=0, neurons=neurons, adjacency=adjacency))
+    recording = Recording(
+        Network(inputs, tuple(layers)),
+        Readout(arrays["readout.weight"], arrays["readout.bias"], manifest["readout_scale"]),
+        tuple(Loss(**loss) for loss in manifest["losses"]),
+        manifest["node_ids"],
+        np.arange(nodes),
+        **cast(Any, {name: arrays[name] for name in ("edge_index", "labels", "test_nodes", "float_classes")}),
+    )
+    return Bundle(manifest["class_names"], [], manifest["calibrator"], None, [], None, recording)
+
+
+def read(path: Path) -> Any:
+    """What `to_bytes` wrote."""
     if not path.is_file():
         raise BundleError(f"There is no bundle at {path}.")
     try:
         manifest, arrays, intact = archive.unpack(path.read_bytes())
-        newer = manifest["format_version"] > FORMAT_VERSION
-        intact = _from_format_1(manifest, arrays) if manifest["format_version"] == 1 else intact
+        version = manifest["format_version"]
+        if version <= FORMAT_VERSION and (_format_1_is_intact(arrays) if version == 1 else intact):
+            return _from_format_1(manifest, arrays) if version == 1 else _rebuilt(manifest["content"], arrays)
     except (ValueError, KeyError, TypeError) as error:
         raise BundleError(f"{path} is not a bundle, or is damaged or cut short. Export it again.") from error
-    if newer:
+    if version > FORMAT_VERSION:
         raise BundleError(
-            f"{path} has bundle format {manifest['format_version']!r}, which is newer than this spikegraph "
-            f"reads ({FORMAT_VERSION}). Upgrade spikegraph."
+            f"{path} has bundle format {version!r}, which is newer than this spikegraph reads ({FORMAT_VERSION}). "
+            "Upgrade spikegraph."
         )
-    if not intact:
-        raise BundleError(f"{path} is damaged or was edited: its checksum does not match. Export it again.")
-    return manifest, arrays
-
-
-def _network_parts(network: Network) -> tuple[dict[str, Any], dict[str, NDArray]]:
-    channels = network.inputs.channels
-    arrays = {
-        "input.offsets": channels.indptr,
-        "input.features": channels.indices,
-        "input.sizes": channels.data,
-        "input.fired": network.inputs.fired,
-    }
-    layers = []
-    for depth, layer in enumerate(network.layers):
-        parts = {"weight": layer.weight, "gain": layer.gain, "bias": layer.bias}
-        parts |= {"offsets": layer.adjacency.indptr, "sources": layer.adjacency.indices, "edges": layer.adjacency.data}
-        arrays |= {f"layer{depth}.{name}": array for name, array in parts.items()}
-        layers.append({name: getattr(layer, name) for name in _LAYER_NUMBERS} | {"neurons": asdict(layer.neurons)})
-    return {"input_shape": [int(size) for size in channels.shape], "layers": layers}, arrays
-
-
-def _network_from(manifest: dict[str, Any], arrays: dict[str, NDArray]) -> Network:
-    pattern = arrays["input.sizes"], arrays["input.features"], arrays["input.offsets"]
-    channels = csr_matrix(pattern, tuple(manifest["input_shape"]))
-    layers, source_count = [], channels.shape[0]
-    for depth, notes in enumerate(manifest["layers"]):
-        weight, gain, bias, edges, sources, offsets = (
-            arrays[f"layer{depth}.{name}"] for name in ("weight", "gain", "bias", "edges", "sources", "offsets")
-        )
-        adjacency = csr_matrix((edges, sources, offsets), (len(gain), source_count * weight.shape[1] // notes["group"]))
-        numbers = {name: notes[name] for name in _LAYER_NUMBERS}
-        layers.append(Layer(weight, adjacency, gain, bias, **numbers, neurons=Neurons(**notes["neurons"])))
-        source_count = layers[-1].shape[0]
-    return Network(Inputs(channels, arrays["input.fired"]), tuple(layers))
-
-
-def network_bytes(network: Network) -> bytes:
-    return _pack(*_network_parts(network))
-
-
-def read_network(path: Path) -> Network:
-    return _network_from(*_unpack(path))
-
-
-def bundle_bytes(bundle: Bundle) -> bytes:
-    manifest, arrays = _network_parts(bundle.network)
-    manifest |= {"readout_scale": bundle.readout.scale, "losses": [asdict(loss) for loss in bundle.losses]}
-    manifest |= {name: getattr(bundle, name) for name in _NOTES}
-    arrays |= {"readout.weight": bundle.readout.weight, "readout.bias": bundle.readout.bias}
-    manifest["readout_hops"] = len(bundle.readout.hops)
-    for number, hop in enumerate(bundle.readout.hops):
-        arrays |= {
-            f"hop{number}.{name}": array for name, array in zip(_CSR, (hop.data, hop.indices, hop.indptr), strict=True)
-        }
-    return _pack(manifest, arrays | {name: getattr(bundle, name) for name in _NODE_ARRAYS})
+    raise BundleError(f"{path} is damaged or was edited: its checksum does not match. Export it again.")
 
 
 def read_bundle(path: str | Path) -> Bundle:
     """Open a file written by `spikegraph export`."""
-    manifest, arrays = _unpack(Path(path))
-    stored: dict[str, Any] = {**manifest, **arrays}
-    square = (len(manifest["node_ids"]),) * 2
-    hops = tuple(
-        csr_matrix(tuple(arrays[f"hop{number}.{name}"] for name in _CSR), square)
-        for number in range(manifest["readout_hops"])
-    )
-    return Bundle(
-        network=_network_from(manifest, arrays),
-        readout=Readout(arrays["readout.weight"], arrays["readout.bias"], manifest["readout_scale"], hops),
-        losses=tuple(Loss(**loss) for loss in manifest["losses"]),
-        **{name: stored[name] for name in (*_NOTES, *_NODE_ARRAYS)},
-    )
+    return read(Path(path))

@@ -16,7 +16,7 @@ from spikegraph.nn.sight import Sight
 from spikegraph.profiling.costs import COST_MODELS, HEADLINE
 from spikegraph.profiling.events import Operations
 from spikegraph.profiling.plain import PlainCounter
-from spikegraph.profiling.profile import profile_model
+from spikegraph.workflow.chips import profile
 
 _CASES: tuple[tuple[str, dict[str, Any]], ...] = (
     ("sight-tiny", {}),
@@ -51,7 +51,7 @@ def _one_run(dataset: str, method: str, settings: dict[str, Any], seed: int) -> 
     scores = scores_on(data.test_mask, logits_of(model, data, seed).softmax(1), data)
     row = {"dataset": dataset, "accuracy": scores["accuracy"]}
     if isinstance(model, Sight):
-        summary = profile_model(model, data, seed).summary()
+        summary = profile(model, data).summary()
         return [row | {"method": name, "rho": summary["rho"], "energy_joules": summary["energy_joules"]}]
     assert isinstance(model, Baseline)
     return [

@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy, nll_loss
 
 from spikegraph import calibration
 from spikegraph.calibration.fitting import State, require_weight
-from spikegraph.calibration.readout import Labelled, Readout, checked_labels, checked_readout
+from spikegraph.calibration.readout import CONTEXT_WIDTH, Labelled, Readout, checked_labels, checked_readout
 from spikegraph.calibration.scaling import fit_temperature
 from spikegraph.errors import InputError
 
@@ -41,6 +41,11 @@ class Calibrator(ABC):
         """The single best temperature, which every method fits first."""
         self._require_fitted()
         return self.settings["temperature"]
+
+    @property
+    def reads_signals(self) -> bool:
+        """Whether it was fitted with `signals`, and uses them."""
+        return any(key.endswith("mean") and len(each) > CONTEXT_WIDTH for key, each in self._state.items())
 
     def fit(
         self: Self,

@@ -10,8 +10,8 @@ from torch_geometric.utils import softmax
 from spikegraph.calibration.fitting import State
 from spikegraph.calibration.readout import Labelled, Readout, products
 from spikegraph.calibration.temperature_network import Network, TemperatureNetwork, copies_of
-from spikegraph.engines.hashing import mix
 from spikegraph.nn.aggregations.gat import ATTENTION_SLOPE, Gat
+from spikegraph_hardware.hashing import mix
 
 _HEADS = 8
 _LEAST = 0.05  # of the global temperature; also the least gamma

@@ -10,6 +10,7 @@ from spikegraph.data.checks import check_edges
 from spikegraph.errors import InputError
 
 _EDGE_BLOCK = 2**12
+CONTEXT_WIDTH = 5
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object. Progress goes to standard error.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace what is already at --out.")]
+RunOrBundle = Annotated[Path, typer.Argument(metavar="RUN_OR_BUNDLE", help="A run's folder or a bundle.")]
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A folder written by `spikegraph train`.")]
 CALIBRATORS = f"One of: {', '.join(calibration.names())}."
 Pictures = Annotated[Path | None, typer.Option(metavar="DIR", help="Save the pictures in this folder.")]

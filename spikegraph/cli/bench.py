@@ -46,6 +46,7 @@ _CALIBRATION = {
 _SHIFT: dict[str, Sequence[str]] = dict.fromkeys(("gcn", "gat", "calibrators", "ablations", "gat-ablations"), _SHIFTED)
 _SHIFT["sensitivity"] = ("cora", "cbas")
 _LOOP = {"code": (), "accuracy": _CITATIONS[:2]}
+_CHIP = {"fit": ("cora", "digits"), "lava": ("cora", "digits"), "memory": ("cora",), "sanafe": ("cora",)}
 _OOD = {"detection": ("cora",), "mistakes": _CITATIONS, "explanations": ("cora",)}
 
 
@@ -167,5 +168,6 @@ def _add_cached(name: str, text: str, known: Tables, usual: int = 1, allowed: Se
 _PAPERS = "with the paper's figure in brackets."
 _add_cached("calibration", f"Every calibrator under Simi-Mailbox's protocol, {_PAPERS}", _CALIBRATION)
 _add_cached("shift", f"Accuracy and calibration under SIGHT's shifts, {_PAPERS}", _SHIFT, 1, (*NAMES, "cbas"))
+_add_cached("chip", "Placement and rounding, whole graphs in Lava, the memory of an export, and SANA-FE.", _CHIP, 2)
 _add_cached("loop", "The closed loop against the open one, with exact neurons and with varied ones.", _LOOP, 2)
 _add_cached("ood", "How well scores find unfamiliar nodes and mistakes, and explanations causes.", _OOD, 2, _CITATIONS)

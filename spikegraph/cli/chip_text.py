@@ -12,9 +12,20 @@ def _describe_fit(result: Result) -> None:
     line("Circuit", f"{chip['neurons']:,} neurons, {chip['synapses']:,} synapses, fan-in up to {chip['fan_in']:,}")
     failed = ", ".join(name for name, passed in chip["checks"].items() if not passed)
     verdict = f"fails {failed}" if failed else "passes every check"
-    line("Loihi 2", f"at least {chip['cores']:,} cores on {chip['chips']:,} chip(s), an estimate; {verdict}")
+    line(
+        "Loihi 2", f"placed on {chip['cores']:,} cores of {chip['chips']:,} chip(s), by its published limits; {verdict}"
+    )
+    energy, crossing = with_unit(chip["energy_joules"], "J"), chip["spikes_crossing_cores"]
+    line("One input", f"{chip['ticks']:,} ticks, {crossing:,} spikes between cores, an estimated {energy} at 45 nm")
+    widest = {each["value"]: each for each in sorted(chip["widths"], key=itemgetter("bits"))}
+    line(
+        "Widest",
+        ", ".join("{value} {bits}/{declared_bits}".format_map(widest[name]) for name in sorted(widest)) + " bits",
+    )
     weights = "of {weights:,} weights {weights_clipped:,} clipped and {weights_zeroed:,} zeroed"
     line("Rounding", (weights + "; of {edges:,} edges {edges_zeroed:,} zeroed").format_map(lost))
+    if lost["spikes_differing"]:
+        line("", f"outputs unlike the float model's, by layer: {', '.join(map(percent, lost['spikes_differing']))}")
     if lost["accuracy_before"] is not None:
         line("", f"test accuracy {percent(lost['accuracy_before'])} before, {percent(lost['accuracy_after'])} after")
 
@@ -27,17 +38,24 @@ def describe_export(result: Result) -> None:
 def describe_deployment(result: Result) -> None:
     _describe_fit(result)
     line("Lava", f"{result['lava_version']} simulator, {result['target']} target, {result['seconds']:.1f} s")
+    line("On the host", ", ".join(result["on_host"]))
     compared = "{spikes_mismatched:,} mismatched of {spikes_compared:,} compared with the integer reference"
     line("Spikes", compared.format_map(result))
-    line("Classes", f"{result['same_class_as_float']:,} of {result['nodes']:,} nodes get the float model's class")
+    if result["same_class_as_float"] is not None:
+        line("Classes", f"{result['same_class_as_float']:,} of {result['nodes']:,} nodes get the float model's class")
     if result["accuracy_lava"] is not None:
-        line("Accuracy", f"{percent(result['accuracy_lava'])} in Lava, {percent(result['accuracy_float'])} in float")
+        in_float = "" if result["accuracy_float"] is None else f", {percent(result['accuracy_float'])} in float"
+        line("Accuracy", f"{percent(result['accuracy_lava'])} in Lava{in_float}")
     if result["predictions"]:
-        cells = itemgetter("node", "prediction", "float_prediction")
-        rows = ((*cells(row), percent(row["confidence"])) for row in result["predictions"])
+        cells = itemgetter("node", "prediction")
+        rows = (
+            (*cells(row), row["float_prediction"] or "-", percent(row["confidence"])) for row in result["predictions"]
+        )
         table(("node", "in Lava", "in float", "confidence"), rows, text_columns=3)
     elif result["calibrated"]:
         score_table("Lava's readout", {result["calibrator"]: result["calibrated"]})
+    if result.get("out"):
+        line("File", f"{result['out']}, {result['nodes']:,} nodes")
 
 
 def _firing_cells(name: str, firing: Result) -> list[str]:

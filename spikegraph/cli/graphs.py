@@ -1,6 +1,6 @@
 """The options that say which graph to read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from pathlib import Path
@@ -11,8 +11,8 @@ import typer
 from spikegraph.data.named import NAMES
 
 
-def _option(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel="Your own graph")
+def _option(metavar: str, text: str, name: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Your own graph")
 
 
 GRAPHS = f"A GraphML, GML or npz file, or a dataset: {', '.join(NAMES)}."
@@ -28,22 +28,29 @@ _COLUMNS = {
     "target": "The column of its second end.",
     "weight": "The column of edge weights.",
 }
-_DIRECTED = _option("", "Whether messages flow only from source to target.", "--directed/--undirected")
-_OPTIONS: dict[str, Any] = {
-    **{name: Annotated[Path | None, _option("FILE", text)] for name, text in _FILES.items()},
-    **{name: Annotated[str | None, _option("COLUMN", text, f"--{name}")] for name, text in _COLUMNS.items()},
-    "ignore": Annotated[list[str] | None, _option("COLUMN", "A column to leave out. Repeatable.")],
-    "directed": Annotated[bool | None, _DIRECTED],
-}
+NewGraph = Annotated[str | None, typer.Argument(help=f"{GRAPHS} Default: the one that it was trained on.")]
+Command = Callable[..., None]
 
 
-def with_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add those options to a command. Its first parameter receives the ones given, as keywords of `load`."""
+def _options(renamed: Mapping[str, str]) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for texts, kind, metavar in ((_FILES, Path | None, "FILE"), (_COLUMNS, str | None, "COLUMN")):
+        for usual, text in texts.items():
+            name = renamed.get(usual, usual)
+            options[name] = Annotated[kind, _option(metavar, text, f"--{name.replace('_', '-')}")]
+    directed = _option("", "Whether messages flow only from source to target.", "--directed/--undirected")
+    ignore = _option("COLUMN", "A column to leave out. Repeatable.", "--ignore")
+    return options | {"ignore": Annotated[list[str] | None, ignore], "directed": Annotated[bool | None, directed]}
+
+
+def with_options(command: Command, renamed: Mapping[str, str] | None = None) -> Command:
+    """Add those options to a command. Its first parameter receives the ones given, as keywords."""
+    options = _options(renamed or {})
 
     @wraps(command)
     def wrapped(**given: Any) -> None:
-        command({name: value for name in _OPTIONS if (value := given.pop(name)) not in (None, (), [])}, **given)
+        command({name: value for name in options if (value := given.pop(name)) not in (None, (), [])}, **given)
 
-    added = (Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind) for name, kind in _OPTIONS.items())
+    added = (Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind) for name, kind in options.items())
     vars(wrapped)["__signature__"] = Signature([*list(signature(command).parameters.values())[1:], *added])
     return wrapped

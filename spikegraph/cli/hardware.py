@@ -2,18 +2,23 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from spikegraph.cli import chip_text, output
-from spikegraph.cli.app import Force, Json, Pictures, RunFolder
+from spikegraph import atomic
+from spikegraph.cli import chip_text, graphs, output
+from spikegraph.cli.app import Force, Json, Pictures, RunFolder, RunOrBundle
+from spikegraph.settings import DEPLOY_KEYWORDS
 from spikegraph_hardware.errors import LavaError
 
 
 def export(
     run: RunFolder,
     out: Annotated[Path, typer.Option(metavar="BUNDLE", help="The file to write, such as cora.npz.")],
+    with_graph: Annotated[
+        bool, typer.Option("--with-graph/--without-graph", help="Also keep the run's graph and its input spikes.")
+    ] = True,
     force: Force = False,
     as_json: Json = False,
 ) -> None:
@@ -21,11 +26,19 @@ def export(
     from spikegraph.runs import load_run
     from spikegraph.workflow import chips
 
-    output.show(chips.export_bundle(load_run(run), out, force=force), as_json, chip_text.describe_export)
+    output.show(
+        chips.export_bundle(load_run(run), out, with_graph=with_graph, force=force), as_json, chip_text.describe_export
+    )
 
 
+@partial(graphs.with_options, renamed=DEPLOY_KEYWORDS)
 def deploy(
-    source: Annotated[Path, typer.Argument(metavar="RUN_OR_BUNDLE", help="A run's folder or a bundle.")],
+    reading: dict[str, Any],
+    source: RunOrBundle,
+    graph: graphs.NewGraph = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.csv", help="Write each node's class and calibrated probabilities.")
+    ] = None,
     target: Annotated[
         str, typer.Option(help="graph: a custom Process for each layer. stock: Lava's own Processes alone.")
     ] = "graph",
@@ -33,17 +46,25 @@ def deploy(
         list[str] | None, typer.Option(metavar="ID", help="Run only this node's neighbourhood. Repeatable.")
     ] = None,
     timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="Stop Lava after this long.")] = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Run the network in Lava's simulator, and compare every layer's spikes with the integer reference.
 
     Uses $SPIKEGRAPH_LAVA_PYTHON, or an installed Lava, or else installs one in your cache, once.
     """
+    from spikegraph.report import spreadsheet
     from spikegraph.workflow import chips
 
-    deployment = chips.deploy(source, target=target, nodes=node or None, timeout=timeout).summary()
-    output.show(deployment, as_json, chip_text.describe_deployment)
-    require_exact(deployment)
+    if out:
+        atomic.require_replaceable(out, spreadsheet.SIGNATURE, force)
+    deployment = chips.deploy(source, graph, target=target, nodes=node or None, timeout=timeout, **reading)
+    written = out if out and not deployment.spikes_mismatched else None
+    if written:
+        atomic.write_bytes(written, spreadsheet.csv_bytes(deployment.table()))
+    result = deployment.summary() | {"out": written and str(written)}
+    output.show(result, as_json, chip_text.describe_deployment)
+    require_exact(result)
 
 
 def profile(

@@ -9,16 +9,15 @@ import typer
 
 from spikegraph import atomic
 from spikegraph.cli import graphs, output, run_text
-from spikegraph.cli.app import Force, Json, Pictures, RunFolder
+from spikegraph.cli.app import Force, Json, Pictures, RunFolder, RunOrBundle
+from spikegraph.cli.graphs import NewGraph
 from spikegraph.errors import DriftWarning
-
-NewGraph = Annotated[str | None, typer.Argument(help=f"{graphs.GRAPHS} Default: the run's own graph.")]
 
 
 @graphs.with_options
 def predict(
     reading: dict[str, Any],
-    run: RunFolder,
+    run: RunOrBundle,
     out: Annotated[
         Path, typer.Option(metavar="FILE.csv", help="The file to write. Earlier predictions there are replaced.")
     ],
@@ -35,13 +34,12 @@ def predict(
 ) -> None:
     """Write each node's class, calibrated confidence, probabilities and uncertainty scores to a CSV file."""
     from spikegraph.report import spreadsheet
-    from spikegraph.runs import load_run
     from spikegraph.workflow import predictions
 
     atomic.require_replaceable(out, spreadsheet.SIGNATURE, force)
     with warnings.catch_warnings(record=True) as raised:
         warnings.simplefilter("always", DriftWarning)
-        table = predictions.predict(load_run(run), graph, coverage=coverage, scores=scores, **reading)
+        table = predictions.predict(run, graph, coverage=coverage, scores=scores, **reading)
     for each in raised:
         warnings.showwarning(each.message, each.category, each.filename, each.lineno)
     atomic.write_bytes(out, spreadsheet.csv_bytes(table))
@@ -51,7 +49,7 @@ def predict(
         "columns": list(table.columns),
         "mean_confidence": float(table["confidence"].mean()),
         "mean_set_size": None if coverage is None else float(table["prediction_set"].map(len).mean()),
-        "drifted": any(each.category is DriftWarning for each in raised) if scores else None,
+        "drifted": any(each.category is DriftWarning for each in raised) if "unfamiliar" in table else None,
     }
     output.show(result, as_json, run_text.describe_predictions)
 

@@ -28,11 +28,11 @@ def demo(
     from spikegraph.data.loading import load
     from spikegraph.workflow import chips, models, reports
 
-    run = models.train(load("digits"), calibrator="simi-mailbox")
+    run = models.train(load("digits"), preset="tiny", calibrator="simi-mailbox")
     if out:
         run.save(out, force=force)
-    notice("Running the trained network in Lava.")
-    deployment = chips.deploy(run).summary()
+    notice("Running the trained network on Lava's own neurons.")
+    deployment = chips.deploy(run, target="stock").summary()
     path = out / "report.html" if out else user_cache_path("spikegraph") / "demo.html"
     report = reports.write_report(run, path, lava=deployment)
 

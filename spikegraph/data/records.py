@@ -3,33 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
-from zlib import crc32
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
 from spikegraph.data.checks import check_edges, check_features
 from spikegraph.errors import InputError
+from spikegraph_hardware import hashing
 
 NodeIds = Tensor | Sequence[str | int]
 
 
 def id_numbers(ids: NodeIds) -> Tensor:
-    """A whole number stands for itself, also as text, and any other name for its CRC."""
-    if isinstance(ids, Tensor):
-        return ids.long()
-    names = map(str, ids)
-    return torch.from_numpy(
-        np.fromiter(
-            (
-                int(name) if name.isdecimal() and len(name) < 10 else crc32(name.encode(errors="replace"))
-                for name in names
-            ),
-            np.int64,
-        )
-    )
+    return ids.long() if isinstance(ids, Tensor) else torch.from_numpy(hashing.id_numbers(ids))
 
 
 def _node_names(data: Data) -> Sequence[str | int] | None:
@@ -115,4 +102,5 @@ class Names:
 
 
 def class_names(data: Data) -> list[str]:
-    return [str(name) for name in data.get("class_names") or range(0 if data.y is None else int(data.y.max()) + 1)]
+    has_classes = data.y is not None and data.y.numel() and not data.y.is_floating_point()
+    return [str(name) for name in data.get("class_names") or range(int(data.y.max()) + 1 if has_classes else 0)]

@@ -8,10 +8,10 @@ from itertools import chain, count
 import torch
 from torch import Tensor
 
-from spikegraph.engines import hashing
 from spikegraph.engines.matrices import Full, Pattern, SparseMatrix
 from spikegraph.neurons.dynamics import grid_index
 from spikegraph.neurons.populations import Populations
+from spikegraph_hardware import hashing
 
 # Steps are independent, so they run in chunks of about this many spikes, and memory does not grow with T.
 CHUNK_SPIKES = 2**24

@@ -14,13 +14,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from spikegraph.engines import hashing, kernels
+from spikegraph.engines import kernels
 from spikegraph.engines.base import Draws, Engine, Inputs, Layer, SparseSpikes, Stack
 from spikegraph.engines.matrices import Full, Pattern
 from spikegraph.engines.simd import LANES
 from spikegraph.engines.threads import run_parallel, spans
 from spikegraph.neurons.dynamics import GRID
 from spikegraph.neurons.populations import Populations
+from spikegraph_hardware import hashing
 
 SMALL_GRAPH_MESSAGES = 2**16  # 16 MB a tile
 _NODES_A_JOB = 2**12

@@ -9,8 +9,8 @@ from numpy import float32, uint32, uint64
 from numpy.typing import NDArray
 
 from spikegraph.engines import simd
-from spikegraph.engines.hashing import FIRST_MULTIPLIER, RATE_BITS, SECOND_MULTIPLIER, STRIDE
 from spikegraph.engines.simd import LANES
+from spikegraph_hardware.hashing import FIRST_MULTIPLIER, RATE_BITS, SECOND_MULTIPLIER, STRIDE
 
 kernel = njit(nogil=True, cache=True)
 inlined = njit(inline="always")

@@ -8,9 +8,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from spikegraph.engines import hashing
 from spikegraph.engines.base import Engine, Layer
 from spikegraph.neurons.dynamics import GRID, ZERO_INDEX
+from spikegraph_hardware import hashing
 
 _ENTRIES_A_PROGRAM = 1024
 _COLUMNS_A_PROGRAM = 512

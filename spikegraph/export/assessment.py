@@ -1,28 +1,45 @@
-"""What a bundle needs of a chip, and what rounding cost it."""
+"""What a network needs of a chip, and what rounding cost it."""
 
 from dataclasses import asdict, fields
 from typing import Any
 
 from numpy.typing import NDArray
 
-from spikegraph_hardware.bundle import Bundle, Loss
-from spikegraph_hardware.chip import fit_of
-from spikegraph_hardware.circuit import Circuit
+from spikegraph.profiling.costs import COST_MODELS, HEADLINE
+from spikegraph.profiling.events import bundle_events
+from spikegraph_hardware.activity import Activity
+from spikegraph_hardware.blueprint import Loss
+from spikegraph_hardware.bundle import Bundle, Recording
+from spikegraph_hardware.chip import size_of
 from spikegraph_hardware.network import Network
-from spikegraph_hardware.rules import error_current_fits
+from spikegraph_hardware.placement import Placement
 
 
-def chip_fit(network: Network) -> dict[str, Any]:
-    fit = fit_of(Circuit(network))
-    return asdict(fit) | {"checks": fit.checks() | {"error_current_fits": error_current_fits(network)}}
+def chip_fit(bundle: Bundle, placement: Placement, activity: Activity, part: Network | None = None) -> dict[str, Any]:
+    """`activity` is that of the bundle's network, or of this `part` of it."""
+    traffic, stages = placement.traffic(activity).tocoo(), bundle_events(bundle, part).stages.values()
+    between_chips = traffic.row // placement.chip.cores != traffic.col // placement.chip.cores
+    return asdict(size_of(placement.circuit)) | {
+        "cores": placement.cores,
+        "chips": placement.chips,
+        "spikes_crossing_cores": int(traffic.sum()),
+        "spikes_crossing_chips": int(traffic.data[between_chips].sum()),
+        "ticks": placement.circuit.ticks,
+        "energy_joules": sum(map(COST_MODELS[HEADLINE].joules, stages)),
+        "widths": [asdict(width) for width in activity.widths()],
+        "checks": placement.checks() | activity.checks(),
+    }
 
 
-def quantisation(bundle: Bundle, counts: NDArray) -> dict[str, Any]:
+def accuracy(recording: Recording, classes: NDArray | None, nodes: NDArray) -> float | None:
+    return None if classes is None or not len(nodes) else float((classes == recording.labels)[nodes].mean())
+
+
+def quantisation(recording: Recording, counts: NDArray) -> dict[str, Any]:
     """`counts` is the integer network's output on the whole graph."""
-
-    def accuracy(classes: NDArray) -> float | None:
-        return float((classes == bundle.labels)[bundle.test_nodes].mean()) if len(bundle.test_nodes) else None
-
-    lost = {each.name: sum(getattr(loss, each.name) for loss in bundle.losses) for each in fields(Loss)}
-    after = bundle.readout.logits(counts).argmax(1)
-    return lost | {"accuracy_before": accuracy(bundle.float_classes), "accuracy_after": accuracy(after)}
+    lost = {each.name: sum(getattr(loss, each.name) for loss in recording.losses) for each in fields(Loss)}
+    return lost | {
+        "spikes_differing": recording.spikes_differing,
+        "accuracy_before": accuracy(recording, recording.float_classes, recording.test_nodes),
+        "accuracy_after": accuracy(recording, recording.readout.logits(counts).argmax(1), recording.test_nodes),
+    }

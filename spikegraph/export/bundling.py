@@ -1,28 +1,89 @@
-"""Put a trained model, its graph and its calibrator into a bundle."""
+"""Put a model into a bundle, wire a bundle for a graph, and calibrate what it reads out."""
 
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
 import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from spikegraph.calibration.base import Calibrator, to_json
+from spikegraph.calibration.base import Calibrator, from_json, to_json
 from spikegraph.data.records import Graph, Names
-from spikegraph.export.quantise import quantise, quantise_readout
+from spikegraph.export.chains import Chain, array, as_arrays, chain_of
+from spikegraph.export.quantise import quantise
 from spikegraph.nn.sight import Sight
-from spikegraph_hardware.bundle import Bundle
+from spikegraph_hardware import reference
+from spikegraph_hardware.bundle import Bundle, Recording
 
 
-@torch.no_grad()
-def make_bundle(model: Sight, data: Data, calibrator: Calibrator, seed: int) -> Bundle:
-    graph, names = model.encode(Graph.of(data, model.in_channels)), Names.of(data)
-    network, losses = quantise(model, graph, seed)
-    return Bundle(
-        network=network,
-        readout=quantise_readout(model, graph),
-        losses=losses,
-        node_ids=names.nodes,
-        class_names=names.classes,
-        labels=data.y.flatten().long().numpy(),
-        test_nodes=data.test_mask.nonzero().flatten().numpy(),
-        float_classes=model.run_on(graph, seed).argmax(1).numpy(),
-        edge_index=data.edge_index.long().numpy(),
-        calibrator=to_json(calibrator),
-    )
+@dataclass(frozen=True)
+class Exported:
+    """A bundle, with the float layers that it came from and the graph that it is wired for, where they are at hand."""
+
+    bundle: Bundle
+    chain: Chain | None = None
+    graph: Graph | None = None
+
+    @classmethod
+    def of(cls, model: nn.Module, data: Data, calibrator: Calibrator | None = None, seed: int = 0) -> "Exported":
+        """At scales that suit `data`, and not yet wired. A `Sight` with no calibrator gets a temperature of 1."""
+        graph = Graph.of(data, model.in_channels if isinstance(model, Sight) else None)
+        chain, names = chain_of(model, graph, seed), Names.of(data)
+        classes, saved = [], None
+        if chain.classifier is not None:
+            count = chain.classifier.out_features
+            classes = names.classes if len(names.classes) == count else list(map(str, range(count)))
+            plain = {"method": "temperature", "classes": count, "settings": {"temperature": 1.0}, "state": {}}
+            saved = plain if calibrator is None else to_json(calibrator)
+        blueprint = quantise(chain, as_arrays(graph))
+        return cls(Bundle(classes, names.features, saved, data.get("schema"), [], blueprint, None), chain)
+
+    def on(self, data: Data) -> "Exported":
+        blueprint = self.bundle.require_blueprint()
+        arrays = as_arrays(graph := Graph.of(data, blueprint.features))
+        labels = _labels(data, self.bundle.class_names)
+        tested = array(mask) if (mask := data.get("test_mask")) is not None and mask.dim() == 1 else True
+        recording = Recording(
+            **vars(blueprint.wire(arrays)),
+            node_ids=Names.of(data).nodes,
+            draw_ids=arrays.ids,
+            edge_index=arrays.edge_index,
+            labels=labels,
+            test_nodes=np.flatnonzero(np.logical_and(labels >= 0, tested)),
+        )
+        return self.with_recording(recording, graph)
+
+    def with_recording(self, recording: Recording, graph: Graph | None) -> "Exported":
+        """The float layers, if they are at hand, are run beside it."""
+        if self.chain is not None and graph is not None:
+            steps = zip(self.chain.levels(graph), reference.simulate(recording.network), strict=True)
+            differing = [[(one != other.levels).mean() for one, other in zip(*step, strict=True)] for step in steps]
+            classes = self.chain.classes(graph)
+            recording = replace(recording, float_classes=classes, spikes_differing=np.mean(differing, 0).tolist())
+        return replace(self, bundle=replace(self.bundle, recording=recording), graph=graph)
+
+
+def _labels(data: Data, classes: list[str]) -> NDArray:
+    """As positions in `classes`, and -1 where there is none."""
+    if data.y is None or data.y.numel() != data.num_nodes or data.y.is_floating_point():
+        return np.full(data.num_nodes, -1)
+    own = pd.Index(data.get("class_names") or classes, dtype=object).map(str)
+    places, labels = np.append(pd.Index(classes, dtype=object).get_indexer(own), -1), array(data.y.flatten().long())
+    return places[np.where((labels >= 0) & (labels < len(own)), labels, -1)]
+
+
+def calibrated(bundle: Bundle, logits: NDArray) -> Tensor:
+    """Probabilities for every node of the bundle's graph."""
+    edges = torch.tensor(bundle.require_recording().edge_index)
+    return from_json(bundle.require_calibrator()).predict_proba(torch.from_numpy(logits), edges)
+
+
+def calibration_notices(bundle: Bundle) -> list[str]:
+    if bundle.calibrator is None or not from_json(bundle.calibrator).reads_signals:
+        return []
+    return [
+        f"The {bundle.calibrator['method']} calibrator also reads the float model's PC errors. The integer network "
+        "has none, so every node is given their mean."
+    ]

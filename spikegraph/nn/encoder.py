@@ -9,22 +9,22 @@ from torch import Tensor, nn
 from spikegraph.engines.base import Draws, Source
 from spikegraph.engines.matrices import DenseMatrix, Matrix, Pattern, SparseMatrix
 from spikegraph.settings import InputSettings
+from spikegraph_hardware.encoder import TOP_GRADE
 
 _DENSE_FROM = 0.25  # the fraction of cells in use
 _SAMPLED_ROWS = 256
 _SAMPLED_CELLS = 2**20
 _WORDS = 16
-_TOP_GRADE = 255  # a graded spike is one byte
 
 
 def top_level(settings: InputSettings) -> int:
     """The input spike that stands for a rate of 1."""
-    return _TOP_GRADE if settings.encoding == "graded" else 1
+    return TOP_GRADE if settings.encoding == "graded" else 1
 
 
 def spike_source(settings: InputSettings, rates: Tensor, keys: Callable[[], Tensor]) -> Source:
     if settings.encoding == "graded":
-        return (rates * _TOP_GRADE).round_().to(torch.uint8)
+        return (rates * TOP_GRADE).round_().to(torch.uint8)
     return Draws(keys(), rates, settings.encoding == "stratified")
 
 

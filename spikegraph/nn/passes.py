@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from spikegraph.engines.base import Engine, Layer, Source, Stack, as_inputs, by_source
-from spikegraph.engines.hashing import derive_seed
 from spikegraph.engines.loop import LoopEngine
 from spikegraph.engines.matrices import Full, SparseMatrix
 from spikegraph.engines.threads import spans
@@ -20,6 +19,7 @@ from spikegraph.nn.conv import SightConv
 from spikegraph.nn.encoder import spike_source, top_level
 from spikegraph.nn.graph import EncodedGraph, own_columns
 from spikegraph.settings import InputSettings
+from spikegraph_hardware.hashing import derive_seed
 
 _BLOCK_NODES = 2048
 _DROPOUT_STEP = range(2**31 - 1, 2**31)  # a counter that no real step uses

@@ -5,13 +5,14 @@ when a non-zero input meets a non-zero weight; it is an add where that input's c
 multiply-add. No table is assumed: both populations are updated at every iteration.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spikegraph_hardware import reference
-from spikegraph_hardware.bundle import Readout
+from spikegraph_hardware.blueprint import Readout
+from spikegraph_hardware.bundle import Bundle
 from spikegraph_hardware.network import Layer, Network
 
 
@@ -79,7 +80,7 @@ class _LayerCounter:
         transform, aggregate, populations = self.stages.values()
         spikes = step.spikes
         transform.add_synaptic(spikes_by_channel * self.weights_from, self.binary)
-        aggregate.add_wide(int(step.messages_sent @ self.edges_from) + self.neurons)  # and each gain and bias
+        aggregate.add_wide(int(step.messages_sent.sum(1) @ self.edges_from) + self.neurons)  # and each gain and bias
         # The drive reaches the prediction neuron at every iteration, and the error neuron at all but the first.
         populations.adds += step.neurons_driven * (2 * self.layer.neurons.iterations - 1)
         # A spike crosses to the other population. To be counted, a prediction spike takes one more add.
@@ -90,7 +91,7 @@ class _LayerCounter:
             firing.spikes.append(count)
 
 
-def count_events(network: Network, head: Readout, drawn: bool) -> Events:
+def count_events(network: Network, head: Readout | None, drawn: bool) -> Events:
     """`drawn` says whether the input spikes are random draws, each of which costs an update."""
     channels, sent = network.inputs.channels, np.unpackbits(np.bitwise_or.reduce(network.inputs.fired)).nonzero()
     binary: list[NDArray | bool] = [binary_columns(channels.indices[sent], channels.data[sent], channels.shape[1])]
@@ -99,7 +100,7 @@ def count_events(network: Network, head: Readout, drawn: bool) -> Events:
     encoder, inputs = Operations(multiply_adds=channels.nnz), Firing([], channels.shape[0] * channels.shape[1])
     ever_fired = np.zeros(network.layers[-1].shape, bool)
     for step, layers in enumerate(reference.trace(network)):
-        by_channel = np.bincount(channels.indices[network.inputs.levels(step) > 0], minlength=channels.shape[1])
+        by_channel = np.bincount(channels.indices[network.inputs.levels(step) != 0], minlength=channels.shape[1])
         inputs.spikes.append(int(by_channel.sum()))
         if drawn:
             encoder.add_updates(channels.nnz, inputs.spikes[-1])
@@ -108,7 +109,17 @@ def count_events(network: Network, head: Readout, drawn: bool) -> Events:
             by_channel = np.count_nonzero(values.spikes.levels, axis=0)
         ever_fired |= layers[-1].spikes.levels > 0
     readout = Operations(adds=sum(counters[-1].firing["emitted"].spikes))
-    readout.add_wide(int(ever_fired.sum(0) @ np.count_nonzero(head.weight, axis=1)))
-    readout.add_wide(sum(hop.nnz for hop in head.hops) * len(head.bias))
+    if head is not None:
+        readout.add_wide(int(ever_fired.sum(0) @ np.count_nonzero(head.weight, axis=1)))
+        readout.add_wide(sum(hop.nnz for hop in head.hops) * len(head.bias))
     stages = {f"layer {at} {name}": each for at, one in enumerate(counters, 1) for name, each in one.stages.items()}
     return Events({"encoder": encoder, **stages, "readout": readout}, inputs, [each.firing for each in counters])
+
+
+def bundle_events(bundle: Bundle, part: Network | None = None) -> Events:
+    """Of the bundle's network, or of a part of it, which leaves out the hops. A user's own head is not counted."""
+    recording = bundle.require_recording()
+    network = part or recording.network
+    head = recording.readout if network is recording.network else replace(recording.readout, hops=())
+    drawn = bundle.blueprint is None or bundle.blueprint.encoder.drawn
+    return count_events(network, head if bundle.calibrator else None, drawn)

@@ -5,26 +5,21 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
 from numpy.typing import NDArray
-from torch_geometric.data import Data
 
 from spikegraph.data.records import Graph, Names
-from spikegraph.export.quantise import quantise, quantise_readout
-from spikegraph.nn.sight import Sight
 from spikegraph.profiling.costs import COST_MODELS, HEADLINE, Costs, read_costs
-from spikegraph.profiling.events import Events, Firing, Operations, count_events
+from spikegraph.profiling.events import Events, Firing, Operations, bundle_events
 from spikegraph.profiling.plain import BASELINES, PlainCounter
 from spikegraph_hardware import reference
-from spikegraph_hardware.network import Network
+from spikegraph_hardware.bundle import Bundle, Recording
 
 
 @dataclass(frozen=True, repr=False)
 class Profile:
     """The outcome of `sg.profile`. Energy is an estimate from counted events. docs/energy.md has the method."""
 
-    _network: Network
-    _data: Data
+    _recording: Recording
     _events: Events
     _baselines: dict[str, Operations]
     _costs: dict[str, Costs]
@@ -50,7 +45,8 @@ class Profile:
 
     def spike_trains(self, node: str | int) -> list[NDArray]:
         """For each layer, the node's spikes as [steps, iterations, 2, width]: error, then prediction."""
-        return reference.spike_trains(self._network, Names.of(self._data).row_of(node))
+        row = Names(self._recording.node_ids, [], []).row_of(node)
+        return reference.spike_trains(self._recording.network, row)
 
     def _energy(self, costs: Costs) -> dict[str, Any]:
         stages = {name: costs.joules(stage) for name, stage in self._events.stages.items()}
@@ -66,11 +62,10 @@ def _rates(firing: Firing) -> dict[str, Any]:
     return {"spikes": sum(firing.spikes), "rho": firing.rho, "rho_by_step": by_step}
 
 
-@torch.no_grad()
-def profile_model(model: Sight, data: Data, seed: int, costs: Sequence[str | Path] = ()) -> Profile:
+def profile_of(bundle: Bundle, graph: Graph, costs: Sequence[str | Path] = ()) -> Profile:
+    """`graph` is the one that the bundle is wired for."""
     chosen = {str(name): COST_MODELS.get(str(name)) or read_costs(Path(name)) for name in costs}
-    prices = {HEADLINE: COST_MODELS[HEADLINE]} | (chosen or COST_MODELS)
-    encoded = model.encode(graph := Graph.of(data, model.in_channels))
-    network, _ = quantise(model, encoded, seed)
-    events = count_events(network, quantise_readout(model, encoded), drawn=model.settings.inputs.encoding != "graded")
-    return Profile(network, data, events, PlainCounter(graph, model.out_channels).baselines(), prices)
+    prices, recording = {HEADLINE: COST_MODELS[HEADLINE]} | (chosen or COST_MODELS), bundle.require_recording()
+    return Profile(
+        recording, bundle_events(bundle), PlainCounter(graph, len(recording.readout.bias)).baselines(), prices
+    )

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from spikegraph import ranks
-from spikegraph.engines.hashing import derive_seed
 from spikegraph.nn.conv import START_DRIVE
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.sight import Sight
@@ -17,6 +16,7 @@ from spikegraph.tasks import Task
 from spikegraph.training.footprint import require_room_to_train
 from spikegraph.training.learner import Learner
 from spikegraph.training.rules import backpropagate, local_update
+from spikegraph_hardware.hashing import derive_seed
 
 START_SPREAD = 0.05  # of a neuron's drive over the nodes, in units of `Pair.unit`
 

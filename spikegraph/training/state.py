@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from spikegraph import ranks
-from spikegraph.engines.hashing import derive_seed
 from spikegraph.errors import DivergenceError
 from spikegraph.training.learner import Learner
+from spikegraph_hardware.hashing import derive_seed
 
 AVERAGE_OVER = 10  # updates
 

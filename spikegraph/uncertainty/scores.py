@@ -9,12 +9,12 @@ from torch.nn.functional import cosine_similarity
 
 from spikegraph.calibration.readout import Readout, checked_readout
 from spikegraph.data.records import Graph
-from spikegraph.engines.hashing import derive_seed
 from spikegraph.engines.matrices import Matrix
 from spikegraph.memory import require_room
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.sight import Sight
 from spikegraph.uncertainty.pc_errors import Observation
+from spikegraph_hardware.hashing import derive_seed
 
 DRAWS = 5
 _BYTES_A_VALUE = 16

@@ -1,71 +1,136 @@
-"""Take a run towards a chip: export it, deploy it, and estimate its cost."""
+"""Take a model towards a chip: export it, deploy it, and estimate its cost."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from spikegraph import atomic
+from torch import nn
+
+from spikegraph import atomic, terminal
+from spikegraph.data.loading import GraphLike
 from spikegraph.errors import InputError
 from spikegraph.export.assessment import chip_fit, quantisation
-from spikegraph.export.bundling import make_bundle
-from spikegraph.export.deployment import Deployment, deploy_bundle
-from spikegraph.profiling.profile import Profile, profile_model
-from spikegraph.runs import Run, load_run
-from spikegraph_hardware import rules
-from spikegraph_hardware.bundle import Bundle
-from spikegraph_hardware.storage import bundle_bytes, read_bundle
+from spikegraph.export.bundling import calibrated
+from spikegraph.export.deployment import check_options, deploy_once
+from spikegraph.export.outcome import Deployment
+from spikegraph.export.session import Session
+from spikegraph.profiling.profile import Profile, profile_of
+from spikegraph.runs import Run
+from spikegraph.settings import DEPLOY_KEYWORDS
+from spikegraph.workflow.sources import Source, exported, opened
+from spikegraph_hardware import rules, storage
+from spikegraph_hardware.circuit import Circuit
+from spikegraph_hardware.placement import Placement
 
 
-def _bundle(run: Run) -> Bundle:
-    return make_bundle(run.model, run.data, run.calibrator, run.seed)
+def _for_load(reading: dict[str, Any]) -> dict[str, Any]:
+    usual = {renamed: name for name, renamed in DEPLOY_KEYWORDS.items()}
+    reading = {usual.get(name, name): value for name, value in reading.items()}
+    if (reading.get("nodes") is None) != (reading.get("edges") is None):
+        raise InputError("Tables come as a pair: give both --node-table and --edge-table.")
+    return reading
 
 
-def export_bundle(run: Run, path: str | Path, *, force: bool = False) -> dict[str, Any]:
-    """Round the run to integers, check the chip's registers, and write one file.
+def export_bundle(
+    run: Run | nn.Module,
+    path: str | Path,
+    graph: GraphLike | None = None,
+    *,
+    with_graph: bool = True,
+    force: bool = False,
+) -> dict[str, Any]:
+    """Round a model to integers, check the chip's registers, place it on cores, and write one file.
 
-    An existing `path` is replaced only with `force`. Returns what `spikegraph export --json` prints: the path as
-    `bundle`, what the network needs as `chip`, and what rounding lost as `quantisation`.
+    Args:
+        run: A run, or a module whose spiking part is a chain of `SightConv`. Its head stays out of the bundle.
+        graph: The graph to wire it for. Left out, the run's own. A module needs one, which also sets its scales.
+        with_graph: Whether the bundle also holds that graph and its input spikes. It takes new graphs either way.
+        force: Replace an existing `path`.
+
+    Returns:
+        What `spikegraph export --json` prints: the path as `bundle`, what the network needs as `chip`, what rounding
+        lost as `quantisation`, and `notices`.
     """
     path = Path(path)
+    if path.suffix.lower() == ".nir":
+        raise InputError(f"A bundle is an npz file, and no NIR graph. Try {path.with_suffix('.npz')}.")
     if path.is_dir():
         raise InputError(f"{path} is a folder, and a bundle is one file. Try {path / 'bundle.npz'}.")
     if path.exists() and not force:
         raise InputError(f"{path} already exists. Choose another name, or replace it with --force.")
-    bundle = _bundle(run)
-    counts = rules.check(bundle.network)
-    atomic.write_bytes(path, bundle_bytes(bundle))
-    return {"bundle": str(path), "chip": chip_fit(bundle.network), "quantisation": quantisation(bundle, counts)}
+    bundle = exported(source := opened(run), graph, {}).bundle
+    recording = bundle.require_recording()
+    activity = rules.check(recording.network)
+    if isinstance(source, Run) and graph is None and bundle.calibrator:
+        probabilities = calibrated(bundle, recording.readout.logits(activity.counts))
+        bundle = replace(bundle, held_out=probabilities[source.output().task.split("conformal")].tolist())
+    chip = chip_fit(bundle, Placement(Circuit(recording.network)), activity)
+    atomic.write_bytes(path, storage.to_bytes(bundle if with_graph else replace(bundle, recording=None)))
+    lost = quantisation(recording, activity.counts)
+    return {"bundle": str(path), "chip": chip, "quantisation": lost, "notices": _told(activity.overflows())}
+
+
+def _told(notices: list[str]) -> list[str]:
+    for notice in notices:
+        terminal.notice(notice)
+    return notices
 
 
 def deploy(
-    source: Run | Bundle | str | Path,
+    source: Source,
+    graph: GraphLike | None = None,
     *,
     target: str = "graph",
     nodes: Sequence[str | int] | None = None,
     timeout: float | None = None,
     progress: bool = True,
+    **reading: Any,
 ) -> Deployment:
     """Run the network in Lava's simulator, and compare every layer's spikes with the integer reference.
 
     Args:
-        source: A run or a bundle, or the path of either.
+        source: A run or a bundle, the path of either, or a module whose spiking part is a chain of `SightConv`.
+        graph: A new graph, which needs no labels: anything that `load` takes. Left out, the source's own.
         target: "graph", a custom Process for each layer, or "stock", Lava's own Processes alone.
         nodes: Ids of the nodes to classify. Left out, all of them.
         timeout: Seconds after which Lava is stopped. Left out, it is stopped after ten minutes with no progress.
         progress: Whether to show a progress bar.
+        **reading: `load`'s keywords, with `node_table`, `edge_table`, `source_column` and `target_column` in place
+            of its `nodes`, `edges`, `source` and `target`.
     """
-    if isinstance(source, str | Path):
-        if not Path(source).exists():
-            raise InputError(f"There is no run or bundle at {source}. `spikegraph train` makes a run.")
-        source = load_run(source) if Path(source).is_dir() else read_bundle(source)
-    bundle = _bundle(source) if isinstance(source, Run) else source
-    return deploy_bundle(bundle, target, nodes, timeout, progress)
+    check_options(target, timeout)
+    deployment = deploy_once(exported(source, graph, _for_load(reading)), target, nodes, timeout, progress)
+    _told(deployment.notices)
+    return deployment
 
 
-def profile(run: Run, *, costs: Sequence[str | Path] = ()) -> Profile:
-    """Count the run's spikes and operations on its graph, and estimate their energy.
+def lava_session(
+    source: Source,
+    graph: GraphLike | None = None,
+    *,
+    target: str = "graph",
+    timeout: float | None = None,
+    **reading: Any,
+) -> AbstractContextManager[Session]:
+    """Keep the network running in Lava on one graph: `with sg.lava_session(run) as lava: lava.run(x)`.
+
+    The arguments are `deploy`'s. The time-out is for the start, and for each input.
+    """
+    check_options(target, timeout)
+    return Session(exported(source, graph, _for_load(reading)), target, timeout).running()
+
+
+def profile(run: Run | nn.Module, graph: GraphLike | None = None, *, costs: Sequence[str | Path] = ()) -> Profile:
+    """Count a model's spikes and operations on a graph, and estimate their energy.
 
     Args:
+        run: A run, or a module whose spiking part is a chain of `SightConv`. Its head is not counted.
+        graph: Left out, the run's own.
         costs: Names of built-in cost models, or paths of JSON files. Left out, every built-in one.
     """
-    return profile_model(run.model, run.data, run.seed, [costs] if isinstance(costs, str | Path) else costs)
+    model = exported(run, graph, {})
+    if model.graph is None:
+        raise InputError("A bundle has no features to count the plain networks on. Profile its run.")
+    return profile_of(model.bundle, model.graph, [costs] if isinstance(costs, str | Path) else costs)

@@ -1,19 +1,20 @@
-"""Predict with a run, on its own graph or a new one, and explain a prediction."""
+"""Predict with a run or a bundle, on its own graph or a new one, and explain a prediction."""
 
-import json
 import warnings
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
-from torch_geometric.data import Data
 
+from spikegraph import terminal
 from spikegraph.calibration.fitting import State
-from spikegraph.data.loading import GraphLike, load
+from spikegraph.data.loading import GraphLike
 from spikegraph.data.records import Names, class_names
 from spikegraph.errors import DriftWarning, InputError
+from spikegraph.export.bundling import calibrated, calibration_notices
 from spikegraph.runs import Run
 from spikegraph.settings import require_count
 from spikegraph.uncertainty import novelty
@@ -21,32 +22,10 @@ from spikegraph.uncertainty.explanation import Explanation, explain_node
 from spikegraph.uncertainty.mistakes import probably_wrong
 from spikegraph.uncertainty.scorers import conformal_threshold
 from spikegraph.uncertainty.scores import Evidence
-
-
-def _graph_for(run: Run, graph: GraphLike | None, reading: dict[str, Any]) -> Data:
-    if graph is None and not any(value is not None and value != () for value in reading.values()):
-        return run.data
-    if isinstance(graph, Data) and graph.x is not None and not reading:
-        data = Data(**graph.to_dict()).cpu()  # features already, as `load` with `like` makes them
-        if data.get("schema") and run.data.get("schema") and _meanings(data) != _meanings(run.data):
-            raise InputError("This graph's columns were not read as the run's were. Load it with like=run.data.")
-    else:
-        data = load(graph, like=run.data, **reading)
-    if data.num_features != run.model.in_channels:
-        raise InputError(
-            f"The model was trained on {run.model.in_channels} features, and this graph has {data.num_features}."
-        )
-    return data
-
-
-def _meanings(data: Data) -> dict[str, Any]:
-    return {key: value for key, value in json.loads(data.schema).items() if key not in ("roles", "directed")}
-
-
-def _sets(classes: list[str], probabilities: Tensor, threshold: float) -> list[list[str]]:
-    names, order = np.array(classes, object), probabilities.argsort(dim=1, descending=True, stable=True).numpy()
-    sizes = (probabilities >= threshold).sum(1).tolist()
-    return [names[ranked[:size]].tolist() for ranked, size in zip(order, sizes, strict=True)]
+from spikegraph.uncertainty.table import prediction_table
+from spikegraph.workflow import sources
+from spikegraph_hardware import RegisterWarning, rules
+from spikegraph_hardware.bundle import Bundle
 
 
 def _scores(fitted: State, evidence: Evidence, probabilities: Tensor, new_graph: bool) -> dict[str, Tensor]:
@@ -62,35 +41,54 @@ def _scores(fitted: State, evidence: Evidence, probabilities: Tensor, new_graph:
     return combined | evidence.columns(probabilities)
 
 
+def _from_bundle(bundle: Bundle, coverage: float | None, scores: bool) -> pd.DataFrame:
+    recording = bundle.require_recording()
+    threshold = None
+    if coverage is not None:
+        if not bundle.held_out:
+            raise InputError("This bundle holds no held-out nodes, which prediction sets need. Export its run again.")
+        threshold = conformal_threshold(torch.tensor(bundle.held_out, dtype=torch.float64), coverage)
+    activity = rules.check(recording.network)
+    probabilities = calibrated(bundle, recording.readout.logits(activity.counts))
+    left_out = "A bundle has no float model, so the uncertainty scores and the check for drift are left out."
+    for notice in (*calibration_notices(bundle), *[left_out] * scores):
+        terminal.notice(notice)
+    for overflow in activity.overflows():
+        warnings.warn(overflow, RegisterWarning, stacklevel=3)
+    return prediction_table(recording.node_ids, bundle.class_names, probabilities, threshold)
+
+
 def predict(
-    run: Run, graph: GraphLike | None = None, *, coverage: float | None = None, scores: bool = True, **reading: Any
+    run: Run | Bundle | str | Path,
+    graph: GraphLike | None = None,
+    *,
+    coverage: float | None = None,
+    scores: bool = True,
+    **reading: Any,
 ) -> pd.DataFrame:
     """A row for each node: its id, class, calibrated confidence, each class's probability, and its scores.
 
     Args:
+        run: A run, a bundle, or the path of either. A bundle runs its integer network, and gives no scores.
         graph: Anything that `load` takes, with `load`'s keywords. Left out, the run's own graph.
         coverage: Adds `prediction_set`, a list of classes that holds the true one for this fraction of nodes.
         scores: Adds the columns of docs/uncertainty.md, and warns if a new graph has drifted.
     """
-    data, classes = _graph_for(run, graph, reading), class_names(run.data)
-    output, new_graph = run.output(data), data is not run.data
-    probabilities = output.probabilities(run.calibrator)
+    source = sources.opened(run)
+    if isinstance(source, Bundle):
+        source.require_calibrator()
+        return _from_bundle(sources.exported(source, graph, reading).bundle, coverage, scores)
+    if not isinstance(source, Run):
+        raise InputError(f"predict takes a run or a bundle, not {type(source).__name__}. sg.train makes a run.")
+    data = sources.graph_like(source.data, graph, reading)
+    output, new_graph = source.output(data), data is not source.data
+    probabilities = output.probabilities(source.calibrator)
     if scores or coverage is not None:
-        fitted = run.scorers.fit(run.output if new_graph else lambda: output, run.calibrator, scores)
-    confidence, predicted = probabilities.max(1)
-    columns = {
-        "node": Names.of(data).nodes,
-        "prediction": np.array(classes, object)[predicted.numpy()],
-        "confidence": confidence.numpy(),
-    }
-    columns |= {f"probability_{name}": column.numpy() for name, column in zip(classes, probabilities.t(), strict=True)}
-    if coverage is not None:
-        sets = _sets(classes, probabilities, conformal_threshold(fitted["held_out"], coverage))
-        columns["prediction_set"] = pd.Series(sets, dtype=object)
-    if scores:
-        measured = _scores(fitted, output.evidence, probabilities, new_graph)
-        columns |= {name: column.float().numpy() for name, column in measured.items()}
-    return pd.DataFrame(columns)
+        fitted = source.scorers.fit(source.output if new_graph else lambda: output, source.calibrator, scores)
+    threshold = None if coverage is None else conformal_threshold(fitted["held_out"], coverage)
+    table = prediction_table(Names.of(data).nodes, class_names(source.data), probabilities, threshold)
+    measured = _scores(fitted, output.evidence, probabilities, new_graph) if scores else {}
+    return table.assign(**{name: column.float().numpy() for name, column in measured.items()})
 
 
 def explain(run: Run, node: str | int, graph: GraphLike | None = None, *, top: int = 5, **reading: Any) -> Explanation:
@@ -102,6 +100,6 @@ def explain(run: Run, node: str | int, graph: GraphLike | None = None, *, top: i
         top: How many of each to list.
     """
     require_count("top", top)
-    data = _graph_for(run, graph, reading)
+    data = sources.graph_like(run.data, graph, reading)
     names = replace(Names.of(data), classes=class_names(run.data))
     return explain_node(run.output(data), run.calibrator, names, names.row_of(node), top)

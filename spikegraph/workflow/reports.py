@@ -7,11 +7,16 @@ from typing import Any
 
 from spikegraph import atomic, calibration
 from spikegraph.errors import InputError
-from spikegraph.report import activity, doubt, page, reliability
+from spikegraph.export.assessment import chip_fit
+from spikegraph.profiling.profile import profile_of
+from spikegraph.report import activity, cores, doubt, page, reliability
 from spikegraph.runs import Run
 from spikegraph.uncertainty.output import Output
-from spikegraph.workflow import chips, models, predictions
+from spikegraph.workflow import chips, models, predictions, sources
+from spikegraph_hardware import rules
+from spikegraph_hardware.circuit import Circuit
 from spikegraph_hardware.errors import BundleError, LavaError
+from spikegraph_hardware.placement import Placement
 
 _LEAST_CERTAIN = 15
 
@@ -45,13 +50,22 @@ def write_report(run: Run, path: str | Path, *, lava: bool | dict[str, Any] = Tr
     doubtful = (unlabelled if len(unlabelled) else table).nlargest(_LEAST_CERTAIN, "probably_wrong")
     pictures = calibration_pictures(run, output)
     pictures |= {error: partial(doubt.error_against_confidence, table, error) for error in ("mismatch", "residual")}
-    sections: dict[str, Any] = dict.fromkeys(("profile", "failure"))
+    sections: dict[str, Any] = dict.fromkeys(("profile", "chip", "failure"))
     sections["deployment"] = lava if isinstance(lava, dict) else None
     try:
-        profile = chips.profile(run)
+        model = sources.exported(run, None, {})
+        assert model.graph is not None
+        profile = profile_of(model.bundle, model.graph)
         sections["profile"] = profile.summary()
         pictures |= {name: partial(getattr(activity, name), profile) for name in ("rates", "energy")}
         pictures["raster"] = partial(activity.raster, profile, doubtful["node"].iloc[0])
+        network = model.bundle.require_recording().network
+        placement, fired = Placement(Circuit(network)), rules.check(network)
+        pictures |= {
+            "fill": partial(cores.fill, placement),
+            "traffic": partial(cores.traffic, placement.traffic(fired)),
+        }
+        sections["chip"] = chip_fit(model.bundle, placement, fired)
         if lava is True:
             sections["deployment"] = chips.deploy(run).summary()
     except (InputError, BundleError, LavaError) as error:  # the rest of the report still stands

@@ -10,7 +10,7 @@ import spikegraph as sg
 from graphs import SMALL_FLAGS, communities
 
 COMMANDS = ["demo", "train", "calibrate", "evaluate", "predict", "explain", "report", "export", "deploy", "profile"]
-BENCHES = ["speed", "accuracy", "energy", "calibration", "shift", "ood"]
+BENCHES = ["speed", "accuracy", "energy", "calibration", "shift", "ood", "loop", "chip"]
 CLASSES = ["=1+1", "[red]$x^$", "\x1b[2Jclear"]
 
 
@@ -30,7 +30,9 @@ assert "torch" not in sys.modules
 def test_the_demo_runs_the_main_job(cli, tmp_path):
     result = cli("demo", "--out", tmp_path / "demo", "--json").json
     assert result["test"]["accuracy"] > 0.9
-    assert result["deploy"]["spikes_mismatched"] == 0
+    deployed = result["deploy"]
+    assert (deployed["target"], deployed["spikes_mismatched"], deployed["chip"]["chips"]) == ("stock", 0, 1)
+    assert all(deployed["chip"]["checks"].values())
     assert "0 mismatched of" in (tmp_path / "demo" / "report.html").read_text(encoding="utf-8")
 
 
@@ -82,6 +84,11 @@ def test_each_command_prints_its_keys_and_a_readable_summary(cli, saved, tmp_pat
         ("evaluate nowhere", "no run at nowhere"),
         ("deploy nowhere", "no run or bundle"),
         ("deploy run --node ghost", "no node 'ghost'"),
+        ("deploy run digits", "24 features"),
+        ("deploy run --node-table nodes.csv", "--edge-table"),
+        ("deploy run --out run/run.json", "holds something else"),
+        ("export run --out model.NIR", "no NIR graph"),
+        ("predict nowhere --out p.csv", "no run or bundle"),
         ("explain run --node ghost", "no node 'ghost'"),
         ("predict run digits --out p.csv", "24 features"),
         ("predict run --out p.csv --coverage 90", "between 0 and 1"),
@@ -179,3 +186,22 @@ def test_the_tensor_engine_never_reaches_the_fused_kernels(cli, tmp_path, monkey
     flags = "--engine", "tensor", "--json"
     trained = cli("train", "digits", "--out", tmp_path / "run", "--self-training", 1, *SMALL_FLAGS, *flags).json
     assert cli("evaluate", tmp_path / "run", *flags).json["test"] == trained["test"]
+
+
+def test_a_bundle_without_its_graph_reads_new_tables_by_the_saved_columns(own, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert cli("export", "run", "--out", "b.npz", "--without-graph").code == 0
+    cli("deploy", "b.npz").refuses("without a graph")
+    own.drop(columns="team").iloc[::-1, ::-1].to_csv("new.csv", index=False)
+    deployed = cli(
+        "deploy", "b.npz", "--node-table", "new.csv", "--edge-table", "edges.csv", "--out", "d.csv", "--json"
+    )
+    assert (deployed.json["spikes_mismatched"], deployed.json["accuracy_lava"]) == (0, None)
+    predicted = cli("predict", "b.npz", "--nodes", "new.csv", "--edges", "edges.csv", "--out", "p.csv")
+    assert "scores and the check for drift are left out" in predicted.err
+    assert (tmp_path / "d.csv").read_bytes() == (tmp_path / "p.csv").read_bytes()
+    assert cli("predict", "run", "--out", "float.csv").code == 0
+    integer, floats = pd.read_csv("d.csv").iloc[::-1], pd.read_csv("float.csv")
+    assert integer["node"].tolist() == floats["node"].tolist()
+    assert (integer["prediction"].to_numpy() == floats["prediction"]).mean() > 0.95
+    assert "'@SUM(A1)" in integer["node"].tolist()

@@ -14,7 +14,7 @@ from spikegraph.profiling.costs import COST_MODELS
 from spikegraph.profiling.events import Operations, count_events
 from spikegraph.profiling.plain import PlainCounter
 from spikegraph_hardware import BundleError, chip, lif, read_bundle, reference, rules
-from spikegraph_hardware.bundle import Readout
+from spikegraph_hardware.blueprint import Readout
 from spikegraph_hardware.circuit import Circuit
 from spikegraph_hardware.network import Inputs, Layer, Network, Neurons
 
@@ -29,17 +29,8 @@ def by_hand(order=(0, 1, 2)):
     order = list(order)
     inputs = Inputs(csr_matrix(np.array([[0, 0], [1, 0], [0, 1]], np.uint8)[order]), np.packbits([[1, 1]], axis=1))
     adjacency = csr_matrix(np.array([[1, 0, 0], [0, 3, 0], [0, 1, 1]], np.uint8)[order][:, order])
-    layer = Layer(
-        np.array([[100, 0], [50, 20]], np.int8),
-        adjacency,
-        np.ones(3, np.uint8),
-        np.zeros(2, np.int64),
-        2,
-        0,
-        0,
-        0,
-        NEURONS,
-    )
+    weight, bias = np.array([[100, 0], [50, 20]], np.int8), np.zeros(2, np.int64)
+    layer = Layer(weight, bias, 2, 0, 0, 0, NEURONS, adjacency, np.ones(3, np.uint8))
     return Network(inputs, (layer,))
 
 
@@ -104,7 +95,7 @@ def test_an_error_current_past_16_bits_is_reported():
     network = by_hand()
     for iterations, fits in ((59, True), (60, False)):
         layer = replace(network.layers[0], neurons=replace(NEURONS, alpha=256, iterations=iterations))
-        assert rules.error_current_fits(replace(network, layers=(layer,))) == fits
+        assert rules.check(replace(network, layers=(layer,))).checks() == {"sums_fit": True, "error_current_fits": fits}
 
 
 def test_an_integer_voltage_exactly_at_threshold_does_not_fire():
@@ -132,17 +123,21 @@ def test_a_value_past_a_registers_width_is_refused_by_name(change, register):
 def test_the_chip_fit_counts_the_synapses_that_would_be_built():
     circuit = Circuit(by_hand())
     built = sum(each.synapses.matrix().count_nonzero() * len(each.targets) for each in circuit.projections)
-    fit = chip.fit_of(circuit)
-    assert (fit.neurons, fit.synapses, fit.cores, fit.chips) == (8 * 6, built, 8, 1)
-    assert replace(fit, cores=129).checks() == {"fan_in_fits_a_core": True, "cores_fit_a_chip": False}
+    size = chip.size_of(circuit)
+    assert (size.neurons, size.synapses) == (8 * 6, built)
 
 
 @pytest.mark.parametrize("settings", [{}, {"emit": "last"}, {"backbone": "sage"}, {"backbone": "gat"}], ids=str)
 def test_the_integer_network_follows_the_float_one(settings, data, tmp_path):
     run = trained(data, **settings)
     lost = sg.export_bundle(run, tmp_path / "bundle.npz")["quantisation"]
-    integer = np.stack([step[0].levels for step in reference.simulate(read_bundle(tmp_path / "bundle.npz").network)])
-    assert (integer == levels(run.model, data.x, data.edge_index)[0].numpy()).mean() > 0.97
+    by_layer = zip(*reference.simulate(read_bundle(tmp_path / "bundle.npz").network), strict=True)
+    differing = [
+        (np.stack([step.levels for step in integer]) != floats.numpy()).mean()
+        for integer, floats in zip(by_layer, levels(run.model, data.x, data.edge_index), strict=True)
+    ]
+    assert lost["spikes_differing"] == pytest.approx(differing)
+    assert 0 < max(differing) < 0.06
     assert lost["accuracy_after"] == pytest.approx(lost["accuracy_before"], abs=0.03)
 
 

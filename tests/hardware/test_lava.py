@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -13,11 +14,10 @@ from torch_geometric.data import Data
 
 import spikegraph as sg
 import spikegraph_hardware
-from graphs import NO_EDGES, levels, trained
+from graphs import NO_EDGES, bundle_of, levels, trained
 from spikegraph.calibration.base import from_json, to_json
 from spikegraph.export import deployment as deploying
-from spikegraph.workflow.chips import _bundle
-from spikegraph_hardware import BundleError, reference
+from spikegraph_hardware import BundleError, lif, reference
 from spikegraph_hardware.lava import comparison, limits
 from spikegraph_hardware.lava.environment import lava_python
 
@@ -51,7 +51,7 @@ def test_both_targets_give_the_references_spikes(settings, data):
     assert_exact(stock)
     assert whole.spikes_compared == 240 * 24 * 2
     assert whole.lava_version == "0.10.0"
-    assert whole.accuracy_lava == pytest.approx(whole.accuracy_float, abs=0.03)
+    assert whole.accuracy_lava == whole.quantisation["accuracy_after"] > 0.6
     assert stock.probabilities.equal(whole.probabilities[[5, 0]])
 
 
@@ -77,7 +77,7 @@ def test_a_wrong_spike_is_noticed(run, saved, cli, monkeypatch):
 
 
 def test_every_calibrator_applies_to_lavas_readout(run):
-    bundle = _bundle(run)
+    bundle = bundle_of(run)
     logits = sg.deploy(
         replace(
             bundle,
@@ -104,7 +104,7 @@ def test_a_directed_path_with_asymmetric_weights_spikes_alike_everywhere(target,
     path = on(run, torch.tensor([[0.0, 0], [1, 0], [0, 0]]), torch.tensor([[0, 1], [1, 2]]), model)
     expected = [[0, 0], [0, 1], [0, 1]]
     assert levels(model, path.data.x, path.data.edge_index)[0][0].tolist() == expected
-    assert reference.output_counts(_bundle(path).network).tolist() == expected
+    assert reference.output_counts(bundle_of(path).network).tolist() == expected
     assert_exact(sg.deploy(path, target=target))
 
 
@@ -141,7 +141,7 @@ def test_one_node_with_an_all_zero_layer_runs(target, run):
 
 def test_too_large_for_the_stock_target_is_refused_with_its_counts(run, monkeypatch):
     monkeypatch.setattr(limits, "MAX_SYNAPSES", 100)
-    monkeypatch.setattr(deploying, "run_in_lava", None)
+    monkeypatch.setattr(deploying, "started_lava", None)
     for nodes in (None, [0]):
         with pytest.raises(BundleError, match=r"[\d,]+ neurons, [\d,]+ synapses \(limit 100\)"):
             sg.deploy(run, target="stock", nodes=nodes)
@@ -161,7 +161,7 @@ def test_a_lava_user_can_wire_in_the_stock_network(run, tmp_path):
         check=True,
         timeout=300,
     )
-    assert str(reference.output_counts(_bundle(run).network)[7].tolist()) in printed.stdout
+    assert str(reference.output_counts(bundle_of(run).network)[7].tolist()) in printed.stdout
 
 
 def test_the_stock_network_has_only_lavas_own_processes(run, tmp_path):
@@ -180,8 +180,23 @@ assert "torch" not in sys.modules and "spikegraph" not in sys.modules
     subprocess.run([lava_python(print), "-c", script], cwd=tmp_path, check=True, timeout=300)
 
 
-def test_all_of_cora_runs_in_lava(cora):
-    deployment = sg.deploy(sg.train(cora, preset="tiny", calibrator="simi-mailbox", progress=False))
+def test_all_of_cora_runs_on_lavas_own_processes_and_fits_one_chip(cora):
+    deployment = sg.deploy(sg.train(cora, preset="tiny", calibrator="simi-mailbox", progress=False), target="stock")
     assert_exact(deployment)
+    assert deployment.spikes_compared == 2708 * 12
     assert deployment.accuracy_lava == pytest.approx(deployment.accuracy_float, abs=0.01)
+    assert deployment.chip["chips"] == 1
+    assert all(deployment.chip["checks"].values())
     assert "lava" not in sys.modules
+
+
+def test_a_reference_neuron_with_no_reset_fails_the_stock_check(run, monkeypatch):
+    def never_reset(voltage, current, decay, threshold):
+        raised, _ = iterate(voltage, current, decay, 2**17)  # a threshold that no voltage passes
+        return raised, raised > threshold << lif.VOLTAGE_SHIFT
+
+    iterate = lif._iterate
+    monkeypatch.setattr(lif, "_iterate", never_reset)
+    monkeypatch.setattr(reference, "_outcomes", cache(reference._outcomes.__wrapped__))
+    deployment = sg.deploy(run, target="stock", nodes=[0])
+    assert deployment.spikes_mismatched > deployment.spikes_compared / 20

@@ -15,7 +15,7 @@ import pytest
 
 from spikegraph_hardware import LavaError, read_bundle
 from spikegraph_hardware.lava import environment
-from spikegraph_hardware.lava.supervisor import run_in_lava
+from spikegraph_hardware.lava.supervisor import started_lava
 
 BUNDLE = Path(__file__).parents[1] / "fixtures" / "bundle-v1.npz"
 MARK = "SPIKEGRAPH_TEST_MARK"
@@ -27,8 +27,8 @@ def network(steps=1):
 
 
 def run(network, **options):
-    with run_in_lava(network, "graph", environment.lava_python(print), **options) as lava:
-        return len(list(lava.steps))
+    with started_lava(network, "graph", environment.lava_python(print)) as lava:
+        return len(list(lava.run(network.inputs, **options)))
 
 
 class Leftovers:

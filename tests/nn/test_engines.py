@@ -13,8 +13,9 @@ import spikegraph as sg
 from graphs import communities, encoded, fitted, levels
 from spikegraph.benchmarks.contenders import JellyEngine
 from spikegraph.benchmarks.stopwatch import threads
-from spikegraph.engines import base, fused, hashing
+from spikegraph.engines import base, fused
 from spikegraph.nn.passes import LearningPass
+from spikegraph_hardware import hashing
 
 BACKBONES = ["gcn", "sage", "gat"]
 

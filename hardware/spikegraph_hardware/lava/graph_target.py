@@ -1,5 +1,7 @@
 """The `graph` target: the whole graph, one custom Process for each layer."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from lava.magma.core.run_conditions import RunSteps
@@ -10,8 +12,9 @@ from spikegraph_hardware.lava.runtime import running
 from spikegraph_hardware.network import Network
 
 
-def run(network: Network, folder: Path) -> None:
-    source = SpikeSource(network.inputs)
+@contextmanager
+def started(network: Network, folder: Path) -> Iterator[Callable[[], None]]:
+    source = SpikeSource(folder / recording.INPUT_FILE, network.inputs.steps)
     previous = source
     for depth, layer in enumerate(network.layers):
         stage, recorder = SightLayer(layer), Recorder(recording.layer_file(folder, depth))
@@ -19,7 +22,11 @@ def run(network: Network, folder: Path) -> None:
         stage.s_out.connect(recorder.s_in)
         stage.counts_out.connect(recorder.counts_in)
         previous = stage
-    with running(source):
+
+    def run_input() -> None:
         for step in range(network.inputs.steps):
             source.run(RunSteps(1))
             recording.report_progress((step + 1) / network.inputs.steps)
+
+    with running(source):
+        yield run_input

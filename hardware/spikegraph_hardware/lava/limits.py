@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from numpy.typing import NDArray
 
-from spikegraph_hardware.chip import fit_of
+from spikegraph_hardware.chip import size_of
 from spikegraph_hardware.circuit import Circuit, layer_name
 from spikegraph_hardware.errors import BundleError
 from spikegraph_hardware.network import Network
@@ -13,22 +13,24 @@ from spikegraph_hardware.network import Network
 CHANNEL_MESSAGES = 2
 MAX_SHARED_BYTES = 56 * 2**20
 MAX_SYNAPSES = 20_000_000  # Lava visits every one at every tick
-MAX_INPUT_BYTES = 2**30  # it holds the input densely, a word for each channel and tick
+MAX_INPUT_BYTES = 2**30  # a RingBuffer holds its input densely, a word for each channel and tick
 PROBED = ("output", "prediction", "error")
 
 
 def shared_bytes(circuit: Circuit) -> int:
-    """Each connection between two Processes is a channel of 4-byte words. A probe adds one of 8-byte words."""
+    """Each connection between Processes is a channel of 4-byte words. A probe or a feed adds one of 8-byte words."""
     size = {name: population.size for name, population in circuit.populations.items()}
     words = sum(
         size[each.source] + sum(size[name.rstrip("*")] for name in each.targets) for each in circuit.projections
     )
     words += sum(3 * size[layer_name(depth, name)] for depth in range(len(circuit.network.layers)) for name in PROBED)
+    words += 2 * size["input"]
     return 4 * words * CHANNEL_MESSAGES
 
 
-def _excess(circuit: Circuit) -> str | None:
-    fit, shared = fit_of(circuit), shared_bytes(circuit)
+def excess(circuit: Circuit) -> str | None:
+    """What it needs, if the simulator cannot hold it."""
+    fit, shared = size_of(circuit), shared_bytes(circuit)
     held = 4 * circuit.populations["input"].size * circuit.ticks
     if fit.synapses <= MAX_SYNAPSES and shared <= MAX_SHARED_BYTES and held <= MAX_INPUT_BYTES:
         return None
@@ -39,14 +41,14 @@ def _excess(circuit: Circuit) -> str | None:
 
 
 def require_simulable(circuit: Circuit, what: str, advice: str) -> None:
-    if excess := _excess(circuit):
-        raise BundleError(f"{what} is too large for the stock target: it needs {excess}. {advice}")
+    if needs := excess(circuit):
+        raise BundleError(f"{what} is too large for the stock target: it needs {needs}. {advice}")
 
 
 def simulable_parts(network: Network, nodes: NDArray, node_ids: list[str]) -> Iterator[Network]:
     """The neighbourhoods of these nodes, in order, halved until Lava can hold each part."""
     part, _ = network.around(nodes)
-    if len(nodes) > 1 and _excess(Circuit(part)):
+    if len(nodes) > 1 and excess(Circuit(part)):
         yield from simulable_parts(network, nodes[: len(nodes) // 2], node_ids)
         yield from simulable_parts(network, nodes[len(nodes) // 2 :], node_ids)
         return

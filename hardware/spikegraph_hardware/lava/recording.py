@@ -1,4 +1,4 @@
-"""The files in which a worker leaves each layer's spikes, one record a step."""
+"""The files through which a worker gets its network and inputs, and leaves each layer's spikes, a record a step."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from spikegraph_hardware.network import Network, Spikes
 
 PROGRESS = "spikegraph-progress"  # starts a line of the worker's output; the fraction done follows
+WAITING = "spikegraph-waiting"  # the same, once Lava has started and after each input; Lava's version follows
+NETWORK_FILE, INPUT_FILE, ERROR_FILE = "network.npz", "input.npz", "error.txt"
 
 
 def report_progress(fraction: float) -> None:

@@ -7,8 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+from lava.magma.core.model.py.ports import PyOutPort
+from lava.magma.core.model.py.type import LavaPyType
 from lava.magma.core.run_configs import Loihi2SimCfg
 from lava.proc.io.extractor import Extractor, PyLoihiExtractorModel
+from lava.proc.io.injector import Injector, PyLoihiInjectorModel
 
 from spikegraph_hardware.errors import LavaError
 from spikegraph_hardware.lava.limits import CHANNEL_MESSAGES
@@ -16,9 +20,15 @@ from spikegraph_hardware.lava.limits import CHANNEL_MESSAGES
 _WATCH_SECONDS = 0.1
 
 
+class _IntegerInjectorModel(PyLoihiInjectorModel):
+    """Lava's own sends floats, which its fixed-point synapses cannot shift."""
+
+    out_port = LavaPyType(PyOutPort.VEC_DENSE, np.int32)
+
+
 def fixed_point_config() -> Any:
-    # Extractor has no model with that tag.
-    return Loihi2SimCfg(select_tag="fixed_pt", exception_proc_model_map={Extractor: PyLoihiExtractorModel})
+    untagged = {Extractor: PyLoihiExtractorModel, Injector: _IntegerInjectorModel}  # the host's ways out and in
+    return Loihi2SimCfg(select_tag="fixed_pt", exception_proc_model_map=untagged)
 
 
 class _Watch:

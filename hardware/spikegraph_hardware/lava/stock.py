@@ -25,13 +25,17 @@ class StockNetwork:
         run_config: Selects Lava's fixed-point models.
     """
 
-    def __init__(self, circuit: Circuit) -> None:
-        self.populations = {name: _process(circuit, name) for name in circuit.populations}
+    def __init__(self, circuit: Circuit, feed: Any = None) -> None:
+        """`feed` is a Process whose `out_port` sends the input. Left out, a RingBuffer plays the circuit's own."""
+        self.populations = {
+            name: feed if feed and name == "input" else _process(circuit, name) for name in circuit.populations
+        }
         self.synapses = []
         for projection in circuit.projections:
             weights = projection.synapses.matrix()
             synapses = Sparse(weights=weights, weight_exp=projection.exponent, num_message_bits=GRADED_SPIKE.bits)
-            self.populations[projection.source].s_out.connect(synapses.s_in)
+            source = self.populations[projection.source]
+            (source.out_port if source is feed else source.s_out).connect(synapses.s_in)
             synapses.a_out.connect([self._in_port(target) for target in projection.targets])
             self.synapses.append(synapses)
         self.output = self.populations[layer_name(len(circuit.network.layers) - 1, "output")].s_out

@@ -1,17 +1,22 @@
 """The `stock` target: run a circuit of Lava's own Processes, and record every tick of every layer."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 from lava.magma.core.run_conditions import RunSteps
 from lava.proc.io.extractor import Extractor
+from lava.proc.io.injector import Injector
+from numpy.typing import NDArray
 
+from spikegraph_hardware import storage
 from spikegraph_hardware.circuit import Circuit, layer_name
 from spikegraph_hardware.lava import recording
 from spikegraph_hardware.lava.limits import CHANNEL_MESSAGES, PROBED
 from spikegraph_hardware.lava.runtime import running
 from spikegraph_hardware.lava.stock import StockNetwork
-from spikegraph_hardware.network import Network
+from spikegraph_hardware.network import Inputs, Network
 
 
 class _LayerProbe:
@@ -34,21 +39,40 @@ class _LayerProbe:
         self.counts[step] += [spikes.sum() for spikes in populations]
 
     def save(self, path: Path) -> None:
+        """And start afresh."""
         for levels, counts in zip(self.levels, self.counts, strict=True):
             recording.append(path, np.flatnonzero(levels), levels[levels != 0], *counts)
+        self.levels[:], self.counts[:] = 0, 0
 
 
-def run(network: Network, folder: Path) -> None:
+def _by_tick(circuit: Circuit, inputs: Inputs) -> Iterator[NDArray]:
+    """What the wired channels send. They include every one of `inputs` that fires."""
+    channels = np.searchsorted(circuit.inputs.addresses(), inputs.addresses())
+    for tick in range(circuit.cycle):
+        sent, (step, phase) = np.zeros(circuit.populations["input"].size), divmod(tick, circuit.period)
+        if phase == 0 and step < inputs.steps:
+            levels = inputs.levels(step)
+            sent[channels[levels != 0]] = levels[levels != 0]
+        yield sent
+
+
+@contextmanager
+def started(network: Network, folder: Path) -> Iterator[Callable[[], None]]:
     circuit = Circuit(network)
-    stock = StockNetwork(circuit)
+    feed = Injector(shape=(circuit.populations["input"].size,), buffer_size=CHANNEL_MESSAGES)
+    stock = StockNetwork(circuit, feed)
     probes = [_LayerProbe(stock, circuit, depth) for depth in range(len(network.layers))]
-    source = stock.populations["input"]
-    with running(source):
-        source.run(RunSteps(stock.ticks, blocking=False))
-        for tick in range(1, stock.ticks + 1):
+
+    def run_input() -> None:
+        feed.run(RunSteps(circuit.cycle, blocking=False))
+        for tick, sent in enumerate(_by_tick(circuit, storage.read(folder / recording.INPUT_FILE)), start=1):
+            feed.send(sent)
             for probe in probes:
                 probe.read(tick)
-            recording.report_progress(tick / stock.ticks)
-        source.wait()
-    for depth, probe in enumerate(probes):
-        probe.save(recording.layer_file(folder, depth))
+            recording.report_progress(tick / circuit.cycle)
+        feed.wait()
+        for depth, probe in enumerate(probes):
+            probe.save(recording.layer_file(folder, depth))
+
+    with running(feed):
+        yield run_input

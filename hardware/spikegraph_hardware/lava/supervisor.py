@@ -9,86 +9,114 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import spikegraph_hardware
+from spikegraph_hardware import storage
 from spikegraph_hardware.errors import LavaError
 from spikegraph_hardware.lava import recording, worker
-from spikegraph_hardware.network import Network, Spikes
-from spikegraph_hardware.storage import network_bytes
+from spikegraph_hardware.network import Inputs, Network, Spikes
 
 STALL_SECONDS = 600  # with no step finished for this long, Lava is taken to have hung
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 10
 
 
-@dataclass(frozen=True)
-class LavaRun:
-    lava_version: str
-    steps: Iterator[list[Spikes]]  # for each step, each layer's spikes
+class Lava:
+    """A network that runs in Lava until `started_lava`'s block ends, or until it fails.
+
+    Attributes:
+        version: Lava's, once it has started.
+    """
+
+    def __init__(self, process: "subprocess.Popen[bytes]", folder: Path, network: Network) -> None:
+        self._process, self._folder, self._network = process, folder, network
+        self._lines, self._printed = _lines(process), deque[str](maxlen=40)
+        self.version = ""
+
+    def wait_until_started(self, timeout: float | None = None) -> None:
+        if not self.version:
+            self._wait(time.monotonic(), timeout)
+
+    def run(
+        self, inputs: Inputs, timeout: float | None = None, on_progress: Callable[[float], None] = lambda fraction: None
+    ) -> Iterator[list[Spikes]]:
+        """For each step, each layer's spikes. They are read from disk, so take them before the next input."""
+        if self._process.returncode is not None:
+            raise LavaError("Lava has been stopped, so it takes no more input.")
+        started = time.monotonic()
+        self.wait_until_started(timeout)
+        (self._folder / recording.INPUT_FILE).write_bytes(storage.to_bytes(inputs))
+        for depth in range(len(self._network.layers)):
+            recording.layer_file(self._folder, depth).unlink(missing_ok=True)
+        assert self._process.stdin is not None
+        with suppress(BrokenPipeError):  # the wait says why it ended
+            os.write(self._process.stdin.fileno(), b"\n")
+        self._wait(started, timeout, on_progress)
+        return recording.read(self._folder, self._network)
+
+    def _wait(
+        self, started: float, timeout: float | None, on_progress: Callable[[float], None] = lambda fraction: None
+    ) -> None:
+        """Until the worker wants input. Whatever else ends the wait also ends the worker's process group."""
+        last_progress = time.monotonic()
+        try:
+            for line in self._lines:
+                now = time.monotonic()
+                if line.startswith(recording.WAITING):
+                    self.version = line.split()[1]
+                    return
+                if line.startswith(recording.PROGRESS):
+                    last_progress = now
+                    on_progress(float(line.split()[1]))
+                elif line:
+                    self._printed.append(line)
+                if timeout is not None and now - started > timeout:
+                    raise LavaError(f"Lava did not finish within the time-out of {timeout:g} s, and was stopped.")
+                if timeout is None and now - last_progress > STALL_SECONDS:
+                    raise LavaError(
+                        f"Lava finished no step in {STALL_SECONDS} s, and was stopped. Set a time-out to wait longer."
+                    )
+        except BaseException:
+            _end_group(self._process)
+            raise
+        output, error = (
+            "\n".join([*self._printed, _end_group(self._process)[-4000:]]),
+            self._folder / recording.ERROR_FILE,
+        )
+        cause = error.read_text(encoding="utf-8") if error.exists() else f"Its Python ended early.\n{output}"
+        raise LavaError(f"The Lava run failed. {cause.strip()}")
 
 
 @contextmanager
-def run_in_lava(
-    network: Network,
-    target: str,
-    python: Path,
-    *,
-    timeout: float | None = None,
-    on_progress: Callable[[float], None] = lambda fraction: None,
-) -> Iterator[LavaRun]:
-    """Run the network to its end, then lend its recorded spikes, which are read from disk a step at a time."""
+def started_lava(network: Network, target: str, python: Path) -> Iterator[Lava]:
+    """Start to build the network in Lava. The stock target wires the input channels that fire in `network`."""
     with TemporaryDirectory(prefix="spikegraph-lava-") as name:
         folder = Path(name)
-        (folder / worker.NETWORK_FILE).write_bytes(network_bytes(network))
+        (folder / recording.NETWORK_FILE).write_bytes(storage.to_bytes(network))
         # A link to this package alone: its parent may be site-packages, whose NumPy is not Lava's.
         (folder / "spikegraph_hardware").symlink_to(Path(spikegraph_hardware.__file__).resolve().parent)
-        output = _supervise([str(python), "-m", worker.__name__, target], folder, timeout, on_progress)
-        if not (folder / worker.VERSION_FILE).exists():
-            error = folder / worker.ERROR_FILE
-            cause = error.read_text(encoding="utf-8") if error.exists() else f"{python} ended early.\n{output}"
-            raise LavaError(f"The Lava run failed. {cause.strip()}")
-        yield LavaRun((folder / worker.VERSION_FILE).read_text(encoding="utf-8"), recording.read(folder, network))
-
-
-def _supervise(command: list[str], folder: Path, timeout: float | None, on_progress: Callable[[float], None]) -> str:
-    """Wait for the worker, end its whole process group, and return the last lines that it printed."""
-    # Every Lava Process is an OS process, so BLAS threads in each would only contend.
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    if command[0] != sys.executable:
-        environment.pop("PYTHONPATH", None)
-    environment.pop("PYTHONSAFEPATH", None)  # the worker is imported from its working folder
-    pipes: Any = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    process = subprocess.Popen(command, cwd=folder, env=environment, start_new_session=True, **pipes)
-    printed: deque[str] = deque(maxlen=40)
-    started = last_progress = time.monotonic()
-    try:
-        for line in _lines(process):
-            now = time.monotonic()
-            if line.startswith(recording.PROGRESS):
-                last_progress = now
-                on_progress(float(line.split()[1]))
-            elif line:
-                printed.append(line)
-            if timeout is not None and now - started > timeout:
-                raise LavaError(f"Lava did not finish within the time-out of {timeout:g} s, and was stopped.")
-            if timeout is None and now - last_progress > STALL_SECONDS:
-                raise LavaError(
-                    f"Lava finished no step in {STALL_SECONDS} s, and was stopped. Set a time-out to wait longer."
-                )
-    finally:
-        last_words = _end_group(process)
-    return "\n".join([*printed, last_words[-4000:]])
+        # Every Lava Process is an OS process, so BLAS threads in each would only contend.
+        environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        if str(python) != sys.executable:
+            environment.pop("PYTHONPATH", None)
+        environment.pop("PYTHONSAFEPATH", None)  # the worker is imported from its working folder
+        pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        command = [str(python), "-m", worker.__name__, target]
+        process = subprocess.Popen(command, cwd=folder, env=environment, start_new_session=True, **pipes)
+        try:
+            yield Lava(process, folder, network)
+        finally:
+            _end_group(process)
 
 
 def _lines(process: "subprocess.Popen[bytes]") -> Iterator[str]:
     """The worker's output until it exits, with an empty line at each quiet moment."""
     assert process.stdout is not None
     unfinished = b""
-    with selectors.DefaultSelector() as selector:
+    with selectors.PollSelector() as selector:  # it holds no descriptor while the worker waits for input
         selector.register(process.stdout, selectors.EVENT_READ)
         while process.poll() is None:
             if selector.select(_POLL_SECONDS):
@@ -102,6 +130,8 @@ def _end_group(process: "subprocess.Popen[bytes]") -> str:
 
     Every descendant holds the output pipe, so its end shows that the last of them has gone.
     """
+    if process.stdout is None or process.stdout.closed:  # ended already, so its number may be another's by now
+        return ""
     for ending in (signal.SIGTERM, signal.SIGKILL):
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, ending)

@@ -1,7 +1,7 @@
 """The subprocess in which Lava runs: `python -m spikegraph_hardware.lava.worker TARGET`.
 
-It works in a folder that the supervisor prepared. Lava forks, and a fork after threaded torch work hangs,
-so nothing here imports torch.
+It works in a folder that the supervisor prepared, and runs the input there for each line of standard input.
+Lava forks, and a fork after threaded torch work hangs, so nothing here imports torch.
 """
 
 import os
@@ -10,17 +10,21 @@ import traceback
 from importlib import import_module, metadata
 from pathlib import Path
 
+from spikegraph_hardware import storage
 from spikegraph_hardware.errors import LavaError
 from spikegraph_hardware.lava.compat import import_lava
-from spikegraph_hardware.storage import read_network
-
-NETWORK_FILE, VERSION_FILE, ERROR_FILE = "network.npz", "lava_version.txt", "error.txt"
+from spikegraph_hardware.lava.recording import ERROR_FILE, NETWORK_FILE, WAITING
 
 
 def _run(target: str, folder: Path) -> None:
     import_lava()
-    import_module(f"spikegraph_hardware.lava.{target}_target").run(read_network(folder / NETWORK_FILE), folder)
-    (folder / VERSION_FILE).write_text(metadata.version("lava-nc"), encoding="utf-8")
+    started = import_module(f"spikegraph_hardware.lava.{target}_target").started
+    with started(storage.read(folder / NETWORK_FILE), folder) as run_input:
+        while True:
+            print(WAITING, metadata.version("lava-nc"), flush=True)
+            if not sys.stdin.readline():
+                return
+            run_input()
 
 
 def main() -> None:

@@ -11,8 +11,7 @@ from torch_geometric.utils import softmax
 from spikegraph.engines.matrices import Pattern, SparseMatrix, ragged_ranges
 from spikegraph.errors import InputError
 from spikegraph.nn.aggregations.base import Aggregation
-
-ATTENTION_SLOPE = 0.2
+from spikegraph_hardware.aggregations import ATTENTION_SLOPE
 
 
 class Gat(Aggregation):

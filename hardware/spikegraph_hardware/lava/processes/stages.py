@@ -13,16 +13,17 @@ from lava.magma.core.process.process import AbstractProcess
 from lava.magma.core.resources import CPU
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 
+from spikegraph_hardware import storage
 from spikegraph_hardware.lava import packets, recording
 from spikegraph_hardware.lava.events import EventLayer
-from spikegraph_hardware.network import Inputs, Layer
+from spikegraph_hardware.network import Layer
 
 
 class SpikeSource(AbstractProcess):
-    """Plays the encoder's spikes."""
+    """Plays the encoder's spikes from a file, which it reads again at the first step of each input."""
 
-    def __init__(self, inputs: Inputs) -> None:
-        super().__init__(inputs=inputs)
+    def __init__(self, path: Path, steps: int) -> None:
+        super().__init__(path=path, steps=steps)
         self.s_out = OutPort(shape=packets.PACKET_SHAPE)
 
 
@@ -33,7 +34,10 @@ class SpikeSourceModel(PyLoihiProcessModel):
     s_out: PyOutPort = LavaPyType(PyOutPort.VEC_DENSE, np.int64)
 
     def run_spk(self) -> None:
-        spikes = self.proc_params["inputs"].at(self.time_step - 1).tocoo()
+        step = (self.time_step - 1) % self.proc_params["steps"]
+        if step == 0:
+            self.inputs = storage.read(self.proc_params["path"])
+        spikes = self.inputs.at(step).tocoo()
         packets.send(self.s_out, spikes.row.astype(np.int64) * spikes.shape[1] + spikes.col, spikes.data)
 
 
@@ -83,4 +87,5 @@ class RecorderModel(PyLoihiProcessModel):
     counts_in: PyInPort = LavaPyType(PyInPort.VEC_DENSE, np.int64)
 
     def run_spk(self) -> None:
-        recording.append(self.proc_params["path"], *packets.receive(self.s_in), *self.counts_in.recv())
+        addresses, levels = packets.receive(self.s_in)
+        recording.append(self.proc_params["path"], addresses, levels.astype(np.uint8), *self.counts_in.recv())

@@ -1,13 +1,15 @@
 """Counter-based random draws: a spike depends on (seed, node, feature, step) and on nothing else.
 
 Every engine, device, chunk and subgraph therefore sees the same spikes. Saved runs depend on these
-constants. The multipliers are below 2**31, so that torch's signed 64-bit products cannot overflow.
+constants. The multipliers are below 2**31, so that signed 64-bit products cannot overflow.
 """
 
-from typing import TypeVar
+from collections.abc import Iterable
+from typing import Any
+from zlib import crc32
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
 MASK = 2**32 - 1
 FIRST_MULTIPLIER = 0x21F0AAAD
@@ -15,7 +17,18 @@ SECOND_MULTIPLIER = 0x735A2D97
 STRIDE = 0x61C88647  # 2**32 times (2 - golden ratio): consecutive counters land far apart
 RATE_BITS = 24  # a float32 rate has no more
 
-Words = TypeVar("Words", int, Tensor)
+Words = Any  # a whole number, or an array or a torch tensor of int64
+
+
+def id_numbers(ids: Iterable[str | int]) -> NDArray:
+    """A whole number stands for itself, also as text, and any other name for its CRC."""
+    if isinstance(ids, np.ndarray) and ids.dtype.kind in "iu":
+        return ids.astype(np.int64)
+    names = map(str, ids)
+    numbers = (
+        int(name) if name.isdecimal() and len(name) < 10 else crc32(name.encode(errors="replace")) for name in names
+    )
+    return np.fromiter(numbers, np.int64)
 
 
 def mix(words: Words) -> Words:
@@ -30,15 +43,15 @@ def derive_seed(seed: int, counter: int) -> int:
     return mix(mix(mix(seed) ^ (seed >> 32)) + counter * STRIDE)
 
 
-def node_keys(seed: int, nodes: Tensor) -> Tensor:
+def node_keys(seed: int, nodes: Words) -> Words:
     return mix(nodes * STRIDE + derive_seed(seed, 0))
 
 
-def entry_keys(keys_of_nodes: Tensor, features: Tensor) -> Tensor:
+def entry_keys(keys_of_nodes: Words, features: Words) -> Words:
     return mix(features * STRIDE + keys_of_nodes)
 
 
-def fires(keys: Tensor, rates: Tensor, step: int | Tensor, stratified: bool = False) -> Tensor:
+def fires(keys: Words, rates: Any, step: Words, stratified: bool = False) -> Any:
     """Bernoulli(rates) at one step, or at a column of steps.
 
     Left unmixed, an entry's draws are a golden-ratio sequence from a random start. Each is still uniform, but
@@ -46,4 +59,4 @@ def fires(keys: Tensor, rates: Tensor, step: int | Tensor, stratified: bool = Fa
     """
     counters = keys + step * STRIDE
     uniform = (counters & MASK if stratified else mix(counters)) >> (32 - RATE_BITS)
-    return uniform < (rates * 2**RATE_BITS).to(torch.int64)
+    return uniform + 1 <= rates * 2**RATE_BITS

@@ -1,0 +1,60 @@
+"""A user's arrays, checked once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+
+from spikegraph_hardware.errors import BundleError
+from spikegraph_hardware.hashing import id_numbers
+
+
+def checked_features(x: Any, features: int) -> Any:
+    x = sparse.csr_matrix(x, copy=True) if sparse.issparse(x) else np.asarray(x)
+    if x.ndim != 2 or x.shape[0] == 0 or x.shape[1] != features or x.dtype.kind not in "biuf":
+        raise BundleError(f"x must be numbers of shape [nodes, {features}], and is {x.dtype} of {list(x.shape)}.")
+    if sparse.issparse(x):
+        x.sum_duplicates()
+    if not np.isfinite([x.min(), x.max()]).all():
+        raise BundleError("x holds a value that is not finite.")
+    return x
+
+
+@dataclass(frozen=True)
+class Graph:
+    x: Any  # [nodes, features]: an array or a CSR matrix
+    edge_index: NDArray  # [2, edges]; messages go from the first row to the second
+    edge_weight: NDArray
+    ids: NDArray  # a number for each node, which keys its draws
+
+    @property
+    def nodes(self) -> int:
+        return self.x.shape[0]
+
+    @classmethod
+    def checked(
+        cls,
+        features: int,
+        x: Any,
+        edge_index: ArrayLike,
+        edge_weight: ArrayLike | None = None,
+        node_ids: Sequence[str | int] | NDArray | None = None,
+    ) -> "Graph":
+        x, edges = checked_features(x, features), np.asarray(edge_index)
+        nodes = x.shape[0]
+        if edges.ndim != 2 or len(edges) != 2 or (edges.size and edges.dtype.kind not in "iu"):
+            raise BundleError(
+                f"edge_index must be whole numbers of shape [2, edges], and is {edges.dtype} of {list(edges.shape)}."
+            )
+        if ((edges < 0) | (edges >= nodes)).any():
+            raise BundleError(f"edge_index must hold rows from 0 to {nodes - 1}.")
+        weights = np.ones(edges.shape[1]) if edge_weight is None else np.asarray(edge_weight, np.float64)
+        if weights.shape != edges.shape[1:] or not (np.isfinite(weights) & (weights >= 0)).all():
+            raise BundleError(f"edge_weight must be {edges.shape[1]} finite numbers, none of them negative.")
+        ids = np.arange(nodes) if node_ids is None else id_numbers(node_ids)
+        if ids.shape != (nodes,):
+            raise BundleError(f"node_ids needs one id for each of the {nodes} nodes, and has {len(ids)}.")
+        return cls(x, edges.astype(np.int64), weights, ids)

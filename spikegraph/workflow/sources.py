@@ -1,0 +1,73 @@
+"""What a command starts from: a run, a bundle or a user's module, and perhaps a new graph."""
+
+import json
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import torch
+from torch import nn
+from torch_geometric.data import Data
+
+from spikegraph.data.loading import GraphLike, load
+from spikegraph.errors import InputError
+from spikegraph.export.bundling import Exported
+from spikegraph.runs import Run, load_run
+from spikegraph_hardware.bundle import Bundle
+from spikegraph_hardware.storage import read_bundle
+
+Source: TypeAlias = Run | Bundle | nn.Module | str | Path
+
+
+def opened(source: Source) -> Run | Bundle | nn.Module:
+    if isinstance(source, str | Path):
+        if not Path(source).exists():
+            raise InputError(f"There is no run or bundle at {source}. `spikegraph train` makes a run.")
+        return load_run(source) if Path(source).is_dir() else read_bundle(source)
+    if not isinstance(source, Run | Bundle | nn.Module):
+        raise InputError(f"Give a run, a bundle, the path of either, or a torch module, not {type(source).__name__}.")
+    return source
+
+
+def _meanings(data: Data) -> dict[str, Any]:
+    return {key: value for key, value in json.loads(data.schema).items() if key not in ("roles", "directed")}
+
+
+def _is_given(graph: GraphLike | None, reading: dict[str, Any]) -> bool:
+    return graph is not None or any(value is not None and value != () for value in reading.values())
+
+
+def graph_like(own: Data, graph: GraphLike | None, reading: dict[str, Any]) -> Data:
+    """The new graph, read as `own` was. With none given, `own` itself."""
+    if not _is_given(graph, reading):
+        return own
+    if isinstance(graph, Data) and graph.x is not None and not reading:
+        data = Data(**graph.to_dict()).cpu()  # features already, as `load` with `like` makes them
+        if data.get("schema") and own.get("schema") and _meanings(data) != _meanings(own):
+            raise InputError("This graph's columns were not read as the run's were. Load it with like=run.data.")
+    else:
+        data = load(graph, like=own, **reading)
+    if data.num_features != own.num_features:
+        raise InputError(
+            f"The model was trained on {own.num_features} features, and this graph has {data.num_features}."
+        )
+    return data
+
+
+def exported(source: Source, graph: GraphLike | None, reading: dict[str, Any]) -> Exported:
+    """The source as a bundle that is wired for the new graph, or for its own."""
+    source = opened(source)
+    if isinstance(source, Run):
+        data = graph_like(source.data, graph, reading)
+        return Exported.of(source.model, source.data, source.calibrator, source.seed).on(data)
+    if isinstance(source, nn.Module):
+        if not _is_given(graph, reading):
+            raise InputError(f"{type(source).__name__} is a module, so it needs a graph to run on. Give graph=.")
+        data = graph if isinstance(graph, Data) and not reading else load(graph, **reading)
+        return Exported.of(source, data).on(data)
+    if not _is_given(graph, reading):
+        source.require_recording()
+        return Exported(source)
+    own = Data(
+        torch.empty(0, source.require_blueprint().features), schema=source.schema, class_names=source.class_names
+    )
+    return Exported(source).on(graph_like(own, graph, reading))
