@@ -78,7 +78,8 @@ def affinity_gaps(
     shown = readout.logits.softmax(1) if probabilities is None else torch.as_tensor(probabilities).detach().cpu()
     confidence, predicted = shown[known.index].double().max(1)
     rows, row_names = _quantile_cells(_affinity_shortfall(readout)[known.index].numpy())
-    columns, column_names = _quantile_cells(1 - confidence.numpy())
+    # By the logits' own confidence: a calibrator may raise a whole cluster to 100%.
+    columns, column_names = _quantile_cells(1 - readout.logits[known.index].softmax(1).amax(1).numpy())
     totals, counts = np.zeros((2, len(row_names), len(column_names)))
     np.add.at(totals, (rows, columns), 100 * (confidence - (predicted == known.labels).double()).numpy())
     np.add.at(counts, (rows, columns), 1)

@@ -49,7 +49,8 @@ def write_report(run: Run, path: str | Path, *, lava: bool | dict[str, Any] = Tr
     unlabelled = table[~(run.data.train_mask | run.data.val_mask).numpy()]
     doubtful = (unlabelled if len(unlabelled) else table).nlargest(_LEAST_CERTAIN, "probably_wrong")
     pictures = calibration_pictures(run, output)
-    pictures |= {error: partial(doubt.error_against_confidence, table, error) for error in ("mismatch", "residual")}
+    tempered = table.assign(confidence=(output.logits / run.calibrator.temperature).softmax(1).amax(1).numpy())
+    pictures |= {error: partial(doubt.error_against_confidence, tempered, error) for error in ("mismatch", "residual")}
     sections: dict[str, Any] = dict.fromkeys(("profile", "chip", "failure"))
     sections["deployment"] = lava if isinstance(lava, dict) else None
     try:

@@ -121,4 +121,4 @@ def test_link_prediction_in_lava_is_within_a_point_of_a_gcn(cora):
     result = example["compare"](cora, seed=0)
     assert result["mismatched"] == 0
     assert result["lava_auc"] >= result["gcn_auc"] - 0.01 > 0.85
-    assert result["lava_ece"] < result["uncalibrated_ece"]
+    assert result["lava_ece"] < 3 * result["ece_floor"]
