@@ -13,7 +13,8 @@ def _describe_fit(result: Result) -> None:
     failed = ", ".join(name for name, passed in chip["checks"].items() if not passed)
     verdict = f"fails {failed}" if failed else "passes every check"
     line(
-        "Loihi 2", f"placed on {chip['cores']:,} cores of {chip['chips']:,} chip(s), by its published limits; {verdict}"
+        "Loihi 2",
+        f"placed on {chip['cores']:,} core(s) of {chip['chips']:,} chip(s), by its published limits; {verdict}",
     )
     energy, crossing = with_unit(chip["energy_joules"], "J"), chip["spikes_crossing_cores"]
     line("One input", f"{chip['ticks']:,} ticks, {crossing:,} spikes between cores, an estimated {energy} at 45 nm")

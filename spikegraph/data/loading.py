@@ -98,7 +98,10 @@ def _read_graph(graph: GraphLike | None, choices: Choices, seed: int) -> Source:
     if path.suffix.lower() in networks.READERS:
         return networks.read_network_file(path, choices)
     if path.exists():
-        raise InputError(f"{path} is not a .graphml, .gml or .npz file. Give tables with --nodes FILE --edges FILE.")
+        raise InputError(
+            f"{path} is not a .graphml, .gml or .npz file. Give tables with --nodes FILE --edges FILE, "
+            "or to `deploy` with --node-table and --edge-table."
+        )
     raise InputError(
         f"Unknown dataset {str(graph)!r}, and there is no such file. The datasets are: {', '.join(named.NAMES)}."
     )

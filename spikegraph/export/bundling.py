@@ -11,7 +11,8 @@ from torch_geometric.data import Data
 
 from spikegraph.calibration.base import Calibrator, from_json, to_json
 from spikegraph.data.records import Graph, Names
-from spikegraph.export.chains import Chain, array, as_arrays, chain_of
+from spikegraph.export.chains import Chain, SightChain, array, as_arrays
+from spikegraph.export.module_chain import ModuleChain
 from spikegraph.export.quantise import quantise
 from spikegraph.nn.sight import Sight
 from spikegraph_hardware import reference
@@ -30,8 +31,8 @@ class Exported:
     def of(cls, model: nn.Module, data: Data, calibrator: Calibrator | None = None, seed: int = 0) -> "Exported":
         """At scales that suit `data`, and not yet wired. A `Sight` with no calibrator gets a temperature of 1."""
         graph = Graph.of(data, model.in_channels if isinstance(model, Sight) else None)
-        chain, names = chain_of(model, graph, seed), Names.of(data)
-        classes, saved = [], None
+        chain = SightChain(model, seed) if isinstance(model, Sight) else ModuleChain(model, graph)
+        names, classes, saved = Names.of(data), [], None
         if chain.classifier is not None:
             count = chain.classifier.out_features
             classes = names.classes if len(names.classes) == count else list(map(str, range(count)))

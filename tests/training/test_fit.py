@@ -39,7 +39,7 @@ def test_scrambled_test_labels_change_nothing_that_is_fitted(options, data):
 
 
 def test_early_stopping_keeps_the_best_validation_epoch(data):
-    model = sg.Sight(24, 3, **SMALL | {"patience": 8, "epochs": 500, "learning_rate": 0.1})
+    model = sg.Sight(24, 3, **SMALL | {"patience": 8, "least_progress": 0, "epochs": 500, "learning_rate": 0.1})
     history = sg.fit(model, data, progress=False)
     best = min(history.validation, key=lambda check: check["nll"])
     assert history.best_epoch == best["epoch"] == history.epochs - 8

@@ -1,0 +1,138 @@
+"""The chain of SightConv layers in a user's own module."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from snntorch import SpikingNeuron
+from torch import Tensor, nn
+from torch_geometric.data import Data
+
+from spikegraph.data.records import Graph
+from spikegraph.errors import InputError
+from spikegraph.export.chains import Chain, array, features_array
+from spikegraph.nn.conv import SightConv
+from spikegraph.nn.pyg import plain_edges
+from spikegraph_hardware.encoder import Encoder
+
+_RULE = "Only a chain of SightConv layers can be exported: the first takes x, and each other the output before it."
+
+
+@dataclass(frozen=True)
+class _Call:
+    name: str
+    module: nn.Module
+    given: dict[str, Any]  # by name, for a SightConv
+    output: Any
+
+
+def _same(given: Any, expected: Tensor) -> bool:
+    if not isinstance(given, Tensor) or given.shape != expected.shape:
+        return False
+    return given.to_dense().to(expected).equal(expected.to_dense())
+
+
+class ModuleChain(Chain):
+    """The layers are found by watching the module run, so its `forward` may be written in any way."""
+
+    def __init__(self, module: nn.Module, graph: Graph) -> None:
+        super().__init__(module)
+        self.module, self.title = module, type(module).__name__
+        if not any(isinstance(part, SightConv) for part in module.modules()):
+            parts = ", ".join(f"{name} ({type(part).__name__})" for name, part in module.named_children())
+            raise InputError(f"{self.title} has no SightConv{parts and ', only ' + parts}. {_RULE}")
+        weights = torch.ones(graph.edge_index.shape[1]) if graph.edge_weight is None else graph.edge_weight
+        # Other values show up a part that happens to leave this graph's as they are, such as a ReLU on x.
+        for x in (graph.x.float() * -2, graph.x):
+            chain = self._checked_chain(Graph(x, graph.edge_index, weights))
+        self.convs = [call.module for call in chain if isinstance(call.module, SightConv)]
+        self.weighted = [call.given.get("edge_weight") is not None for call in chain]
+        reach = abs(features_array(graph.x)).max(axis=0)
+        reach = np.ravel(reach if isinstance(reach, np.ndarray) else reach.toarray()).astype(np.float32)
+        reach[reach == 0] = reach.max() or 1.0
+        self.encoder, self.input_units = Encoder(np.zeros_like(reach), reach, clips=False), reach[:, None]
+
+    @torch.no_grad()
+    def _run(self, graph: Graph, hook: Callable[..., Any]) -> Any:
+        """In eval mode, with `hook` after each SightConv and each other innermost part."""
+        graph = graph.to(next(self.module.parameters()).device)
+        signature = inspect.signature(self.module.forward)
+        given = {"edge_weight": graph.edge_weight} if "edge_weight" in signature.parameters else {}
+        inputs: tuple[Any, ...] = graph.x.float().clone(), graph.edge_index
+        if len(signature.parameters) == 1 and not inspect.getfullargspec(self.module.forward).varargs:
+            inputs = (Data(*inputs, edge_weight=graph.edge_weight),)
+        try:
+            signature.bind(*inputs, **given)
+        except TypeError as error:
+            raise InputError(
+                f"{self.title}.forward must take (x, edge_index) or a Data: {error}. Give the part that does."
+            ) from None
+        inner = {
+            each for part in self.module.modules() if isinstance(part, SightConv) for each in part.populations.modules()
+        }
+        with ExitStack() as undo:
+            for name, part in self.module.named_modules():
+                undo.callback(setattr, part, "training", part.training)
+                part.training = False
+                if isinstance(part, SightConv) or not (part in inner or any(part.children())):
+                    undo.enter_context(part.register_forward_hook(partial(hook, name or self.title), with_kwargs=True))
+            return self.module(*inputs, **given)
+
+    def _calls(self, graph: Graph) -> list[_Call]:
+        calls: list[_Call] = []
+
+        def note(name: str, part: nn.Module, arguments: Any, keywords: Any, output: Any) -> None:
+            is_conv = isinstance(part, SightConv)
+            given = inspect.signature(part.forward).bind(*arguments, **keywords).arguments if is_conv else {}
+            calls.append(_Call(name, part, given, output.clone() if is_conv else None))
+
+        self._run(graph, note)
+        return calls
+
+    def _checked_chain(self, graph: Graph) -> list[_Call]:
+        chain: list[_Call] = []
+        between: list[str] = []
+        for call in self._calls(graph):
+            title = f"{call.name} ({type(call.module).__name__})"
+            is_conv = isinstance(call.module, SightConv)
+            if isinstance(call.module, SpikingNeuron) or (
+                is_conv and type(call.module).forward is not SightConv.forward
+            ):
+                raise InputError(f"{self.title}: {title} spikes, but not as a SightConv does. {_RULE}")
+            if not is_conv:
+                between += [] if isinstance(call.module, nn.Dropout | nn.Identity) else [title]
+                continue
+            if not _same(call.given["x"], chain[-1].output if chain else graph.x):
+                place = f"between {chain[-1].name} and" if chain else "before"
+                part = ", ".join(between) or "an operation in `forward`"
+                raise InputError(f"{self.title}: {part} comes {place} {call.name}, and changes its input. {_RULE}")
+            edges, weights = plain_edges(call.given["edge_index"], call.given.get("edge_weight"))
+            assert graph.edge_weight is not None
+            if not _same(edges, graph.edge_index) or not (weights is None or _same(weights, graph.edge_weight)):
+                raise InputError(
+                    f"{self.title}: {call.name} is given other edges than the graph's. Give those as the graph."
+                )
+            chain.append(call)
+            between = []
+        if not chain:
+            raise InputError(f"{self.title}.forward calls none of its SightConv layers. {_RULE}")
+        return chain
+
+    def levels(self, graph: Graph) -> Iterator[Sequence[NDArray]]:
+        outputs = [call.output for call in self._calls(graph) if call.output is not None]
+        tops = (conv.populations.pair.top_level for conv in self.convs)
+        yield [np.rint(array(output) * top) for output, top in zip(outputs, tops, strict=True)]
+
+    def head(self, graph: Graph, rates: Sequence[NDArray]) -> Any:
+        left = list(rates)
+
+        def substitute(_: str, part: nn.Module, arguments: Any, keywords: Any, output: Any) -> Tensor | None:
+            return torch.from_numpy(left.pop(0)).to(output) if isinstance(part, SightConv) else None
+
+        return self._run(graph, substitute)
