@@ -104,6 +104,13 @@ def test_the_loop_is_compared_closed_and_open(bench):
     assert sum(0 < row.get("varied_40_accuracy", 0) <= 1 for row in rows) == 6
 
 
+def test_the_chip_tables_place_and_run_both_presets(bench):
+    rows = bench("chip", "--json")
+    assert [row["preset"] for row in rows if row["table"] == "fit"] == ["tiny", "default"]
+    assert all(row["widest_handed_on"] <= 16 and row["cores"] >= 1 for row in rows if row["table"] == "fit")
+    assert [row["mismatched"] for row in rows if row["table"] == "lava"] == [0, 0, 0]
+
+
 def test_energy_draws_the_frontier(bench, tmp_path):
     assert {"gcn-dense", "gcn-skipping-zeros", "linear", "sight-tiny", "sight-lean", "sight-paper"} <= {
         row["method"] for row in bench("energy", "--json")
