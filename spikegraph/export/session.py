@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from scipy.sparse import issparse
+from torch_geometric.data import Data
 
 from spikegraph import terminal
 from spikegraph.data.records import Graph
@@ -88,6 +89,8 @@ class Session:
             yield self
 
     def _with_input(self, x: Any) -> Exported:
+        if isinstance(x, Data):
+            raise InputError("A session keeps its graph's edges, so it takes features alone. Give data.x.")
         recording, graph = self._exported.bundle.require_recording(), self._exported.graph
         x = checked_features(features_array(x) if isinstance(x, torch.Tensor) else x, len(self._encoder.low))
         if x.shape[0] != len(recording.node_ids):

@@ -187,6 +187,8 @@ def test_a_session_gives_each_input_what_a_fresh_deployment_does(target, setting
             assert deployment.table().equals(sg.predict(bundle_of(run), Data(x, data.edge_index)))
         with pytest.raises(sg.InputError, match="60 nodes, not 5"):
             lava.run(data.x[:5])
+        with pytest.raises(sg.InputError, match="features alone"):
+            lava.run(data)
     with pytest.raises(spikegraph_hardware.LavaError, match="has been stopped"):
         lava.run(data.x)
 
