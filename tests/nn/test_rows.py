@@ -29,6 +29,8 @@ def measured(data):
 
 
 def quick(data, preset, **settings):
+    if preset == "paper":  # through its three layers, one drive that rounds the other way would reach many nodes
+        settings |= {"hidden": (16,), "steps": 8}
     return sg.train(data, preset=preset, epochs=8, calibrator="temperature", progress=False, **settings)
 
 
