@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from spikegraph.nn import Sight, SightConv
     from spikegraph.runs import Run, load_run
     from spikegraph.training import fit
-    from spikegraph.workflow.chips import deploy, export_bundle, lava_session, profile
+    from spikegraph.workflow.chips import deploy, export_bundle, export_nir, lava_session, profile
     from spikegraph.workflow.models import calibrate, evaluate, train
     from spikegraph.workflow.predictions import explain, predict
     from spikegraph.workflow.reports import write_report
@@ -29,6 +29,7 @@ __all__ = [
     "evaluate",
     "explain",
     "export_bundle",
+    "export_nir",
     "fit",
     "lava_session",
     "load",
@@ -49,7 +50,7 @@ _NAMES_IN = {
     "nn": ("Sight", "SightConv"),
     "runs": ("Run", "load_run"),
     "training": ("fit",),
-    "workflow.chips": ("deploy", "export_bundle", "lava_session", "profile"),
+    "workflow.chips": ("deploy", "export_bundle", "export_nir", "lava_session", "profile"),
     "workflow.models": ("calibrate", "evaluate", "train"),
     "workflow.predictions": ("explain", "predict"),
     "workflow.reports": ("write_report",),

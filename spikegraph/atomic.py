@@ -14,15 +14,15 @@ def partial_path(path: Path) -> Path:
     return path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
 
 
-def require_replaceable(path: Path, signature: bytes, force: bool) -> None:
-    """A file that starts with `signature` is an earlier output of the same kind. Any other is the user's own."""
+def require_replaceable(path: Path, signatures: tuple[bytes, ...], force: bool) -> None:
+    """A file that starts with one of `signatures` is an earlier output of that kind. Any other is the user's."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file.")
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not an ordinary file. Name one.")
     if path.exists() and not force:
         with path.open("rb") as file:
-            if file.read(len(signature)) not in (signature, b""):
+            if (start := file.read(max(map(len, signatures)))) and not start.startswith(signatures):
                 raise InputError(f"{path} holds something else. Choose another name, or replace it with --force.")
 
 

@@ -8,18 +8,32 @@ from spikegraph.report.doubt import (
     neighbourhood,
     spikes,
 )
+from spikegraph.report.recordings import (
+    confidence_over_time,
+    error_layout,
+    input_raster,
+    layer_raster,
+    neuron_trace,
+    stopping,
+)
 from spikegraph.report.reliability import affinity_gaps, clusters, reliability
 
 __all__ = [
     "affinity_gaps",
     "clusters",
+    "confidence_over_time",
     "energy",
     "error_against_confidence",
+    "error_layout",
     "errors_by_iteration",
     "errors_by_layer",
+    "input_raster",
+    "layer_raster",
     "neighbourhood",
+    "neuron_trace",
     "raster",
     "rates",
     "reliability",
     "spikes",
+    "stopping",
 ]

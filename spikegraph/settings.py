@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar
 
 from spikegraph.errors import InputError, require_choice
 
-BACKBONES = ("gcn", "gat", "sage")
+BACKBONES = ("gcn", "gat", "sage", "sum")
 ENGINES = ("auto", "snntorch", "tensor", "fused", "triton")
 G = TypeVar("G", bound="Group")
 
@@ -34,10 +34,18 @@ def _widths(name: str, value: Any) -> tuple[int, ...]:
     return tuple(require_count(f"each {name} width", width) for width in widths)
 
 
+require_positive = _number("above 0", lambda value: 0 < value < math.inf)
+
+
+def require_time_constants(name: str, value: Any) -> tuple[float, ...]:
+    values = value if isinstance(value, Iterable) else (value,)
+    return tuple(float(require_positive(f"each of {name}", each)) for each in values)
+
+
 Count = Annotated[int, require_count]
 Whole = Annotated[int, _number("a whole number of at least 0", lambda value: value >= 0, Integral)]
 Weight = Annotated[float, _number("a finite number of at least 0", lambda value: 0 <= value < math.inf)]
-Positive = Annotated[float, _number("above 0", lambda value: 0 < value < math.inf)]
+Positive = Annotated[float, require_positive]
 Flag = Annotated[bool, _number("true or false", lambda value: True, bool)]
 Fraction = Annotated[float, _number("at least 0 and below 1", lambda value: 0 <= value < 1)]
 Decay = Annotated[float, _number("from 0 to 1", lambda value: 0 <= value <= 1)]
@@ -118,6 +126,19 @@ class ScheduleSettings(Group):
 
 
 @dataclass(frozen=True)
+class SetSettings(Group):
+    """For many graphs or recordings, with a label each."""
+
+    readout: Annotated[str, partial(require_choice, choices=("auto", "by-node", "pooled"))]
+    readout_dropout: Fraction
+    time_constants: Annotated[tuple[float, ...], require_time_constants]
+    learn_time_constants: Flag
+    most_steps: Count
+    windows: Count
+    early_weight: Weight
+
+
+@dataclass(frozen=True)
 class Settings:
     """Everything that defines a network and how it learns. Each setting also answers to its flat name."""
 
@@ -126,6 +147,7 @@ class Settings:
     neurons: NeuronSettings
     learning: LearningSettings
     schedule: ScheduleSettings
+    sets: SetSettings
 
     @classmethod
     def of(cls, flat: Mapping[str, Any]) -> "Settings":
@@ -162,6 +184,8 @@ _DEFAULT: dict[str, Any] = (
     | {"epochs": 300, "patience": 60, "batch_size": 0, "neighbours": 10}
     | {"keyed_by": "row", "readout_hops": 0, "error_neuron": "leaky", "alpha": 1.0}
     | {"input_decay": 3.0, "drive_gain": 1.0, "decay_falloff": 1.0, "least_progress": 0.0}
+    | {"readout": "auto", "readout_dropout": 0.0, "time_constants": ()}
+    | {"learn_time_constants": False, "most_steps": 50, "windows": 1, "early_weight": 0.0}
 )
 RELEASED = {
     "default": _DEFAULT,
@@ -198,6 +222,29 @@ PRESETS: dict[str, dict[str, Any]] = {
     | {"learning_rate": 0.04, "weight_decay": 0.0024, "input_decay": 2.0, "drive_gain": 4.0, "rate_penalty": 0.15},
 }
 LAYER_PRESET = RELEASED_LAYER | _CLOSED
+CARRIED_ALPHA = 0.9  # at 1, a long negative drive winds the error neuron up
+
+_SETS = (
+    RELEASED["default"]
+    | _GRADED
+    | {"input_dropout": 0.0, "hidden_dropout": 0.0, "label_smoothing": 0.1, "decay_falloff": 0.0, "range_sd": 3.0}
+)
+_GRAPHS = (
+    _SETS
+    | {"hidden": (64, 64, 64, 64), "backbone": "sum", "iterations": 7, "readout_dropout": 0.2}
+    | {"learning_rate": 0.003, "weight_decay": 0.001, "batch_size": 64, "epochs": 100, "patience": 1000}
+)
+_RECORDINGS = (
+    _SETS
+    | {"hidden": (32,), "backbone": "sage", "iterations": 1, "alpha": CARRIED_ALPHA}
+    | {"time_constants": (1.0, 3.0, 10.0), "learn_time_constants": True, "windows": 10, "early_weight": 0.3}
+    | {"learning_rate": 0.003, "weight_decay": 0.001, "readout_dropout": 0.3}
+    | {"batch_size": 32, "epochs": 200, "patience": 150, "least_progress": 0.005}
+)
+SET_PRESETS: dict[str, dict[str, dict[str, Any]]] = {
+    "graphs": {"default": _GRAPHS, "tiny": _GRAPHS | {"hidden": (16, 16)}},
+    "recordings": {"default": _RECORDINGS, "tiny": _RECORDINGS | {"hidden": (8,), "most_steps": 25, "windows": 5}},
+}
 
 
 def from_preset(name: str, **overrides: Any) -> Settings:

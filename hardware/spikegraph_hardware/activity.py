@@ -1,5 +1,6 @@
 """What a network did on its input, over all steps: who fired, and how wide its sums were."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,23 +59,19 @@ class LayerActivity:
         return {**self.ranges, "neuron_input": (least - UNIT, greatest + neurons.gamma), "error_current": (current,)}
 
 
-class Activity:
-    def __init__(self, network: Network) -> None:
-        self.layers = [LayerActivity(layer, network.inputs.steps) for layer in network.layers]
-        for steps in reference.trace(network):
-            for layer, step in zip(self.layers, steps, strict=True):
-                layer.add(step)
+class Registers(ABC):
+    """How far each layer's values went, against the widths of their registers."""
 
-    @property
-    def counts(self) -> NDArray:
-        """A copy of the last layer's, [nodes, width]."""
-        return self.layers[-1].counts.astype(np.int64)
+    declared_bits = DECLARED_BITS
+
+    @abstractmethod
+    def extremes(self) -> list[dict[str, tuple[int, ...]]]: ...
 
     def widths(self) -> list[Width]:
         widths = []
-        for depth, layer in enumerate(self.layers, start=1):
-            for name, declared in DECLARED_BITS.items():
-                ends = layer.extremes()[name]
+        for depth, extremes in enumerate(self.extremes(), start=1):
+            for name, declared in self.declared_bits.items():
+                ends = extremes[name]
                 bits = 1 + max(max(end, ~end).bit_length() for end in ends)
                 widths.append(Width(depth, name, max(map(abs, ends)), bits, declared))
         return widths
@@ -90,3 +87,19 @@ class Activity:
             for width in self.widths()
             if not width.fits
         ]
+
+
+class Activity(Registers):
+    def __init__(self, network: Network) -> None:
+        self.layers = [LayerActivity(layer, network.inputs.steps) for layer in network.layers]
+        for steps in reference.trace(network):
+            for layer, step in zip(self.layers, steps, strict=True):
+                layer.add(step)
+
+    @property
+    def counts(self) -> NDArray:
+        """A copy of the last layer's, [nodes, width]."""
+        return self.layers[-1].counts.astype(np.int64)
+
+    def extremes(self) -> list[dict[str, tuple[int, ...]]]:
+        return [layer.extremes() for layer in self.layers]

@@ -44,6 +44,10 @@ class Gcn:
         """From groups of messages to groups of neurons. `scores` is [nodes, 2, heads]: as source, and as target."""
         return adjacency
 
+    def groups(self, adjacency: csr_matrix) -> list[csr_matrix]:
+        """For each group of a node's messages, the edges that it takes."""
+        return [adjacency]
+
 
 class Sage(Gcn):
     def adjacency(self, edge_index: NDArray, weights: NDArray, nodes: int) -> csr_matrix:
@@ -56,6 +60,14 @@ class Sage(Gcn):
     def paths(self, adjacency: csr_matrix, scores: NDArray | None) -> csr_matrix:
         own = sparse.identity(adjacency.shape[0])
         return (sparse.kron(adjacency, [[1, 0]], "csr") + sparse.kron(own, [[0, 1]], "csr")).tocsr()
+
+    def groups(self, adjacency: csr_matrix) -> list[csr_matrix]:
+        return [adjacency, sparse.identity(adjacency.shape[0], format="csr")]
+
+
+class Sum(Sage):
+    def adjacency(self, edge_index: NDArray, weights: NDArray, nodes: int) -> csr_matrix:
+        return _matrix(edge_index, weights, nodes)
 
 
 class Gat(Gcn):
@@ -75,4 +87,4 @@ class Gat(Gcn):
         return _mean(_matrix(np.stack(ends), (np.exp(logits) * edges.data[:, None]).ravel(), len(scores) * heads))
 
 
-BACKBONES = {"gcn": Gcn(), "sage": Sage(), "gat": Gat()}
+BACKBONES = {"gcn": Gcn(), "sage": Sage(), "gat": Gat(), "sum": Sum()}

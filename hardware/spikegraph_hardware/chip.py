@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from spikegraph_hardware.circuit import Circuit
+from spikegraph_hardware.circuit import Schematic
 
 SYNAPSE_BYTES = 3  # an 8-bit weight, and the 13 bits that name its neuron within the core
 
@@ -29,7 +29,7 @@ class Size:
     fan_in: int
 
 
-def size_of(circuit: Circuit) -> Size:
+def size_of(circuit: Schematic) -> Size:
     """Sources are the host's, and are not counted."""
     synapses = 0
     fan_in: Counter[str] = Counter()

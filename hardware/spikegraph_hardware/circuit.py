@@ -17,6 +17,7 @@ A LIF's own current could integrate, but it would also fire on the idle ticks, a
 Layers work as a pipeline, each on a different step.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -27,7 +28,7 @@ from spikegraph_hardware import lif, synapses
 from spikegraph_hardware.network import UNIT, Layer, Network
 from spikegraph_hardware.synapses import Synapses
 
-_BIAS_RADIX = 64  # a 13-bit bias is two 8-bit synapses, from clock spikes of 1 and of this size
+BIAS_RADIX = 64  # a 13-bit bias is two 8-bit synapses, from clock spikes of 1 and of this size
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,26 @@ class Clock:
     channels: tuple[tuple[int, Iterable[int]], ...]
 
 
-class Circuit:
+class Schematic(ABC):
+    """Populations by name, and the projections between them."""
+
+    populations: dict[str, Population]
+    projections: list[Projection]
+    ticks: int  # that one input takes
+
+    @abstractmethod
+    def source_data(self, name: str) -> NDArray:
+        """What a source sends, [channels, ticks], over and over."""
+
+    def _add(self, depth: int, name: str, kind: str, size: int, **parameters: int) -> None:
+        self.populations[layer_name(depth, name)] = Population(kind, size, parameters)
+
+    def _join(self, depth: int, source: str, targets: str, weights: Synapses, exponent: int = 0) -> None:
+        names = tuple(layer_name(depth, target) for target in targets.split())
+        self.projections.append(Projection(layer_name(depth, source), names, weights, exponent))
+
+
+class Circuit(Schematic):
     """Attributes:
     inputs: The network's, less the channels that never fire. Only these are wired.
     period: Ticks from one step to the next.
@@ -65,7 +85,7 @@ class Circuit:
     def __init__(self, network: Network) -> None:
         self.network, self.inputs = network, network.inputs.of_nodes(np.arange(network.layers[0].sources))
         self.populations = {"input": Population("source", max(1, self.inputs.channels.nnz))}
-        self.projections: list[Projection] = []
+        self.projections = []
         self._clocks: dict[str, Clock] = {}
         spans = [lif.TICKS_PER_ITERATION * layer.neurons.iterations for layer in network.layers]
         self.period = 1 << (max(spans) - 1).bit_length()  # the chip resets only at powers of two
@@ -78,7 +98,6 @@ class Circuit:
             self._add_output(depth, layer)
 
     def source_data(self, name: str) -> NDArray:
-        """What a source sends, [channels, cycle]."""
         inputs = self.inputs
         data = np.zeros((self.populations[name].size, self.cycle), np.int32)
         for step in range(inputs.steps):
@@ -89,13 +108,6 @@ class Circuit:
             for channel, (size, ticks) in enumerate(clock.channels):
                 data[channel, [clock.origin - 1 + step * self.period + tick for tick in ticks]] = size
         return data
-
-    def _add(self, depth: int, name: str, kind: str, size: int, **parameters: int) -> None:
-        self.populations[layer_name(depth, name)] = Population(kind, size, parameters)
-
-    def _join(self, depth: int, source: str, targets: str, weights: Synapses, exponent: int = 0) -> None:
-        names = tuple(layer_name(depth, target) for target in targets.split())
-        self.projections.append(Projection(layer_name(depth, source), names, weights, exponent))
 
     def _add_clock(self, depth: int, name: str, *channels: tuple[int, Iterable[int]]) -> None:
         self._clocks[layer_name(depth, name)] = Clock(self.origins[depth], channels)
@@ -126,8 +138,8 @@ class Circuit:
 
         self._add(depth, "drive", "relay", nodes * width)
         self._join(depth, "scaled", "drive", synapses.one_to_one(nodes * width))
-        self._add_clock(depth, "bias_clock", (_BIAS_RADIX, [2]), (1, [2]))
-        digits = np.stack(np.divmod(layer.bias, _BIAS_RADIX), axis=1)
+        self._add_clock(depth, "bias_clock", (BIAS_RADIX, [2]), (1, [2]))
+        digits = np.stack(np.divmod(layer.bias, BIAS_RADIX), axis=1)
         self._join(depth, "bias_clock", "drive", synapses.tiled(2 * digits, nodes), exponent=-1)
 
     def _add_populations(self, depth: int, layer: Layer) -> None:

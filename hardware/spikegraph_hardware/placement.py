@@ -6,8 +6,9 @@ core takes the next stretch of that line. So a core holds every population of a 
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymetis
@@ -35,7 +36,7 @@ def metis(links: csr_matrix, loads: NDArray) -> NDArray:
     return np.asarray(pymetis.part_graph(parts, graph, vweights=weights, recursive=True).vertex_part)
 
 
-class _Blocks(NamedTuple):
+class Blocks(NamedTuple):
     """A block is a run of like cells at one node. Each field has an entry for each block."""
 
     node: NDArray
@@ -44,14 +45,14 @@ class _Blocks(NamedTuple):
     synapses: NDArray  # the same; they are stored with the neuron that they end on
 
 
-def _blocks(circuit: Circuit, nodes: Sequence[NDArray]) -> list[_Blocks]:
+def _blocks(circuit: Circuit, nodes: Sequence[NDArray]) -> list[Blocks]:
     """For each layer, its messages' and then its outputs'."""
     found = []
     for depth, layer in enumerate(circuit.network.layers):
         prefix, message = layer_name(depth, ""), layer_name(depth, "message")
         heard = np.count_nonzero(layer.weight, axis=0).max()
         heard = heard if depth else np.diff(circuit.inputs.channels.indptr).clip(0, heard)
-        found.append(_Blocks(*np.broadcast_arrays(nodes[depth], layer.weight.shape[1], 1, heard)))
+        found.append(Blocks(*np.broadcast_arrays(nodes[depth], layer.weight.shape[1], 1, heard)))
         names = {
             name for name, each in circuit.populations.items() if name.startswith(prefix) and each.kind != "source"
         }
@@ -62,17 +63,22 @@ def _blocks(circuit: Circuit, nodes: Sequence[NDArray]) -> list[_Blocks]:
             if each.source != message
         )
         owners, synapses = nodes[depth + 1].repeat(layer.target_groups), inner + np.diff(layer.adjacency.indptr)
-        found.append(_Blocks(*np.broadcast_arrays(owners, layer.group, len(names), synapses)))
+        found.append(Blocks(*np.broadcast_arrays(owners, layer.group, len(names), synapses)))
     return found
 
 
 def _links(circuit: Circuit, nodes: Sequence[NDArray]) -> csr_matrix:
-    """The first layer's edges, which include every other's, both ways and without loops."""
+    """The first layer's edges, which include every other's."""
     layer = circuit.network.layers[0]
     edges = layer.adjacency.tocoo()
     ends = np.stack([nodes[1][edges.row // layer.target_groups], edges.col // layer.source_groups])
+    return links_of(ends, layer.sources)
+
+
+def links_of(ends: NDArray, nodes: int) -> csr_matrix:
+    """Both ways, and without loops."""
     ends = ends[:, ends[0] != ends[1]]
-    links = csr_matrix((np.ones(ends.shape[1], bool), tuple(ends)), (layer.sources,) * 2)
+    links = csr_matrix((np.ones(ends.shape[1], bool), tuple(ends)), (nodes, nodes))
     return (links + links.T).tocsr()
 
 
@@ -105,27 +111,19 @@ def _core_starts(budgets: Sequence[_Budget], seams: Sequence[NDArray]) -> NDArra
     return np.array(starts)
 
 
-class Placement:
+class Cores(ABC):
     """Attributes:
     neurons, synapses: How many each core holds.
     """
 
-    def __init__(
-        self,
-        circuit: Circuit,
-        nodes: Sequence[NDArray] | None = None,
-        chip: Chip = LOIHI_2,
-        partition: Partitioner = metis,
-    ) -> None:
-        """`nodes` is what `Network.around` gave with this network. A whole graph needs none."""
-        self.circuit, self.chip, layers = circuit, chip, circuit.network.layers
-        kept = nodes or [np.arange(layers[0].sources)] * (len(layers) + 1)
-        rows = [np.searchsorted(kept[0], each) for each in kept]
-        by_stage = _blocks(circuit, rows)
-        blocks = _Blocks(*(np.concatenate(field).astype(np.int64) for field in zip(*by_stage, strict=True)))
+    circuit: Any
+
+    def __init__(self, by_stage: list[Blocks], links: csr_matrix, chip: Chip, partition: Partitioner = metis) -> None:
+        self.chip = chip
+        blocks = Blocks(*(np.concatenate(field).astype(np.int64) for field in zip(*by_stage, strict=True)))
         needs = ((blocks.neurons, chip.neurons_a_core), (blocks.synapses, chip.synapses_a_core))
         loads = np.maximum(*(np.bincount(blocks.node, blocks.cells * each) / limit for each, limit in needs))
-        parts = partition(_links(circuit, rows), loads)[blocks.node]
+        parts = partition(links, loads)[blocks.node]
         order = np.lexsort((blocks.node, parts))
         starts = np.concatenate([[0], np.cumsum(blocks.cells[order])])
         budgets = [_Budget(starts, each[order], limit) for each, limit in needs]
@@ -133,6 +131,10 @@ class Placement:
         self._core_starts = _core_starts(budgets, seams)
         self._block_starts = np.split(starts[order.argsort()], np.cumsum([len(each.node) for each in by_stage])[:-1])
         self.neurons, self.synapses = (np.diff(budget.used(self._core_starts)) for budget in budgets)
+
+    @abstractmethod
+    def traffic(self, activity: Any) -> csr_matrix:
+        """[from, to]: the spikes between different cores. A spike counts once for each core that hears it."""
 
     @property
     def cores(self) -> int:
@@ -151,6 +153,31 @@ class Placement:
         """Of these cells of each block, [blocks, cells]."""
         return self._core_starts.searchsorted(self._block_starts[stage][:, None] + cells, "right") - 1
 
+    def _one_hot(self, cores: NDArray, values: NDArray | bool) -> csr_matrix:
+        entries = np.broadcast_to(values, cores.size).copy(), cores.ravel(), np.arange(cores.size + 1)
+        return csr_matrix(entries, (cores.size, self.cores))
+
+    @staticmethod
+    def _between_cores(traffic: csr_matrix) -> csr_matrix:
+        pairs = traffic.tocoo()
+        apart = pairs.row != pairs.col
+        return csr_matrix((pairs.data[apart], (pairs.row[apart], pairs.col[apart])), pairs.shape)
+
+
+class Placement(Cores):
+    def __init__(
+        self,
+        circuit: Circuit,
+        nodes: Sequence[NDArray] | None = None,
+        chip: Chip = LOIHI_2,
+        partition: Partitioner = metis,
+    ) -> None:
+        """`nodes` is what `Network.around` gave with this network. A whole graph needs none."""
+        self.circuit, layers = circuit, circuit.network.layers
+        kept = nodes or [np.arange(layers[0].sources)] * (len(layers) + 1)
+        rows = [np.searchsorted(kept[0], each) for each in kept]
+        super().__init__(_blocks(circuit, rows), _links(circuit, rows), chip, partition)
+
     def cores_of(self, depth: int, population: str) -> NDArray:
         """The core of each neuron of one of a layer's populations."""
         layer = self.circuit.network.layers[depth]
@@ -159,7 +186,6 @@ class Placement:
         return self._cores(2 * depth + 1, np.arange(layer.group)).ravel()
 
     def traffic(self, activity: Activity) -> csr_matrix:
-        """[from, to]: the spikes between different cores. A spike counts once for each core that hears it."""
         traffic = csr_matrix((self.cores, self.cores), dtype=np.int64)
         for depth, (layer, fired) in enumerate(zip(self.circuit.network.layers, activity.layers, strict=True)):
             edges = layer.adjacency.T.astype(bool).tocsr()
@@ -172,9 +198,7 @@ class Placement:
                 spans = range(int((last - first).max()) + 1)
                 heard_on = sum(self._one_hot(np.minimum(first + each, last), True) for each in spans)
                 traffic += self._outputs_by_core(depth - 1, activity).T @ heard_on
-        traffic = traffic.tocoo()
-        apart = traffic.row != traffic.col
-        return csr_matrix((traffic.data[apart], (traffic.row[apart], traffic.col[apart])), traffic.shape)
+        return self._between_cores(traffic)
 
     def _outputs_by_core(self, depth: int, activity: Activity) -> csr_matrix:
         """[nodes, cores]: how many spikes a layer sent."""
@@ -182,7 +206,3 @@ class Placement:
         cores = self.cores_of(depth, "output")
         offsets = np.arange(len(outputs) + 1) * outputs.shape[1]
         return csr_matrix((outputs.ravel().astype(np.int64), cores, offsets), (len(outputs), self.cores))
-
-    def _one_hot(self, cores: NDArray, values: NDArray | bool) -> csr_matrix:
-        entries = np.broadcast_to(values, cores.size).copy(), cores.ravel(), np.arange(cores.size + 1)
-        return csr_matrix(entries, (cores.size, self.cores))

@@ -13,16 +13,23 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
 from spikegraph_hardware import archive
+from spikegraph_hardware.binning import Binning, Layout, Timing
 from spikegraph_hardware.blueprint import Blueprint, LayerBlueprint, Loss, Readout
 from spikegraph_hardware.bundle import Bundle, Recording
+from spikegraph_hardware.carried.network import CarriedBlueprint, CarriedLayer, CarriedNetwork, CarriedNeurons
 from spikegraph_hardware.encoder import Encoder
 from spikegraph_hardware.errors import BundleError
 from spikegraph_hardware.network import Inputs, Layer, Network, Neurons
+from spikegraph_hardware.sets import Examples, GraphReadout, Packed, SetBundle
 
 FORMAT_VERSION = 2
 _RECORDS = {
     kind.__name__: kind
-    for kind in (Bundle, Blueprint, Encoder, LayerBlueprint, Readout, Recording, Network, Inputs, Layer, Neurons, Loss)
+    for kind in (
+        *(Bundle, Blueprint, Encoder, LayerBlueprint, Readout, Recording, Network, Inputs, Layer, Neurons, Loss),
+        *(SetBundle, GraphReadout, Layout, Timing, Examples, Packed),
+        *(CarriedBlueprint, Binning, CarriedLayer, CarriedNeurons, CarriedNetwork),
+    )
 }
 _CSR = ("data", "indices", "indptr")
 
@@ -62,7 +69,8 @@ def _rebuilt(value: Any, arrays: Arrays) -> Any:
     return value
 
 
-def to_bytes(record: Bundle | Network | Inputs) -> bytes:
+def to_bytes(record: object) -> bytes:
+    """One of the records above, or a tuple of arrays."""
     arrays: Arrays = {}
     manifest = {"format_version": FORMAT_VERSION, "content": _described(record, "", arrays)}
     return archive.pack(manifest, arrays, ZIP_DEFLATED)
@@ -122,6 +130,6 @@ def read(path: Path) -> Any:
     raise BundleError(f"{path} is damaged or was edited: its checksum does not match. Export it again.")
 
 
-def read_bundle(path: str | Path) -> Bundle:
-    """Open a file written by `spikegraph export`."""
+def read_bundle(path: str | Path) -> Any:
+    """Open a file written by `spikegraph export`: a `Bundle`, or for whole graphs or recordings a `SetBundle`."""
     return read(Path(path))

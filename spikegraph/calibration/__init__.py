@@ -14,7 +14,8 @@ __all__ = ["create", "names"]
 DEFAULT = "auto"
 # Each is a module of its name, imported on use so that `--help` can list them without torch.
 _FOR_ANY_MODEL = "auto", "temperature", "vector", "ets", "irm", "spline", "dirichlet", "order-invariant"
-_FOR_GRAPHS = "cagcn", "gats", "simi-mailbox", "confidence-groups", "node-wise"
+NEED_NEIGHBOURS = "cagcn", "gats", "simi-mailbox"
+_FOR_GRAPHS = *NEED_NEIGHBOURS, "confidence-groups", "node-wise"
 
 
 def names() -> list[str]:

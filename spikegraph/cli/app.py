@@ -18,7 +18,10 @@ Force = Annotated[bool, typer.Option("--force", help="Replace what is already at
 RunOrBundle = Annotated[Path, typer.Argument(metavar="RUN_OR_BUNDLE", help="A run's folder or a bundle.")]
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A folder written by `spikegraph train`.")]
 CALIBRATORS = f"One of: {', '.join(calibration.names())}."
-Pictures = Annotated[Path | None, typer.Option(metavar="DIR", help="Save the pictures in this folder.")]
+Pictures = Annotated[
+    Path | None,
+    typer.Option(metavar="PATH", help="Save the pictures in this folder, or in this .png, .svg or .pdf file."),
+]
 Engine = Annotated[str, typer.Option(help=f"One of: {', '.join(ENGINES)}.")]
 Device = Annotated[str, typer.Option(help="A torch device, such as cpu or cuda.")]
 Overrides = Annotated[

@@ -47,6 +47,9 @@ _SHIFT: dict[str, Sequence[str]] = dict.fromkeys(("gcn", "gat", "calibrators", "
 _SHIFT["sensitivity"] = ("cora", "cbas")
 _LOOP = {"code": (), "accuracy": _CITATIONS[:2]}
 _CHIP = {"fit": ("cora", "digits"), "lava": ("cora", "digits"), "memory": ("cora",), "sanafe": ("cora",)}
+_FOLDED, _STREAMS = ("proteins", "imdb-binary", "nci1"), ("ev-objects", "basic-motions", "swipes")
+_RECORDINGS: dict[str, Sequence[str]] = {"accuracy": _STREAMS[:2]}
+_RECORDINGS |= dict.fromkeys(("stopping", "energy", "chip", "speed", "scale"), _STREAMS[:1]) | {"memory": ()}
 _OOD = {"detection": ("cora",), "mistakes": _CITATIONS, "explanations": ("cora",)}
 
 
@@ -169,5 +172,7 @@ _PAPERS = "with the paper's figure in brackets."
 _add_cached("calibration", f"Every calibrator under Simi-Mailbox's protocol, {_PAPERS}", _CALIBRATION)
 _add_cached("shift", f"Accuracy and calibration under SIGHT's shifts, {_PAPERS}", _SHIFT, 1, (*NAMES, "cbas"))
 _add_cached("chip", "Placement and rounding, whole graphs in Lava, the memory of an export, and SANA-FE.", _CHIP, 2)
+_add_cached("graphs", "Sets of graphs with a label each, beside a GIN.", {"accuracy": _FOLDED}, 1, _FOLDED)
+_add_cached("recordings", "Events and readings: accuracy, stopping, the chip, speed.", _RECORDINGS, 2, _STREAMS)
 _add_cached("loop", "The closed loop against the open one, with exact neurons and with varied ones.", _LOOP, 2)
 _add_cached("ood", "How well scores find unfamiliar nodes and mistakes, and explanations causes.", _OOD, 2, _CITATIONS)

@@ -3,7 +3,7 @@
 from itertools import starmap
 from operator import itemgetter
 
-from spikegraph.cli.output import Result, line, list_pictures, score_table, table
+from spikegraph.cli.output import Result, line, list_pictures, score_table, stopping_table, table
 from spikegraph.terminal import percent, with_unit
 
 
@@ -36,27 +36,33 @@ def describe_export(result: Result) -> None:
     line("Bundle", result["bundle"])
 
 
+def describe_nir(result: Result) -> None:
+    line("NIR", f"{result['nir']}: {result['inputs']:,} inputs and {result['outputs']:,} output spikes a step")
+    line("On the host", "binning, scaling and the readout, whose values are in the file's metadata")
+
+
 def describe_deployment(result: Result) -> None:
+    rows = f"{result['nodes']:,} nodes" if result["graphs"] is None else f"{result['graphs']:,} graphs"
     _describe_fit(result)
     line("Lava", f"{result['lava_version']} simulator, {result['target']} target, {result['seconds']:.1f} s")
     line("On the host", ", ".join(result["on_host"]))
     compared = "{spikes_mismatched:,} mismatched of {spikes_compared:,} compared with the integer reference"
     line("Spikes", compared.format_map(result))
     if result["same_class_as_float"] is not None:
-        line("Classes", f"{result['same_class_as_float']:,} of {result['nodes']:,} nodes get the float model's class")
+        line("Classes", f"{result['same_class_as_float']:,} of {rows} get the float model's class")
     if result["accuracy_lava"] is not None:
         in_float = "" if result["accuracy_float"] is None else f", {percent(result['accuracy_float'])} in float"
         line("Accuracy", f"{percent(result['accuracy_lava'])} in Lava{in_float}")
     if result["predictions"]:
         cells = itemgetter("node", "prediction")
-        rows = (
+        listed = (
             (*cells(row), row["float_prediction"] or "-", percent(row["confidence"])) for row in result["predictions"]
         )
-        table(("node", "in Lava", "in float", "confidence"), rows, text_columns=3)
+        table(("node", "in Lava", "in float", "confidence"), listed, text_columns=3)
     elif result["calibrated"]:
         score_table("Lava's readout", {result["calibrator"]: result["calibrated"]})
     if result.get("out"):
-        line("File", f"{result['out']}, {result['nodes']:,} nodes")
+        line("File", f"{result['out']}, {rows}")
 
 
 def _firing_cells(name: str, firing: Result) -> list[str]:
@@ -65,10 +71,8 @@ def _firing_cells(name: str, firing: Result) -> list[str]:
 
 
 def describe_profile(result: Result) -> None:
-    from spikegraph.profiling.plain import BASELINES  # it imports torch, which `--help` does without
-
     counts = (f"{result[key]:,} {key.replace('_', ' ')}" for key in ("spikes", "synaptic_operations", "neuron_updates"))
-    line("Events", ", ".join(counts))
+    line("Events", ", ".join(counts) + (f", for one of {result['graphs']:,} graphs" if "graphs" in result else ""))
     line("Hidden ρ", f"{result['rho']:.3f} of the layers' outputs are not zero")
     firings = {"input": result["input"]}
     for depth, layer in enumerate(result["layers"], start=1):
@@ -76,13 +80,17 @@ def describe_profile(result: Result) -> None:
     table(("", "spikes", "ρ", "quietest step", "busiest step"), starmap(_firing_cells, firings.items()))
     models = result["cost_models"].values()
     rows = {stage: [model["stages"][stage] for model in models] for stage in result["operations"]}
-    totals = {"energy": "SIGHT, in all"} | BASELINES
+    totals = {"energy": "SIGHT, in all"} | result["baselines"]
     rows |= {name: [model[f"{key}_joules"] for model in models] for key, name in totals.items()}
     cells = ((name, *(with_unit(value, "J") for value in values)) for name, values in rows.items())
     floors = {name: model["uncovered_operations"] for name, model in result["cost_models"].items()}
     table(("Estimated energy", *(f"{name}, at least" if count else name for name, count in floors.items())), cells)
     for name in filter(floors.get, floors):
         line(name, f"has no price for {floors[name]:,} multiply-adds. Each is charged as one binary spike.")
-    ratios = (result["energy_joules"] / result[f"{kind}_joules"] for kind in ("narrow_gcn", "sparse_gcn"))
-    line("At 45 nm", "{:.3g} times the energy of the 16-wide GCN, and {:.3g} times the 64-wide one's".format(*ratios))
+    if "graphs" not in result:
+        ratios = (result["energy_joules"] / result[f"{kind}_joules"] for kind in ("narrow_gcn", "sparse_gcn"))
+        text = "{:.3g} times the energy of the 16-wide GCN, and {:.3g} times the 64-wide one's"
+        line("At 45 nm", text.format(*ratios))
+    elif result["stopping"]:
+        stopping_table(result["stopping"])
     list_pictures(result)

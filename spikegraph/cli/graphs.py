@@ -8,18 +8,24 @@ from typing import Annotated, Any
 
 import typer
 
-from spikegraph.data.named import NAMES
+from spikegraph.data.named import NAMES, SET_NAMES
 
 
 def _option(metavar: str, text: str, name: str) -> Any:
     return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Your own graph")
 
 
-GRAPHS = f"A GraphML, GML or npz file, or a dataset: {', '.join(NAMES)}."
+GRAPHS = (
+    f"A GraphML, GML or npz file, or a dataset: {', '.join(NAMES)}. Sets of graphs: {', '.join(SET_NAMES)}, tu:NAME."
+)
 _FILES = {
     "nodes": "A table with a row for each node: CSV, TSV, plain text or Parquet.",
     "edges": "A table with a row for each edge.",
     "features": "Rows of (node, feature, value), or a .npy array.",
+    "graphs": "For many graphs or recordings: a table with a row and a label for each.",
+    "events": "The recordings' events, as rows of (recording, time, node, channel).",
+    "readings": "In place of --events: rows of (recording, time, node), and a column for each sampled value.",
+    "positions": "In place of --edges: each node's coordinates. It is joined to its nearest neighbours.",
 }
 _COLUMNS = {
     "label": "The column or attribute of classes. Empty marks a node to predict.",
@@ -40,6 +46,9 @@ def _options(renamed: Mapping[str, str]) -> dict[str, Any]:
             options[name] = Annotated[kind, _option(metavar, text, f"--{name.replace('_', '-')}")]
     directed = _option("", "Whether messages flow only from source to target.", "--directed/--undirected")
     ignore = _option("COLUMN", "A column to leave out. Repeatable.", "--ignore")
+    step = _option("TIME", "The length of a step, in the unit of the times. Default: chosen from them.", "--step")
+    nearest = _option("COUNT", "How many neighbours --positions gives a node. Default: 4.", "--nearest")
+    options |= {"step": Annotated[float | None, step], "nearest": Annotated[int | None, nearest]}
     return options | {"ignore": Annotated[list[str] | None, ignore], "directed": Annotated[bool | None, directed]}
 
 

@@ -15,7 +15,7 @@ from spikegraph_hardware.errors import LavaError
 
 def export(
     run: RunFolder,
-    out: Annotated[Path, typer.Option(metavar="BUNDLE", help="The file to write, such as cora.npz.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A bundle, such as cora.npz, or for recordings FILE.nir.")],
     with_graph: Annotated[
         bool, typer.Option("--with-graph/--without-graph", help="Also keep the run's graph and its input spikes.")
     ] = True,
@@ -26,9 +26,11 @@ def export(
     from spikegraph.runs import load_run
     from spikegraph.workflow import chips
 
-    output.show(
-        chips.export_bundle(load_run(run), out, with_graph=with_graph, force=force), as_json, chip_text.describe_export
-    )
+    if out.suffix.lower() == ".nir":
+        output.show(chips.export_nir(load_run(run), out, force=force), as_json, chip_text.describe_nir)
+        return
+    result = chips.export_bundle(load_run(run), out, with_graph=with_graph, force=force)
+    output.show(result, as_json, chip_text.describe_export)
 
 
 @partial(graphs.with_options, renamed=DEPLOY_KEYWORDS)
@@ -43,7 +45,7 @@ def deploy(
         str, typer.Option(help="graph: a custom Process for each layer. stock: Lava's own Processes alone.")
     ] = "graph",
     node: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="Run only this node's neighbourhood. Repeatable.")
+        list[str] | None, typer.Option(metavar="ID", help="Only this node, or this graph of a set. Repeatable.")
     ] = None,
     timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="Stop Lava after this long.")] = None,
     force: Force = False,
@@ -57,7 +59,7 @@ def deploy(
     from spikegraph.workflow import chips
 
     if out:
-        atomic.require_replaceable(out, spreadsheet.SIGNATURE, force)
+        atomic.require_replaceable(out, spreadsheet.SIGNATURES, force)
     deployment = chips.deploy(source, graph, target=target, nodes=node or None, timeout=timeout, **reading)
     written = out if out and not deployment.spikes_mismatched else None
     if written:
@@ -82,17 +84,22 @@ def profile(
     """Count spikes, synaptic operations and neuron updates, and estimate their energy beside a GCN's."""
     from spikegraph.data.records import Names
     from spikegraph.runs import load_run
+    from spikegraph.runs.run import SetRun
     from spikegraph.workflow import chips
 
     loaded = load_run(run)
-    names = Names.of(loaded.data)
-    node = names.nodes[0 if node is None else names.row_of(node)]
+    if not isinstance(loaded, SetRun):
+        names = Names.of(loaded.data)
+        node = names.nodes[0 if node is None else names.row_of(node)]
     counted, pictures = chips.profile(loaded, costs=costs or ()), []
     if out:
-        from spikegraph.report import activity, canvas
+        from spikegraph.report import activity, canvas, recordings
 
-        drawings = {"raster": partial(activity.raster, counted, node), "rates": partial(activity.rates, counted)}
-        pictures = canvas.save_pictures(out, {**drawings, "energy": partial(activity.energy, counted)})
+        drawings: dict[str, Any] = {} if node is None else {"raster": partial(activity.raster, counted, node)}
+        drawings |= {"rates": partial(activity.rates, counted), "energy": partial(activity.energy, counted)}
+        if counted.summary().get("stopping"):
+            drawings["stopping"] = partial(recordings.stopping, counted)
+        pictures = canvas.save_pictures(out, drawings)
     output.show(counted.summary() | {"pictures": pictures}, as_json, chip_text.describe_profile)
 
 

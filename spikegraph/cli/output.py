@@ -7,7 +7,7 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
-from spikegraph.terminal import plain_console, printable
+from spikegraph.terminal import percent, plain_console, printable, with_unit
 
 Result = dict[str, Any]
 
@@ -39,6 +39,16 @@ def score_table(title: str, rows: dict[str, dict[str, float]]) -> None:
     forms = "{accuracy:.1%} {ece:.1%} {ece_low:.1%}–{ece_high:.1%} {ece_floor:.1%} {nll:.3f} {brier:.3f}"
     cells = ((name, *forms.format_map(row).split()) for name, row in rows.items())
     table((title, "accuracy", "ECE", "95% interval", "floor", "NLL", "Brier"), cells)
+
+
+def stopping_table(rows: Sequence[Result]) -> None:
+    def cells(row: Result) -> list[str]:
+        fractions = [percent(row[key]) for key in ("accuracy", "ece", "ece_floor", "fraction_of_steps")]
+        energy = [with_unit(row["energy_joules"], "J")] if "energy_joules" in row else []
+        return [f"{row['stop_at']:g}" if row["stop_at"] < 1 else "never", *fractions, *energy]
+
+    headers = "stop at", "accuracy", "ECE", "floor", "steps", "energy"
+    table(headers[: len(cells(rows[0]))], map(cells, rows))
 
 
 def list_pictures(result: Result) -> None:

@@ -1,7 +1,6 @@
 """Commands that say what a run predicts, and why."""
 
 import warnings
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -29,28 +28,33 @@ def predict(
     scores: Annotated[
         bool, typer.Option(help="Add each node's uncertainty scores, and check a new graph for drift.")
     ] = True,
+    stop_at: Annotated[
+        float | None, typer.Option(metavar="P", help="End each recording once its confidence passes this, as in 0.9.")
+    ] = None,
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Write each node's class, calibrated confidence, probabilities and uncertainty scores to a CSV file."""
+    """Write each node's or graph's class, calibrated confidence, probabilities and uncertainty scores to a CSV file."""
     from spikegraph.report import spreadsheet
     from spikegraph.workflow import predictions
 
-    atomic.require_replaceable(out, spreadsheet.SIGNATURE, force)
+    atomic.require_replaceable(out, spreadsheet.SIGNATURES, force)
     with warnings.catch_warnings(record=True) as raised:
         warnings.simplefilter("always", DriftWarning)
-        table = predictions.predict(run, graph, coverage=coverage, scores=scores, **reading)
+        table = predictions.predict(run, graph, coverage=coverage, scores=scores, stop_at=stop_at, **reading)
     for each in raised:
         warnings.showwarning(each.message, each.category, each.filename, each.lineno)
     atomic.write_bytes(out, spreadsheet.csv_bytes(table))
     result = {
         "out": str(out),
-        "nodes": len(table),
+        f"{table.columns[0]}s": len(table),
         "columns": list(table.columns),
         "mean_confidence": float(table["confidence"].mean()),
         "mean_set_size": None if coverage is None else float(table["prediction_set"].map(len).mean()),
         "drifted": any(each.category is DriftWarning for each in raised) if "unfamiliar" in table else None,
     }
+    if stop_at is not None:
+        result |= {"mean_steps": float(table["steps"].mean()), "stopped": table.attrs["stopped"]}
     output.show(result, as_json, run_text.describe_predictions)
 
 
@@ -58,7 +62,12 @@ def predict(
 def explain(
     reading: dict[str, Any],
     run: RunFolder,
-    node: Annotated[str, typer.Option(metavar="ID", help="The node to explain.")],
+    node: Annotated[
+        str,
+        typer.Option(
+            "--node", "--graph", "--recording", metavar="ID", help="The node, or for a set the graph, to explain."
+        ),
+    ],
     graph: NewGraph = None,
     top: Annotated[int, typer.Option(min=1, help="How many features, neighbours and edges to list.")] = 5,
     out: Pictures = None,
@@ -70,10 +79,10 @@ def explain(
 
     explanation, pictures = predictions.explain(load_run(run), node, graph, top=top, **reading), []
     if out:
-        from spikegraph.report import canvas, doubt
+        from spikegraph.report import canvas
+        from spikegraph.workflow.reports import explanation_pictures
 
-        drawings = (doubt.neighbourhood, doubt.errors_by_layer, doubt.errors_by_iteration, doubt.spikes)
-        pictures = canvas.save_pictures(out, {draw.__name__: partial(draw, explanation) for draw in drawings})
+        pictures = canvas.save_pictures(out, explanation_pictures(explanation))
     output.show(explanation.summary() | {"pictures": pictures}, as_json, run_text.describe_explanation)
 
 

@@ -1,13 +1,22 @@
 """A run, its predictions and an explanation, as a person reads them."""
 
-from spikegraph.cli.output import Result, line, list_pictures, score_table, table
+from spikegraph.cli.output import Result, line, list_pictures, score_table, stopping_table, table
 from spikegraph.terminal import percent
 
 
 def describe_run(result: Result) -> None:
     training, calibrator = result["training"], result["calibrator"]
     size = f"{result['nodes']:,} nodes, {result['edges']:,} edges, {result['features']:,} features"
-    line("Graph", f"{result['graph'] or 'unnamed'}: {size}, {len(result['classes'])} classes")
+    unit = result["task"]
+    size = size if unit == "nodes" else f"{result['graphs']:,} {unit}, {result['features']:,} features"
+    line(
+        "Graph" if unit == "nodes" else "Set",
+        f"{result['graph'] or 'unnamed'}: {size}, {len(result['classes'])} classes",
+    )
+    if time := result.get("time"):
+        constants = ", ".join(f"{each:.2g}" for each in time["time_constants"]) or "none"
+        steps = "{stride} input step(s) make a network step, and {window} of those each of {windows} windows"
+        line("Time", f"{steps.format_map(time)}; time constants {constants}")
     how = "best of {epochs} epochs was {best_epoch}; {seconds:.1f} s, {engine} engine on {device}".format_map(training)
     line("Training", f"{training['preset']} preset, seed {result['seed']}; {how}")
     settings = ", ".join(
@@ -19,43 +28,53 @@ def describe_run(result: Result) -> None:
         gained = f"{each['pseudo_labels']:,} pseudo-labels, validation accuracy {percent(each['validation_accuracy'])}"
         line(f"Round {each['round']}", gained)
     if "rows" in result:
-        _describe_comparison(result["rows"])
+        _describe_comparison(result["rows"], unit)
     elif result["test"]:
         rows = {"uncalibrated": result["uncalibrated"], calibrator["method"]: result["test"]}
         rows |= {"shifted nodes": result["ood"]} if result["ood"] else {}
-        score_table(f"{result['test']['nodes']:,} test nodes", rows)
+        score_table(f"{result['test']['nodes' if unit == 'nodes' else 'graphs']:,} test {unit}", rows)
+        if result.get("stopping"):
+            stopping_table(result["stopping"])
     else:
-        line("Test", "The graph has no test nodes to score.")
+        line("Test", f"There are no test {unit} to score.")
     if result.get("run"):
         line("Run", result["run"])
     list_pictures(result)
 
 
-def _describe_comparison(rows: list[Result]) -> None:
+def _describe_comparison(rows: list[Result], unit: str) -> None:
     def cells(row: Result) -> list[str]:
         test = row["test"]
         fractions = [percent(test[key]) for key in ("accuracy", "ece", "ece_floor", "classwise_ece", "kde_ece")]
         losses = f"{test['nll']:.3f}", f"{test['brier']:.3f}"
         return [row["method"] + "*" * row["can_change_class"], *fractions, *losses, f"{row['seconds']:.1f}"]
 
-    table(("test nodes", "accuracy", "ECE", "floor", "by class", "KDE", "NLL", "Brier", "fit, s"), map(cells, rows))
-    line("", "* can change a node's class. To choose by these scores is to fit to the test nodes; `auto` does not.")
+    table((f"test {unit}", "accuracy", "ECE", "floor", "by class", "KDE", "NLL", "Brier", "fit, s"), map(cells, rows))
+    line("", f"* can change a class. To choose by these scores is to fit to the test {unit}; `auto` does not.")
 
 
 def describe_predictions(result: Result) -> None:
     sets = "" if result["mean_set_size"] is None else f", {result['mean_set_size']:.2f} classes a set"
-    line("Predicted", f"{result['nodes']:,} nodes, mean confidence {percent(result['mean_confidence'])}{sets}")
+    unit = "graphs" if "graphs" in result else "nodes"
+    line("Predicted", f"{result[unit]:,} {unit}, mean confidence {percent(result['mean_confidence'])}{sets}")
+    if "mean_steps" in result:
+        line("Stopped", f"after {result['mean_steps']:.1f} steps, on average")
+    if stopped := result.get("stopped"):
+        line("Scored", f"on {stopped['graphs']:,} labelled recordings; of a run's own, the test ones")
+        stopping_table([stopped])
     line("File", result["out"])
 
 
 def describe_explanation(result: Result) -> None:
-    line("Node", result["node"])
+    of_node = "node" in result
+    line("Node" if of_node else "Graph", result["node" if of_node else "graph"])
     line("Prediction", f"{result['prediction']} at {percent(result['confidence'])}; next is {result['runner_up']}")
-    names = {
-        "features": [each["feature"] for each in result["features"]],
-        "neighbours": [f"{each['node']} ({each['prediction']})" for each in result["neighbours"]],
-        "edges": [" – ".join(each["ends"]) for each in result["edges"]],
-    }
+    names = {"features": [each["feature"] for each in result["features"]]}
+    if of_node:
+        names["neighbours"] = [f"{each['node']} ({each['prediction']})" for each in result["neighbours"]]
+        names["edges"] = [" – ".join(each["ends"]) for each in result["edges"]]
+    else:
+        names["nodes"] = [each["node"] for each in result["nodes"]]
     for kind, listed in names.items():
         rows = [
             (name, f"{100 * each['support']:+.2f}", f"{each['doubt']:+.4f}")
@@ -64,7 +83,13 @@ def describe_explanation(result: Result) -> None:
         table((kind, "support", "doubt"), rows or [("none matters", "", "")])
     line("Support", "the points by which the class's probability falls without it")
     line("Doubt", "the nats by which the entropy falls without it")
-    errors = ("mismatch", "residual", "error_rate")
-    cells = ([f"{one[name]:.3g} ({one[f'{name}_percentile']:.0%})" for name in errors] for one in result["layers"])
-    table(("(nodes below)", *errors), ((f"layer {depth}", *row) for depth, row in enumerate(cells, start=1)))
+    if times := result.get("times"):
+        rows = [(each["steps"], each["prediction"], percent(each["confidence"])) for each in times]
+        table(("after step", "prediction", "confidence"), rows, text_columns=2)
+    errors = [name for name in ("mismatch", "residual", "error_rate") if name in result["layers"][0]]
+    cells = (
+        [f"{one[name]:.3g}" + (f" ({one[f'{name}_percentile']:.0%})" if of_node else "") for name in errors]
+        for one in result["layers"]
+    )
+    table(("(nodes below)" * of_node, *errors), ((f"layer {depth}", *row) for depth, row in enumerate(cells, start=1)))
     list_pictures(result)

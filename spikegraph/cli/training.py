@@ -18,17 +18,23 @@ from spikegraph.terminal import notice
 
 def demo(
     out: Annotated[Path | None, typer.Option(metavar="RUN", help="Keep the run and its report in this folder.")] = None,
+    events: Annotated[bool, typer.Option("--events", help="Use generated recordings of a touch sensor.")] = False,
     force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Train, calibrate, run in Lava and write a report, on a graph of handwritten digits that needs no download."""
     if out:
         folder.check_writable(out, force)
-    notice("Training SIGHT on scikit-learn's digits, each joined to its nearest neighbours.")
+    swipes = "generated swipes over a touch sensor, whose direction only the order of events can tell"
+    digits = "scikit-learn's digits, each joined to its nearest neighbours"
+    notice(f"Training SIGHT on {swipes if events else digits}.")
     from spikegraph.data.loading import load
     from spikegraph.workflow import chips, models, reports
 
-    run = models.train(load("digits"), preset="tiny", calibrator="simi-mailbox")
+    if events:
+        run = models.train(load("swipes", quiet=True), preset="tiny")
+    else:
+        run = models.train(load("digits"), preset="tiny", calibrator="simi-mailbox")
     if out:
         run.save(out, force=force)
     notice("Running the trained network on Lava's own neurons.")
@@ -59,14 +65,16 @@ def train(
     out: Annotated[Path, typer.Option(metavar="RUN", help="The folder to write the run to.")],
     graph: Annotated[str | None, typer.Argument(help=graphs.GRAPHS)] = None,
     preset: Annotated[str, typer.Option(help=f"One of: {', '.join(PRESETS)}.")] = "default",
-    backbone: Annotated[str | None, typer.Option(help=f"One of: {', '.join(BACKBONES)}. Default: gcn.")] = None,
+    backbone: Annotated[
+        str | None, typer.Option(help=f"One of: {', '.join(BACKBONES)}. Default: the preset's.")
+    ] = None,
     calibrator: Annotated[str, typer.Option(help=CALIBRATORS)] = calibration.DEFAULT,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Fixes the weights, the spikes and any split.")] = 0,
     device: Device = "cpu",
     engine: Engine = "auto",
     epochs: Annotated[int | None, typer.Option(min=1, help="Train for at most this many epochs.")] = None,
     batch_size: Annotated[
-        int | None, typer.Option(min=1, help="Train on sampled neighbourhoods of so many nodes at a time.")
+        int | None, typer.Option(min=1, help="So many graphs, or sampled nodes' neighbourhoods, at a time.")
     ] = None,
     self_training: Annotated[
         int, typer.Option(min=0, metavar="ROUNDS", help="Take confident predictions as labels, and train again.")
@@ -78,7 +86,7 @@ def train(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Train SIGHT on a graph, calibrate it on the validation nodes, and save the run."""
+    """Train SIGHT on a graph, many graphs or recordings, calibrate it on the validation data, and save the run."""
     flags: dict[str, Any] = {"backbone": backbone, "epochs": epochs, "batch_size": batch_size}
     settings = parse_overrides(overrides) | {name: value for name, value in flags.items() if value is not None}
     from_preset(preset, **settings)
@@ -112,5 +120,5 @@ def train(
     if writes:
         run.save(out, force=force)
         _discard(checkpoint)
-        result = models.summary(run) | {"run": str(out), "notes": data.get("notes", [])}
+        result = models.summary(run) | {"run": str(out), "notes": getattr(data, "notes", [])}
         output.show(result, as_json, run_text.describe_run)

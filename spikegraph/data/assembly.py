@@ -13,7 +13,7 @@ from spikegraph.data import review
 from spikegraph.data.checks import SPLITS, check_features
 from spikegraph.data.readers.limits import MAX_CLASSES
 from spikegraph.data.readers.numbers import MISSING
-from spikegraph.data.readers.source import Source, plain_name, some
+from spikegraph.data.readers.source import Source, natural_order, plain_name, some
 from spikegraph.data.schema import Schema
 from spikegraph.data.splits import stratified_parts
 from spikegraph.errors import InputError
@@ -21,7 +21,7 @@ from spikegraph.errors import InputError
 TRAIN_FRACTION, VAL_FRACTION = 0.6, 0.2
 
 
-def _edges(source: Source) -> dict[str, Tensor]:
+def merged_edges(source: Source) -> dict[str, Tensor]:
     """Weights of an edge that is listed again add up. Listed both ways in an undirected graph, it is one edge."""
     nodes, weighted = len(source.ids), source.weights is not None and bool((source.weights != 1).any())
     values = source.weights if weighted else np.ones(source.edges.shape[1])
@@ -57,7 +57,7 @@ def _classes(source: Source) -> list[str]:
         source.notes.append(
             f"Warning: {some(blanks)} is taken as a class. Only an empty label marks a node to predict."
         )
-    return sorted(counts, key=lambda label: (0, len(label), label) if label.isdecimal() else (1, 0, label))
+    return natural_order(counts)
 
 
 def _split(source: Source, labels: Tensor, seed: int) -> Tensor:
@@ -87,7 +87,7 @@ def assemble(source: Source, seed: int, schema: Schema | None = None, classes: l
         check_features(x)
     except InputError as error:
         raise InputError(f"{source.name}: {error}") from None
-    data = Data(x, y=labels, **_edges(source), name=source.name, node_ids=source.ids, class_names=classes)
+    data = Data(x, y=labels, **merged_edges(source), name=source.name, node_ids=source.ids, class_names=classes)
     data.feature_names, data.schema = schema.feature_names(), schema.to_json()
     if learning:
         parts = _split(source, labels, seed)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import networkx as nx
-from torch_geometric.data import Data
+from torch_geometric.data import Data, Dataset
 
 from spikegraph import terminal
 from spikegraph.data import named
@@ -17,6 +17,9 @@ from spikegraph.data.readers import arrays, networks, tables
 from spikegraph.data.readers.source import Choices, Source
 from spikegraph.data.records import class_names
 from spikegraph.data.schema import Schema
+from spikegraph.data.sets.graphs import Graphs
+from spikegraph.data.sets.loading import is_set, load_set
+from spikegraph.data.sets.tables import Files
 from spikegraph.data.splits import add_split
 from spikegraph.errors import InputError
 
@@ -24,7 +27,7 @@ from spikegraph.errors import InputError
 NAMED_TRAIN_FRACTION, NAMED_VAL_FRACTION = 0.1, 0.1
 
 File = str | PathLike[str]
-GraphLike: TypeAlias = File | Data | nx.Graph
+GraphLike: TypeAlias = File | Data | nx.Graph | Sequence[Any] | Dataset
 
 
 def load(
@@ -33,6 +36,12 @@ def load(
     nodes: File | None = None,
     edges: File | None = None,
     features: File | None = None,
+    graphs: File | None = None,
+    events: File | None = None,
+    readings: File | None = None,
+    positions: File | None = None,
+    step: float | None = None,
+    nearest: int | None = None,
     label: str | int | None = None,
     id: str | int | None = None,
     source: str | int | None = None,
@@ -41,15 +50,22 @@ def load(
     ignore: str | Sequence[str] = (),
     directed: bool | None = None,
     seed: int = 0,
-    like: Data | None = None,
+    like: Data | Graphs | None = None,
     quiet: bool = False,
-) -> Data:
+) -> Any:
     """A PyG `Data` with `train_mask`, `val_mask` and `test_mask`. docs/graphs.md says how files are read.
 
+    Many graphs or recordings, with a label each, give a sequence of `Data`. docs/recordings.md has their forms.
+
     Args:
-        graph: A dataset's name; a GraphML, GML or npz file; or a NetworkX or PyG graph.
+        graph: A dataset's name; a GraphML, GML or npz file; or a NetworkX or PyG graph. For a set: a TU dataset's
+            name, a PyG dataset, a list of `Data`, or Tonic's (events, label) pairs.
         nodes, edges: In place of `graph`, two tables.
         features: A table of (node, feature, value) rows, or a .npy array, which is memory-mapped.
+        graphs: A table with a row for each graph or recording of a set.
+        events, readings: A table of the recordings' events, or of their sampled values.
+        positions, nearest: In place of `edges`, a table of the nodes' places, and how many neighbours each gets.
+        step: The length of a step, in the unit of the times. Left out, it is chosen from them.
         label, id, source, target, weight, ignore: Columns or attributes, where the usual names do not settle it.
         directed: Left out, a table's edges go both ways, and a graph file's as it says.
         seed: Seeds the split where none is given, and picks one where there are several.
@@ -60,6 +76,17 @@ def load(
     columns: dict[str, Any] = {role: str(name) for role, name in given.items() if name is not None}
     ignored = (ignore,) if isinstance(ignore, str) else tuple(map(str, ignore))
     choices = Choices(**columns, ignore=ignored, directed=directed)
+    paths = graphs, nodes, edges, events, readings, positions
+    files = Files(*(None if path is None else Path(path) for path in paths))
+    if isinstance(like, Graphs) or is_set(graph) or any((graphs, events, readings, positions)):
+        if features is not None or not isinstance(like, Graphs | None):
+            raise InputError(
+                "These are many graphs, and "
+                + ("--features is for one." if like is None or features else "the run classifies the nodes of one.")
+            )
+        return _told(load_set(graph, files, choices, step, nearest, seed, like), quiet)
+    if step is not None or nearest is not None:
+        raise InputError("--step and --nearest are for recordings. Give --events or --readings.")
     if (graph is None) == (nodes is None and edges is None) or (nodes is None) != (edges is None):
         raise InputError("Give either a dataset's name or a graph file, or two tables with --nodes and --edges.")
     if isinstance(graph, str) and graph.lower() in named.NAMES and not Path(graph).is_file():
@@ -77,7 +104,10 @@ def load(
     if features is not None:
         is_array = Path(features).suffix.lower() == ".npy"
         read = (arrays.with_array_features if is_array else tables.with_listed_features)(read, Path(features))
-    data = assemble(read, seed, schema, None if like is None else class_names(like))
+    return _told(assemble(read, seed, schema, None if like is None else class_names(like)), quiet)
+
+
+def _told(data: Any, quiet: bool) -> Any:
     for note in () if quiet else data.notes:
         terminal.notice(note)
     return data
@@ -103,7 +133,8 @@ def _read_graph(graph: GraphLike | None, choices: Choices, seed: int) -> Source:
             "or to `deploy` with --node-table and --edge-table."
         )
     raise InputError(
-        f"Unknown dataset {str(graph)!r}, and there is no such file. The datasets are: {', '.join(named.NAMES)}."
+        f"Unknown dataset {str(graph)!r}, and there is no such file. "
+        f"The datasets are: {', '.join((*named.NAMES, *named.SET_NAMES))}."
     )
 
 

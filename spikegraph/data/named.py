@@ -1,11 +1,14 @@
 """Datasets known by name. All but `digits` are downloaded once, through PyG."""
 
 import os
+import re
 import shutil
 import sys
+from collections.abc import Callable
 from contextlib import redirect_stdout
+from operator import itemgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from filelock import FileLock
 from platformdirs import user_cache_path
@@ -30,6 +33,10 @@ SOURCES = {
     **{name.lower(): Source(name) for name in ("CoraFull", "Actor", "Reddit", "Arxiv", "twitch")},
 }
 NAMES = ("digits", *SOURCES)
+# Sets of graphs from Morris et al. 2020. Any other of theirs is "tu:NAME".
+_TU_NAMES = "MUTAG PROTEINS NCI1 NCI109 IMDB-BINARY IMDB-MULTI ENZYMES DD PTC_MR COLLAB REDDIT-BINARY Mutagenicity"
+_TU = {name.lower(): name for name in _TU_NAMES.split()}
+SET_NAMES = ("swipes", *_TU)
 
 
 def data_root() -> Path:
@@ -54,17 +61,29 @@ def digits() -> "Data":
 
 
 def read(name: str) -> "Data":
-    data = digits() if name == "digits" else _downloaded(name)
+    data = digits() if name == "digits" else _downloaded(name, SOURCES[name])
     data.name = name
     return data
 
 
-def _downloaded(name: str) -> "Data":
+def is_set(name: str) -> bool:
+    return name.lower() in SET_NAMES or bool(re.fullmatch(r"tu:\w[\w.-]*", name, re.IGNORECASE))
+
+
+def read_set(name: str) -> Any:
+    if name.lower() == "swipes":
+        from spikegraph.data.sets.generated import swipes
+
+        return swipes()
+    published = _TU.get(name.lower().removeprefix("tu:"), name[len("tu:") :])
+    return _downloaded(published, Source("TUDataset", published), lambda dataset: dataset, use_node_attr=True)
+
+
+def _downloaded(name: str, source: Source, pick: Callable[[Any], Any] = itemgetter(0), **options: Any) -> Any:
     from torch_geometric import datasets
 
     from spikegraph.data.published_files import READERS
 
-    source = SOURCES[name]
     folder = data_root() / source.folder
     arguments = [str(folder), source.name] if source.name else [str(folder)]
     try:
@@ -77,7 +96,11 @@ def _downloaded(name: str) -> "Data":
             if interrupted:
                 for processed in (folder / (source.name or "")).glob("**/processed"):
                     shutil.rmtree(processed)
-            data = READERS[name](folder) if name in READERS else getattr(datasets, source.folder)(*arguments)[0]
+            data = (
+                READERS[name](folder)
+                if name in READERS
+                else pick(getattr(datasets, source.folder)(*arguments, **options))
+            )
             unfinished.unlink()
             return data
     except Exception as error:  # urllib, aiohttp, fsspec and each file format raise their own kinds

@@ -32,13 +32,16 @@ class Structure:
         count = max(_FEWEST_LANDMARKS, min(_MOST_LANDMARKS, _MOST_CELLS // len(rank)))
         return np.lexsort((-rank, ~(peak & (self.degree > 0))))[:count]
 
-    def features(self, landmarks: NDArray) -> NDArray:
-        """`landmarks` holds rows, and -1 for one that this graph lacks."""
+    def roles(self) -> NDArray:
+        """They mean the same in every graph."""
         roles = np.log2(
             np.stack([self.degree, self.mean_of_neighbours @ self.degree, self.pagerank / 0.15], axis=1).clip(1)
         )
-        by_level = (1 - np.abs(roles.clip(max=_LEVELS[-1])[:, :, None] - _LEVELS)).clip(0).reshape(len(roles), -1)
-        return np.concatenate([by_level, self._nearness(landmarks)], axis=1, dtype=np.float32)
+        return (1 - np.abs(roles.clip(max=_LEVELS[-1])[:, :, None] - _LEVELS)).clip(0).reshape(len(roles), -1)
+
+    def features(self, landmarks: NDArray) -> NDArray:
+        """`landmarks` holds rows, and -1 for one that this graph lacks."""
+        return np.concatenate([self.roles(), self._nearness(landmarks)], axis=1, dtype=np.float32)
 
     def _nearness(self, landmarks: NDArray) -> NDArray:
         """Personalised PageRank from each node to its nearest landmarks, as a fraction of the greatest."""

@@ -8,6 +8,7 @@ from itertools import chain, count
 import torch
 from torch import Tensor
 
+from spikegraph.engines.carried import CarriedLayer, LayerState, Trains, step_through
 from spikegraph.engines.matrices import Full, Pattern, SparseMatrix
 from spikegraph.neurons.dynamics import grid_index
 from spikegraph.neurons.populations import Populations
@@ -162,6 +163,10 @@ class Engine(ABC):
     def look_up(self, populations: Populations, drive: Tensor) -> Tensor:
         """The levels at drives that have been summed already, as uint8."""
         return populations.table().index_select(0, grid_index(drive).flatten()).view_as(drive)
+
+    def carry(self, layer: CarriedLayer, gathered: Tensor, state: LayerState) -> tuple[Trains, LayerState]:
+        """Some steps in time, from `gathered`, [nodes, steps, channels]. Here snnTorch takes them."""
+        return step_through(layer, gathered, state)
 
     def transform(self, layer: Layer, inputs: Inputs) -> Tensor:
         """The sources' messages, [sources * groups, steps, group], in a form that only `respond` need read."""

@@ -16,6 +16,7 @@ from torch.nn.functional import pad
 
 from spikegraph.engines import kernels
 from spikegraph.engines.base import Draws, Engine, Inputs, Layer, SparseSpikes, Stack
+from spikegraph.engines.carried import CarriedLayer, LayerState, Trains
 from spikegraph.engines.matrices import Full, Pattern
 from spikegraph.engines.simd import LANES
 from spikegraph.engines.threads import run_parallel, spans
@@ -26,6 +27,7 @@ from spikegraph_hardware import hashing
 SMALL_GRAPH_MESSAGES = 2**16  # 16 MB a tile
 _NODES_A_JOB = 2**12
 _ENTRIES_A_JOB = 2**19
+_CARRIED_NODES_A_JOB = 2**10
 _scratch = threading.local()
 
 
@@ -158,6 +160,22 @@ class FusedEngine(Engine):
         parts = (slice(*span) for span in spans(len(levels), _ENTRIES_A_JOB))
         run_parallel(kernels.look_up, ((drives[part], GRID, table, levels[part]) for part in parts))
         return torch.from_numpy(levels).view(drive.shape)
+
+    def carry(self, layer: CarriedLayer, gathered: Tensor, state: LayerState) -> tuple[Trains, LayerState]:
+        pair, (nodes, steps, _), width = layer.populations.pair, gathered.shape, len(layer.bias)
+        constants = pair.integrator.alpha, pair.error.threshold, pair.gamma, pair.prediction.beta
+        neurons = np.array([*constants, pair.prediction.threshold], np.float32)
+        synapses = _array(layer.decays), _tiles(layer.weight, width)[:, 0], _tiles(layer.bias[None], width).ravel()
+        after = [each.detach().clone(memory_format=torch.contiguous_format) for each in state]
+        trains, inputs = _empty_levels(2, steps, nodes * width), _array(gathered)
+        traces, *populations = (each.numpy() for each in after)
+
+        def work(start: int, stop: int) -> None:
+            own = (each[start:stop].ravel() for each in populations)
+            kernels.carry(inputs[start:stop], *synapses, neurons, traces[start:stop], *own, trains, start * width)
+
+        run_parallel(work, spans(nodes, _CARRIED_NODES_A_JOB))
+        return Trains(*torch.from_numpy(trains).view(2, steps, nodes, width)), LayerState(*after)
 
     def transform(self, layer: Layer, inputs: Inputs) -> Tensor:
         pattern, values = _pattern_and_values(inputs)

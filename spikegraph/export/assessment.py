@@ -7,17 +7,22 @@ from numpy.typing import NDArray
 
 from spikegraph.profiling.costs import COST_MODELS, HEADLINE
 from spikegraph.profiling.events import bundle_events
-from spikegraph_hardware.activity import Activity
+from spikegraph_hardware.activity import Activity, Registers
 from spikegraph_hardware.blueprint import Loss
 from spikegraph_hardware.bundle import Bundle, Recording
 from spikegraph_hardware.chip import size_of
 from spikegraph_hardware.network import Network
-from spikegraph_hardware.placement import Placement
+from spikegraph_hardware.placement import Cores, Placement
 
 
 def chip_fit(bundle: Bundle, placement: Placement, activity: Activity, part: Network | None = None) -> dict[str, Any]:
     """`activity` is that of the bundle's network, or of this `part` of it."""
-    traffic, stages = placement.traffic(activity).tocoo(), bundle_events(bundle, part).stages.values()
+    stages = bundle_events(bundle, part).stages.values()
+    return placed(placement, activity, sum(map(COST_MODELS[HEADLINE].joules, stages)))
+
+
+def placed(placement: Cores, activity: Registers, joules: float) -> dict[str, Any]:
+    traffic = placement.traffic(activity).tocoo()
     between_chips = traffic.row // placement.chip.cores != traffic.col // placement.chip.cores
     return asdict(size_of(placement.circuit)) | {
         "cores": placement.cores,
@@ -25,7 +30,7 @@ def chip_fit(bundle: Bundle, placement: Placement, activity: Activity, part: Net
         "spikes_crossing_cores": int(traffic.sum()),
         "spikes_crossing_chips": int(traffic.data[between_chips].sum()),
         "ticks": placement.circuit.ticks,
-        "energy_joules": sum(map(COST_MODELS[HEADLINE].joules, stages)),
+        "energy_joules": joules,
         "widths": [asdict(width) for width in activity.widths()],
         "checks": placement.checks() | activity.checks(),
     }

@@ -24,8 +24,8 @@ class Deployment:
     """The outcome of `sg.deploy`. docs/lava.md explains each field of the summary.
 
     Attributes:
-        rates: The last layer's spike rates in Lava, a row for each node that was asked for.
-        probabilities: The calibrated ones of those nodes. None for a user's own module.
+        rates: The last layer's spike rates in Lava, a row for each node that was asked for, or each graph's mean.
+        probabilities: The calibrated ones of those rows. None for a user's own module.
         output: What a user's own module returns when its layers give the integer network's spikes.
     """
 
@@ -42,6 +42,7 @@ class Deployment:
     notices: list[str]
     rates: Tensor = field(repr=False)
     output: Any = field(repr=False)
+    graphs: int | None = None
     same_class_as_float: int | None = None
     accuracy_float: float | None = None
     accuracy_lava: float | None = None
@@ -56,10 +57,10 @@ class Deployment:
         return {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
 
     def table(self) -> pd.DataFrame:
-        """A row for each node, with the first columns of `sg.predict`."""
+        """A row for each node or graph, with the first columns of `sg.predict`."""
         if self.probabilities is None:
             raise InputError("A user's own layers give no classes. Read `output` or `rates`.")
-        return prediction_table(*self._names, self.probabilities)
+        return prediction_table(*self._names, self.probabilities, key="node" if self.graphs is None else "graph")
 
 
 class LavaOutput(NamedTuple):

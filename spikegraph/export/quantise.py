@@ -111,8 +111,8 @@ def quantise(chain: Chain, graph: Graph) -> Blueprint:
     units = [chain.input_units * unit, *(1 / conv.populations.pair.top_level for conv in chain.convs[:-1])]
     roundings = [_Rounding(*parts) for parts in zip(chain.convs, chain.weighted, units, strict=True)]
     for rounding in roundings:
-        # Only a GCN's edge on a directed graph can be stronger than 1. The other backbones take means.
-        if rounding.conv.backbone == "gcn" and (strongest := rounding.layer().adjacency(graph).max()) > 1 + 1e-9:
+        # A weighted sum's edge, or a GCN's on a directed graph, can be stronger than 1. Attention takes a mean.
+        if rounding.conv.attention is None and (strongest := rounding.layer().adjacency(graph).max()) > 1 + 1e-9:
             rounding.strongest_edge = _HEADROOM * strongest
     trial = Blueprint(encoder, tuple(each.layer() for each in roundings), _readout(chain), chain.hops)
     activity = Activity(trial.wire(graph).network)

@@ -5,9 +5,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from spikegraph.neurons.modules import Step, build, from_rest
+from spikegraph.neurons.modules import Step, build, from_rest, stateless
 from spikegraph.neurons.pair import Pair
 
 GRID = 256  # drives are rounded to multiples of 1 / GRID
@@ -45,6 +45,22 @@ def emitted(pair: Pair, iterations: Iterable[Iteration]) -> Tensor:
     for _, spikes in iterations:
         level = level + spikes if pair.emit == "count" else spikes
     return level
+
+
+class Carried(NamedTuple):
+    """Both populations after a step in time. Each is [nodes, width]."""
+
+    current: Tensor  # the error neuron's
+    voltage: Tensor  # the prediction neuron's, before a spike resets it
+    error_spikes: Tensor
+    prediction_spikes: Tensor
+
+
+def advance(pair: Pair, error: nn.Module, prediction: nn.Module, drive: Tensor, before: Carried) -> Carried:
+    """One iteration. Each population hears the other's spikes of the step before, as it would on a chip."""
+    error_spikes, current, _ = stateless(error, drive - before.prediction_spikes, before.current, before.current)
+    spikes, voltage = stateless(prediction, drive + pair.gamma * before.error_spikes, before.voltage)
+    return Carried(current, voltage, error_spikes, spikes)
 
 
 class Tables(NamedTuple):

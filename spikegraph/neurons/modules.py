@@ -67,15 +67,23 @@ def fingerprint(module: nn.Module) -> tuple[object, ...]:
     return module, values, [getattr(module, name, None) for name in (*_SWITCHED_OFF, "reset_mechanism", "spike_grad")]
 
 
+def _state_names(module: nn.Module) -> tuple[str, ...]:
+    return ("syn", "mem") if isinstance(module, snntorch.Synaptic) else ("mem",)
+
+
+def stateless(module: nn.Module, current: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
+    """The spikes, then the new state. A module would keep that, and an autograd graph that deepcopy refuses."""
+    outcome = module(current, *state)
+    for name in (*_state_names(module), "reset"):
+        setattr(module, name, current.new_zeros(0))
+    return outcome
+
+
 def from_rest(module: nn.Module, like: Tensor) -> Step:
-    """The state is kept here. A module would keep its last voltage, and an autograd graph that deepcopy refuses."""
-    names = ("syn", "mem") if isinstance(module, snntorch.Synaptic) else ("mem",)
-    state = [torch.zeros_like(like) for _ in names]
+    state = [torch.zeros_like(like) for _ in _state_names(module)]
 
     def step(current: Tensor) -> Tensor:
-        spikes, *state[:] = module(current, *state)
-        for name in (*names, "reset"):
-            setattr(module, name, like.new_zeros(0))
+        spikes, *state[:] = stateless(module, current, *state)
         return spikes
 
     return step

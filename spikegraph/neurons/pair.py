@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from spikegraph.errors import InputError
 from spikegraph.settings import Decay, Emission, Gamma, Group, Iterations, NeuronSettings, Threshold
 
 ERROR_THRESHOLD = 0.25
@@ -54,6 +55,13 @@ class Pair(Group):
     @property
     def closed(self) -> bool:
         return isinstance(self.error, Integrator) and self.gamma > 0
+
+    @property
+    def integrator(self) -> Integrator:
+        """The error neuron, of the one kind that can be carried from step to step."""
+        if not isinstance(self.error, Integrator):
+            raise InputError("A leaky error neuron cannot be carried across steps. Use error_neuron='integrating'.")
+        return self.error
 
     @property
     def full_drive(self) -> float:

@@ -1,6 +1,6 @@
 """One SIGHT layer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -8,11 +8,14 @@ from torch import Tensor, nn
 
 from spikegraph import engines
 from spikegraph.engines.base import Layer, by_source
+from spikegraph.engines.carried import CarriedLayer, LayerState
 from spikegraph.engines.matrices import SparseMatrix
+from spikegraph.errors import InputError
 from spikegraph.neurons.populations import Populations
 from spikegraph.nn import aggregations
 from spikegraph.nn.pyg import PygLayer, Sides, without_autocast
-from spikegraph.settings import require_count
+from spikegraph.nn.traces import Traces
+from spikegraph.settings import CARRIED_ALPHA, require_count, require_time_constants
 
 START_DRIVE = 0.1  # in units of `Pair.unit`. A layer starts at about the drive where its populations begin to fire.
 _WINDOW_SHARPNESS = 10
@@ -27,8 +30,11 @@ class SightConv(PygLayer):
     Args:
         in_channels: Features of each node; a pair for (sources, targets); or -1 to take them from the first input.
         out_channels: Neurons of each population at each node.
-        backbone: "gcn", "sage" or "gat". GAT computes its attention once, from the mean of x over the steps.
+        backbone: "gcn", "sage", "sum" or "gat". GAT computes its attention once, from the mean of x over the steps.
         heads: GAT's heads.
+        time_constants: For `step`: each input passes through a synaptic trace for each of these, in steps.
+            A layer that has any takes alpha=0.9 unless told otherwise, and can only be stepped.
+        learn_time_constants: Whether they are parameters.
         **neurons: Neuron settings of docs/model.md, such as `iterations` (20) or `emit`. `gamma=0` opens the loop.
     """
 
@@ -39,13 +45,17 @@ class SightConv(PygLayer):
         *,
         backbone: str = "gcn",
         heads: int = 4,
+        time_constants: Sequence[float] = (),
+        learn_time_constants: bool = False,
         **neurons: Any,
     ) -> None:
         self.out_channels, self.backbone = require_count("out_channels", out_channels), backbone
         aggregation = aggregations.create(backbone)
-        super().__init__(in_channels, out_channels * aggregation.source_groups, aggregation)
+        constants = require_time_constants("time_constants", time_constants)
+        super().__init__(in_channels, out_channels * aggregation.source_groups * max(1, len(constants)), aggregation)
+        self.traces = Traces(constants, learn_time_constants) if constants else None
         shape = aggregation.attention_shape(out_channels, require_count("heads", heads))
-        self.populations = Populations(neurons)
+        self.populations = Populations(({"alpha": CARRIED_ALPHA} if constants else {}) | neurons)
         self.attention = None if shape is None else nn.Parameter(torch.empty(shape))
         self.bias = nn.Parameter(torch.empty(out_channels))
         self.reset_parameters()
@@ -54,6 +64,8 @@ class SightConv(PygLayer):
     def reset_parameters(self, generator: torch.Generator | None = None) -> None:
         """Draw new weights. They are drawn on the CPU, so that a seed gives the same start on every device."""
         self.reset_weight(generator)
+        if self.traces is not None:
+            self.traces.reset_parameters()
         self.bias.fill_(START_DRIVE * self.populations.pair.unit)
         if (attention := self.attention) is not None:
             attention.copy_(torch.empty(attention.shape).normal_(0, attention.shape[-1] ** -0.5, generator=generator))
@@ -105,6 +117,8 @@ class SightConv(PygLayer):
         Returns:
             [targets, out_channels], or [steps, targets, out_channels], in the type of the layer's parameters.
         """
+        if self.traces is not None:
+            raise InputError("A layer with time_constants holds state. Call its `step`.")
         values, adjacency = self.read_inputs(x, edge_index, edge_weight, size)
         steps = values if values.dim() == 3 else values[None]
         layer = self.bind(adjacency, 1.0, lambda: steps.mean(0))
@@ -114,6 +128,46 @@ class SightConv(PygLayer):
             drive = self.propagate(by_source(steps) @ self.weight.float(), adjacency)
             rates = self.with_gradient(rates, drive.transpose(0, 1))
         return (rates if values.dim() == 3 else rates[0]).to(self.bias.dtype)
+
+    def carried(self) -> CarriedLayer:
+        """The layer as an engine steps it through time."""
+        decays = self.bias.new_zeros(1) if self.traces is None else self.traces.decays()
+        weight = self.weight.unflatten(1, (-1, self.out_channels)).transpose(0, 1).flatten(0, 1)
+        return CarriedLayer(decays.float(), weight.float(), self.bias.float(), self.populations)
+
+    def gather(self, values: Tensor, adjacency: SparseMatrix) -> Tensor:
+        """From [sources, steps, in_channels] to what reaches the traces, [targets, steps, groups * in_channels]."""
+        gathered = self.aggregation.gather(adjacency, values.flatten(1))
+        return gathered.unflatten(2, values.shape[1:]).transpose(1, 2).flatten(2)
+
+    @without_autocast
+    def step(
+        self, x: Tensor, edge_index: Tensor, state: LayerState | None = None, edge_weight: Tensor | None = None
+    ) -> tuple[Tensor, LayerState]:
+        """One step in time, with the traces and both populations carried: `spikes, state = conv.step(x, edges, state)`.
+
+        The gradient is the rate model's. It reaches earlier steps through `state.traces` alone.
+
+        Args:
+            x: [nodes, in_channels].
+            edge_index, edge_weight: As for `forward`. The edges may change from step to step.
+            state: What the step before returned. Left out, the layer starts from rest.
+
+        Returns:
+            The prediction population's binary spikes, [nodes, out_channels], and the new state.
+        """
+        values, adjacency = self.read_inputs(x, edge_index, edge_weight, None)
+        if values.dim() != 2:
+            raise InputError(f"A step takes x of shape [nodes, channels], not {list(values.shape)}.")
+        layer, gathered = self.carried(), self.gather(values[:, None], adjacency)[:, 0]
+        rest = layer.at_rest(len(gathered))
+        if state is not None and [each.shape for each in state] != [each.shape for each in rest]:
+            raise InputError(f"This state is not that of this layer on {len(gathered)} nodes. Start with state=None.")
+        before = rest if state is None else LayerState(*state)
+        drive = layer.drive(traces := layer.filtered(before.traces, gathered))
+        with torch.no_grad():
+            after = layer.advance(drive, before.populations)
+        return self.with_gradient(after.prediction_spikes, drive).to(self.bias.dtype), LayerState(traces, *after)
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, backbone={self.backbone!r}"

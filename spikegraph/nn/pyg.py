@@ -19,14 +19,14 @@ from spikegraph.nn.aggregations import Aggregation
 from spikegraph.settings import require_count
 
 Sides = tuple[Tensor, Tensor | None]
-Method = TypeVar("Method", bound=Callable[..., Tensor])
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def without_autocast(method: Method) -> Method:
     """A drive is rounded to 1/256, which half precision cannot hold."""
 
     @wraps(method)
-    def in_float32(module: nn.Module, *arguments: Any, **keywords: Any) -> Tensor:
+    def in_float32(module: nn.Module, *arguments: Any, **keywords: Any) -> Any:
         with torch.autocast(next(module.parameters()).device.type, enabled=False):
             return method(module, *arguments, **keywords)
 

@@ -33,7 +33,7 @@ class Sight(Model):
         **settings: Values that override the preset's, such as `hidden=(64, 32)` or `steps=8`.
     """
 
-    readout: nn.Linear
+    readout: Any
 
     def __init__(self, in_channels: int, out_channels: int, preset: str = "default", **settings: Any) -> None:
         super().__init__(in_channels, out_channels, from_preset(preset, **settings))
@@ -41,9 +41,10 @@ class Sight(Model):
         self._preset = preset
         self._given = {name: getattr(self.settings, name) for name in (*settings, "hidden", "backbone", "heads")}
         self._given.pop("error_neuron", None)  # a state_dict holds the buffers of its own kind
+        traces: Any = {name: getattr(self.settings, name) for name in ("time_constants", "learn_time_constants")}
         self.convs = nn.ModuleList(
-            SightConv(*widths, backbone=layers.backbone, heads=layers.heads, **neurons)
-            for widths in pairwise((self.in_channels, *layers.hidden))
+            SightConv(*widths, backbone=layers.backbone, heads=layers.heads, **neurons | ({} if depth else traces))
+            for depth, widths in enumerate(pairwise((self.in_channels, *layers.hidden)))
         )
         self.readout = nn.Linear(layers.hidden[-1], self.out_channels)
 

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from spikegraph.errors import require_choice
 from spikegraph.profiling.costs import HEADLINE
-from spikegraph.profiling.plain import BASELINES
 from spikegraph.profiling.profile import Profile
 from spikegraph.report.canvas import BLUE, GREEN, GREY, ORANGE, RED, axes, literal
 
@@ -60,11 +59,12 @@ def rates(profile: Profile, ax: Axes | None = None) -> Axes:
 
 def energy(profile: Profile, costs: str = HEADLINE, ax: Axes | None = None) -> Axes:
     """Estimated energy by stage under one of the profile's cost models, beside plain networks."""
-    models = profile.summary()["cost_models"]
+    summary = profile.summary()
+    models, plain = summary["cost_models"], summary["baselines"]
     require_choice("cost model", costs, models)
     ax, model, joules = axes(ax), models[costs], EngFormatter("J", places=1)
-    totals = {name: model[f"{key}_joules"] for key, name in ({"energy": "SIGHT, in all"} | BASELINES).items()}
-    values, colours = model["stages"] | totals, [BLUE] * len(model["stages"]) + [ORANGE] + [GREY] * len(BASELINES)
+    totals = {name: model[f"{key}_joules"] for key, name in ({"energy": "SIGHT, in all"} | plain).items()}
+    values, colours = model["stages"] | totals, [BLUE] * len(model["stages"]) + [ORANGE] + [GREY] * len(plain)
     bars = ax.barh(list(values), list(values.values()), color=colours)
     ax.bar_label(bars, [joules(value) for value in values.values()], padding=3, fontsize=8)
     if any(values.values()):
@@ -73,7 +73,7 @@ def energy(profile: Profile, costs: str = HEADLINE, ax: Axes | None = None) -> A
     ax.xaxis.set_minor_formatter(NullFormatter())
     ax.margins(x=0.15)
     ax.invert_yaxis()
-    ax.set_xlabel("to classify every node once (logarithmic)")
+    ax.set_xlabel(f"to classify {'one graph' if 'graphs' in summary else 'every node once'} (logarithmic)")
     ax.set_title(
         f"Estimated energy, {literal(costs)} costs" + ": at least" * bool(model["uncovered_operations"]), loc="left"
     )

@@ -20,6 +20,7 @@ BESIDE: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "fra
 MOST_POINTS = 5000  # of a scatter plot
 SUREST = 0.99999  # beyond it, float32 can hardly tell confidences apart
 _SIZE = (7.0, 4.2)
+_FORMS = "png", "svg", "pdf"
 _LONGEST_LABEL = 40
 
 
@@ -46,18 +47,24 @@ def percent(confidence: float) -> str:
     return f"{confidence:.{max(0, math.ceil(-math.log10(1 - confidence) - 2 - 1e-6))}%}"
 
 
-def png(draw: Callable[..., object], size: tuple[float, float] = _SIZE) -> bytes:
-    """What `draw(ax=...)` draws. It needs no screen."""
-    figure, buffer = Figure(size, dpi=130, layout="constrained"), io.BytesIO()
-    draw(ax=figure.subplots())
+def rendered(*draws: Callable[..., object], form: str = "png") -> bytes:
+    """What each `draw(ax=...)` draws, two to a row. It needs no screen."""
+    columns, rows = min(2, len(draws)), math.ceil(len(draws) / 2)
+    figure, buffer = Figure((_SIZE[0] * columns, _SIZE[1] * rows), dpi=130, layout="constrained"), io.BytesIO()
+    for draw, panel in zip(draws, figure.subfigures(rows, columns, squeeze=False).flat, strict=False):
+        draw(ax=panel.subplots())
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # it is drawn as a box
-        figure.savefig(buffer, format="png")
+        figure.savefig(buffer, format=form)
     return buffer.getvalue()
 
 
-def save_pictures(folder: Path, pictures: Mapping[str, Callable[..., object]]) -> list[str]:
-    paths = [folder / f"{name}.png" for name in pictures]
+def save_pictures(place: Path, pictures: Mapping[str, Callable[..., object]]) -> list[str]:
+    """All in one file, where `place` has a picture's suffix. Otherwise it is a folder, with a PNG for each."""
+    if pictures and (form := place.suffix[1:].lower()) in _FORMS and not place.is_dir():
+        atomic.write_bytes(place, rendered(*pictures.values(), form=form))
+        return [str(place)]
+    paths = [place / f"{name}.png" for name in pictures]
     for path, draw in zip(paths, pictures.values(), strict=True):
-        atomic.write_bytes(path, png(draw))
+        atomic.write_bytes(path, rendered(draw))
     return [str(path) for path in paths]

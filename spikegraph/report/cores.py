@@ -7,13 +7,13 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy.sparse import csr_matrix
 
 from spikegraph.report.canvas import BLUE, GREY, ORANGE, axes
-from spikegraph_hardware.placement import Placement
+from spikegraph_hardware.placement import Cores
 
 _MOST_CELLS = 128  # along a side of the traffic picture; beyond, a cell holds several cores
 _MOST_CHIP_LINES = 16
 
 
-def fill(placement: Placement, ax: Axes | None = None) -> Axes:
+def fill(placement: Cores, ax: Axes | None = None) -> Axes:
     ax, chip, edges = axes(ax), placement.chip, np.arange(placement.cores + 1) - 0.5
     ax.stairs(placement.neurons / chip.neurons_a_core, edges, fill=True, color=BLUE, alpha=0.45, label="neurons")
     ax.stairs(placement.synapses / chip.synapses_a_core, edges, color=ORANGE, linewidth=1.5, label="synapse memory")
@@ -29,7 +29,7 @@ def fill(placement: Placement, ax: Axes | None = None) -> Axes:
 
 
 def traffic(spikes: csr_matrix, ax: Axes | None = None) -> Axes:
-    """`spikes` is what `Placement.traffic` gave."""
+    """`spikes` is what `Cores.traffic` gave."""
     ax, pairs, cores = axes(ax), spikes.tocoo(), spikes.shape[0]
     edges = np.arange(0, cores + (size := -(-cores // _MOST_CELLS)), size) - 0.5
     counts = np.histogram2d(pairs.row, pairs.col, [edges, edges], weights=pairs.data)[0]

@@ -6,7 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from spikegraph.report.canvas import png
+from spikegraph.report.canvas import rendered
 from spikegraph.terminal import percent, printable, with_unit
 
 SIGNATURE = b"<!doctype html>\n<!-- spikegraph report -->"
@@ -15,5 +15,5 @@ SIGNATURE = b"<!doctype html>\n<!-- spikegraph report -->"
 def render(pictures: Mapping[str, Callable[..., object]], **sections: Any) -> bytes:
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     environment.filters.update(percent=percent, printable=printable, with_unit=with_unit, grouped="{:,}".format)
-    encoded = {name: b64encode(png(draw)).decode() for name, draw in pictures.items()}
+    encoded = {name: b64encode(rendered(draw)).decode() for name, draw in pictures.items()}
     return environment.get_template("page.html").render(pictures=encoded, **sections).encode(errors="backslashreplace")

@@ -24,7 +24,12 @@ _FEWEST_IN_A_CELL = 5
 
 
 def reliability(
-    probabilities: Tensor | Mapping[str, Tensor], labels: Tensor, bins: int = metrics.BINS, ax: Axes | None = None
+    probabilities: Tensor | Mapping[str, Tensor],
+    labels: Tensor,
+    bins: int = metrics.BINS,
+    ax: Axes | None = None,
+    *,
+    unit: str = "nodes",
 ) -> Axes:
     """Accuracy against confidence, for one set of probabilities or several by name. Dots grow with their nodes."""
     ax = axes(ax)
@@ -42,7 +47,7 @@ def reliability(
     ax.set(xlim=(0, 1.02), ylim=(0, 1.04), xlabel="confidence", ylabel="accuracy")
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
-    ax.set_title(f"Reliability on {len(labels):,} nodes", loc="left")
+    ax.set_title(f"Reliability on {len(labels):,} {unit}", loc="left")
     ax.legend(lines, texts, loc="lower right", frameon=False)
     return ax
 

@@ -5,7 +5,7 @@ import re
 
 import pandas as pd
 
-SIGNATURE = b"node,prediction,confidence"
+SIGNATURES = b"node,prediction,confidence", b"graph,prediction,confidence"
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
@@ -16,7 +16,7 @@ def as_text(cell: str) -> str:
 
 
 def csv_bytes(predictions: pd.DataFrame) -> bytes:
-    cells = predictions.assign(**{name: predictions[name].map(as_text) for name in ("node", "prediction")})
+    cells = predictions.assign(**{name: predictions[name].map(as_text) for name in predictions.columns[:2]})
     if "prediction_set" in cells:
         cells["prediction_set"] = cells["prediction_set"].map(lambda names: json.dumps(names, ensure_ascii=False))
     # With this line ending, a cell that holds either of its characters is quoted.

@@ -4,7 +4,7 @@ import io
 import json
 from importlib import metadata
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.torch
@@ -32,41 +32,50 @@ class Contents(NamedTuple):
     scorers: dict[str, Tensor]
 
 
-def write(contents: Contents) -> tuple[Manifest, dict[str, Content]]:
-    model, data, calibrator, scorers = contents
-    manifest = {"format_version": VERSION, "spikegraph_version": metadata.version("spikegraph")}
-    manifest |= {"graph": data.get("name"), "features": model.in_channels, "classes": model.out_channels}
-    names = {"node_ids": (known := Names.of(data)).nodes, "class_names": known.classes}
-    names |= {key: data[key] for key in ("feature_names", "schema") if key in data}
+def tensors(files: dict[str, Path], name: str) -> dict[str, Tensor]:
+    path = files.get(f"{name}.safetensors")
+    return safetensors.torch.load(path.read_bytes()) if path else {}
+
+
+def common_files(
+    contents: Contents, names: dict[str, Any], graph: dict[str, Tensor]
+) -> tuple[Manifest, dict[str, Content]]:
+    """What a run of any task holds."""
+    model, _, calibrator, scorers = contents
+    manifest: Manifest = {"format_version": VERSION, "spikegraph_version": metadata.version("spikegraph")}
+    manifest |= {"features": model.in_channels, "classes": model.out_channels, "settings": model.settings.flat()}
     files: dict[str, Content] = {"names.json": [json.dumps(names).encode()]}
     files["calibrator.json"] = [json.dumps(to_json(calibrator)).encode()]
+    for name, held in (("weights", model.state_dict()), ("graph", graph), ("scorers", scorers)):
+        # Copied, since safetensors refuses views and tensors that share memory.
+        copies = {key: each.detach().cpu().clone(memory_format=torch.contiguous_format) for key, each in held.items()}
+        files[f"{name}.safetensors"] = [safetensors.torch.save(copies)]
+    return manifest, files
+
+
+def write(contents: Contents) -> tuple[Manifest, dict[str, Content]]:
+    data, features = contents.data, dict[str, Content]()
+    names = {"node_ids": (known := Names.of(data)).nodes, "class_names": known.classes}
+    names |= {key: data[key] for key in ("feature_names", "schema") if key in data}
     graph = {name: data[name] for name in _GRAPH_TENSORS if name in data}
     if isinstance(ids := ids_of(data), Tensor):  # else the names give them
         graph["n_id"] = ids
     if mostly_present(data.x):
         x, header = data.x.detach().float().contiguous().numpy(), io.BytesIO()
         np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(x))
-        files["features.npy"] = [header.getvalue(), x.data]
+        features["features.npy"] = [header.getvalue(), x.data]
     else:
         rows, columns, values = nonzero_entries(data.x)
         graph |= {"x.positions": rows * data.x.shape[1] + columns, "x.values": values}
-    for name, tensors in (("weights", model.state_dict()), ("graph", graph), ("scorers", scorers)):
-        # Copied, since safetensors refuses views and tensors that share memory.
-        copies = {
-            key: each.detach().cpu().clone(memory_format=torch.contiguous_format) for key, each in tensors.items()
-        }
-        files[f"{name}.safetensors"] = [safetensors.torch.save(copies)]
-    return manifest | {"settings": model.settings.flat()}, files
+    manifest, files = common_files(contents, names, graph)
+    return manifest | {"graph": data.get("name")}, files | features
 
 
 def read(manifest: Manifest, files: dict[str, Path]) -> Contents:
-    def tensors(name: str) -> dict[str, Tensor]:
-        return safetensors.torch.load(files[name].read_bytes()) if name in files else {}
-
     with torch.random.fork_rng(devices=[]):  # opening a run should not move the caller's random numbers on
         model = Sight(manifest["features"], manifest["classes"], **RELEASED["default"] | manifest["settings"])
-    model.load_state_dict(tensors("weights.safetensors"))
-    names, graph = json.loads(files["names.json"].read_bytes()), tensors("graph.safetensors")
+    model.load_state_dict(tensors(files, "weights"))
+    names, graph = json.loads(files["names.json"].read_bytes()), tensors(files, "graph")
     if "features.npy" in files:
         x = torch.from_numpy(np.load(files["features.npy"], mmap_mode="c", allow_pickle=False))
     else:
@@ -74,4 +83,4 @@ def read(manifest: Manifest, files: dict[str, Path]) -> Contents:
         x.view(-1)[graph.pop("x.positions")] = graph.pop("x.values")
     data = Data(x, **graph, **names, name=manifest["graph"])
     calibrator = json.loads(files["calibrator.json"].read_bytes())
-    return Contents(model.eval(), data, from_json(calibrator), tensors("scorers.safetensors"))
+    return Contents(model.eval(), data, from_json(calibrator), tensors(files, "scorers"))

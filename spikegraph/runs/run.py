@@ -4,16 +4,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypedDict
 
+from torch import Tensor
 from torch_geometric.data import Data
 
 from spikegraph import folder
 from spikegraph.calibration.base import Calibrator
+from spikegraph.data.sets.graphs import Graphs
+from spikegraph.nn.set_sight import SetSight
 from spikegraph.nn.sight import Sight
-from spikegraph.runs import format1, format2
+from spikegraph.runs import format1, format2, sets
 from spikegraph.tasks import task_for
+from spikegraph.tasks.graphs import GraphClassification
 from spikegraph.training.self_training import Round
 from spikegraph.uncertainty.output import MOST_NODES_WITH_SIGNALS, Output, Scores
 from spikegraph.uncertainty.scorers import Scorers
+from spikegraph.uncertainty.set_output import SetOutput
+from spikegraph_hardware.archive import Manifest
 
 
 class Training(TypedDict):
@@ -54,18 +60,47 @@ class Run:
 
     def save(self, path: str | Path, *, force: bool = False) -> None:
         """Write the run to the folder `path`, all at once. An existing run is replaced only with `force`."""
+        manifest, files = self._files()
+        notes = {"seed": self.seed, "training": self.training, "scores": self.scores}
+        folder.write(Path(path), manifest | notes, files, force)
+
+    def _files(self) -> tuple[Manifest, dict[str, folder.Content]]:
         if self.data.num_nodes <= MOST_NODES_WITH_SIGNALS:  # beyond, the first `predict` has the evidence anyway
             engine = "auto" if self.training["engine"] == "fused" else "tensor"  # keep off kernels that were declined
             self.scorers.fit(lambda: self.output(engine=engine), self.calibrator)
-        manifest, files = format2.write(format2.Contents(self.model, self.data, self.calibrator, self.scorers.state))
-        notes = {"seed": self.seed, "training": self.training, "scores": self.scores}
-        folder.write(Path(path), manifest | notes, files, force)
+        return format2.write(format2.Contents(self.model, self.data, self.calibrator, self.scorers.state))
+
+
+@dataclass(frozen=True)
+class SetRun(Run):
+    """A run on many graphs or recordings. Its `data` is a sequence of `Data`."""
+
+    model: SetSight
+    data: Graphs
+
+    def output(self, data: Graphs | None = None, engine: str = "auto") -> SetOutput:
+        task = GraphClassification(self.data if data is None else data, self.model)
+        return SetOutput(self.model, task, self.seed, engine)
+
+    @property
+    def temperatures(self) -> Tensor:
+        """Of the logits at the end of each window, fitted on the validation graphs."""
+        if "temperatures" not in self.scorers.state:
+            validation = self.data.at(self.data.rows("validation").tolist())
+            self.scorers.state["temperatures"] = self.output(validation).temperatures()
+        return self.scorers.state["temperatures"]
+
+    def _files(self) -> tuple[Manifest, dict[str, folder.Content]]:
+        return sets.write(format2.Contents(self.model, self.data, self.calibrator, {"temperatures": self.temperatures}))
 
 
 def load_run(path: str | Path) -> Run:
     """Open the run saved in the folder `path`. It needs nothing else. Dense features stay on disk until read."""
     manifest, files = folder.read(Path(path), format2.VERSION)
-    model, data, calibrator, scorers = (format1 if manifest["format_version"] == 1 else format2).read(manifest, files)
-    run = Run(model, data, calibrator, manifest["seed"], manifest["training"], manifest["scores"])
+    reader = sets if "task" in manifest else format1 if manifest["format_version"] == 1 else format2
+    model, data, calibrator, scorers = reader.read(manifest, files)
+    run = (SetRun if reader is sets else Run)(
+        model, data, calibrator, manifest["seed"], manifest["training"], manifest["scores"]
+    )
     run.scorers.state.update(scorers)
     return run

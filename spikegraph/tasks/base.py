@@ -1,12 +1,12 @@
 """What the fit loop, the learning rules and the calibration step need of a task. A row is one thing to classify."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, NamedTuple
 
+import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
-from torch_geometric.data import Data
 
 from spikegraph import metrics
 from spikegraph.calibration.base import Calibrator
@@ -16,6 +16,7 @@ from spikegraph.nn.model import Model
 
 # "conformal" is new to both model and calibrator, and "ood" is out of distribution.
 Part = Literal["train", "validation", "conformal", "test", "ood"]
+_FEWEST_HELD, _MOST_HELD = 9, 1000  # nine rows are the fewest that can promise 90%
 
 
 class Split(NamedTuple):
@@ -24,6 +25,12 @@ class Split(NamedTuple):
 
     def at(self, positions: Tensor | slice) -> "Split":
         return Split(self.rows[positions], self.targets[positions])
+
+
+def conformal_places(count: int, seed: int) -> Tensor:
+    """Which of so many validation rows to keep back for prediction sets: a third, if there are enough."""
+    held = min(_MOST_HELD, max(_FEWEST_HELD, count // 3)) if count >= 2 * _FEWEST_HELD else 0
+    return torch.randperm(count, generator=torch.Generator().manual_seed(seed))[:held]
 
 
 class Batch(NamedTuple):
@@ -46,7 +53,8 @@ class Batches(ABC):
 
 
 class Task(ABC):
-    graph: Graph  # what the model reads
+    graph: Graph  # what the model reads, where the rows are the nodes of one
+    unit = "nodes"  # what the rows are
     links: Tensor  # [2, edges] between rows, for the calibrators that read neighbours
 
     @abstractmethod
@@ -69,15 +77,19 @@ class Task(ABC):
         """The task with these rows among its training rows."""
 
     @abstractmethod
-    def hold_out(self, seed: int) -> Data:
+    def hold_out(self, seed: int) -> Any:
         """Move a third of the validation rows to "conformal", unless it has some. Returns the data that a run keeps."""
+
+    def inputs(self) -> Iterable[Tensor | None]:
+        """Every tensor that the model reads."""
+        return vars(self.graph).values()
 
     def loss(self, logits: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
         return cross_entropy(logits, targets, label_smoothing=smoothing)
 
     def score(self, part: Part, probabilities: Tensor) -> dict[str, float] | None:
         rows, targets = self.split(part)
-        return metrics.summary(probabilities[rows], targets) | {"nodes": len(rows)} if len(rows) else None
+        return metrics.summary(probabilities[rows], targets) | {self.unit: len(rows)} if len(rows) else None
 
     def calibrate(self, calibrator: Calibrator, logits: Tensor, signals: Tensor | None = None) -> Calibrator:
         return calibrator.fit(logits, self.links, *self.split("validation"), self.split("train").rows, signals=signals)

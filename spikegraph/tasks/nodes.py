@@ -11,12 +11,11 @@ from spikegraph.data.records import Graph
 from spikegraph.errors import InputError
 from spikegraph.nn.encoder import rows_of
 from spikegraph.nn.model import Model
-from spikegraph.tasks.base import Batch, Batches, Part, Split, Task
+from spikegraph.tasks.base import Batch, Batches, Part, Split, Task, conformal_places
 from spikegraph.tasks.node_batches import SampledBatches, WholeBatches
 
 _REQUIRED = {"train": "train_mask", "validation": "val_mask"}
 _MASKS = _REQUIRED | {"conformal": "conformal_mask", "test": "test_mask", "ood": "ood_test_mask"}
-_FEWEST_HELD, _MOST_HELD = 9, 1000  # nine nodes are the fewest that can promise 90%
 
 
 class NodeClassification(Task):
@@ -74,15 +73,13 @@ class NodeClassification(Task):
         data.test_mask = none.index_fill(0, test.rows, True)
         if "conformal_mask" in data:
             data.conformal_mask = data.conformal_mask & ~(data.train_mask | data.val_mask | data.test_mask)
-        elif (count := len(validation.rows)) >= 2 * _FEWEST_HELD:
-            order = torch.randperm(count, generator=torch.Generator().manual_seed(seed))
+        elif len(places := conformal_places(len(validation.rows), seed)):
             by_id = (
                 validation.rows
                 if self.graph.ids is None
                 else validation.rows[self.graph.ids[validation.rows].argsort()]
             )
-            held = by_id[order[: min(_MOST_HELD, max(_FEWEST_HELD, count // 3))]]
-            data.conformal_mask = none.index_fill(0, held, True)
+            data.conformal_mask = none.index_fill(0, by_id[places], True)
             data.val_mask = data.val_mask & ~data.conformal_mask
             self._splits["validation"] = validation.at(data.val_mask[validation.rows])
         return data

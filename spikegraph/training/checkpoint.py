@@ -32,7 +32,7 @@ class Checkpoint:
     """`job` and `task` are what the result depends on. A checkpoint serves only the job that wrote it."""
 
     def __init__(self, path: Path, job: dict[str, object], task: Task) -> None:
-        tensors = (*vars(task.graph).values(), *task.split("train"), *task.split("validation"))
+        tensors = (*task.inputs(), *task.split("train"), *task.split("validation"))
         self.path, self._due = path, 0.0
         self._job = json.loads(json.dumps(job | {"graph": digest(each for each in tensors if each is not None)}))
 

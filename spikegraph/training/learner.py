@@ -1,7 +1,7 @@
 """What the fit loop needs from a learning rule."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -18,6 +18,7 @@ class Learner(ABC):
     """One model on one task. It reads no test label, and starts the model afresh."""
 
     groups: list[dict[str, Any]]  # the optimiser's parameter groups
+    average_over = 10  # the updates that the running average of the weights spans
 
     def __init__(self, model: Model, task: Task, seed: int, engine: str) -> None:
         self.model, self.task, self.seed, self.engine = model, task, seed, engine
@@ -26,6 +27,9 @@ class Learner(ABC):
     @abstractmethod
     def updates(self, seed: int) -> Iterator[None]:
         """One epoch. Writes every parameter's `grad`, then yields for the optimiser's step, once a batch."""
+
+    def after_step(self) -> None:  # noqa: B027
+        """Runs between the optimiser's step and the average."""
 
     def loss(self, batch: Batch, embedding: Tensor) -> Tensor:
         logits = self.task.head(self.model, embedding, batch)
@@ -40,7 +44,7 @@ class Learner(ABC):
             totals += torch.stack([right, loss * len(logits), loss.new_full((), len(logits))])
         return totals
 
-    def group(self, parameters: list[Tensor], rate: float = 1.0, decay: float = 1.0) -> dict[str, Any]:
+    def group(self, parameters: Sequence[Tensor], rate: float = 1.0, decay: float = 1.0) -> dict[str, Any]:
         """With these multiples of the learning rate and the weight decay."""
         learning, rows = self.model.settings.learning, len(self.task.split("train").rows)
         decay *= learning.weight_decay * min(1, FULL_DECAY_ROWS / rows) ** learning.decay_falloff

@@ -1,6 +1,7 @@
 """The fit loop, with early stopping on validation data."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -8,16 +9,25 @@ from torch_geometric.data import Data
 
 from spikegraph import ranks, terminal
 from spikegraph.nn.model import Model
+from spikegraph.nn.set_sight import RecordingSight, SetSight
 from spikegraph.nn.sight import Sight
 from spikegraph.settings import ScheduleSettings, require_count
 from spikegraph.tasks import Task, task_for
 from spikegraph.training.checkpoint import Checkpoint
+from spikegraph.training.learner import Learner
 from spikegraph.training.plain import BaselineLearner
+from spikegraph.training.sets import CarriedLearner, GraphSetLearner
 from spikegraph.training.spiking import SightLearner
 from spikegraph.training.state import History, State, copy_parameters
 
 VALIDATE_EVERY = 4  # updates. The average of the weights moves too slowly to need a look at each.
 _LEAST_PATIENCE = 5  # epochs, however many batches each has
+_LEARNERS: dict[type, Callable[..., Learner]] = {
+    RecordingSight: CarriedLearner,
+    SetSight: GraphSetLearner,
+    Sight: SightLearner,
+    Model: BaselineLearner,
+}
 
 
 def fit(
@@ -82,7 +92,8 @@ def fit_task(
 @torch.no_grad()
 def start(model: Model, task: Task, seed: int, engine: str = "auto") -> State:
     """The model at its starting weights, ready for the first epoch."""
-    return State((SightLearner if isinstance(model, Sight) else BaselineLearner)(model.eval(), task, seed, engine))
+    kind = next(learner for known, learner in _LEARNERS.items() if isinstance(model, known))
+    return State(kind(model.eval(), task, seed, engine))
 
 
 def _stalled(history: History, schedule: ScheduleSettings) -> bool:

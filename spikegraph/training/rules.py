@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from spikegraph.nn.carried_pass import CarriedPass
 from spikegraph.nn.passes import Pass
 
 _BLOCK_NODES = 2**14  # small enough for the allocator to reuse
@@ -46,3 +47,35 @@ def backpropagate(simulated: Pass, loss: Loss, penalty: float) -> None:
     rates = simulated.unrolled()
     costs = [_penalty_slope(simulated, penalty, each) * each.sum() for each in rates if penalty]
     sum(costs, loss(rates[-1])).backward()
+
+
+def _cost_of_a_spike(carried: CarriedPass, penalty: float) -> Tensor:
+    """In the last layer, whose mean rate is what a recording's `penalty` is on."""
+    graphs = carried.graphs
+    return penalty / ((graphs.steps.sum(1) * graphs.sizes).sum() * carried.convs[-1].out_channels)
+
+
+@torch.enable_grad()
+def carried_update(carried: CarriedPass, loss: Loss, penalty: float) -> None:
+    """The local rule in time. A first pass gives each window's residual, and a second meets it with each step's traces:
+
+        dW = sum over steps of traces(t)ᵀ (R(window of t) * window(P(t)))
+
+    The closed loop follows its drive, so the rate model's gradient holds at each step, and no past step is kept.
+    """
+    counts = carried.counts().requires_grad_()
+    loss(counts).backward()
+    assert counts.grad is not None
+    feedback = counts.grad + _cost_of_a_spike(carried, penalty)
+    for chunk, _, drives in carried.drives():
+        residual = carried.convs[-1].window(drives[-1]).mul_(chunk.running)
+        for window, steps in carried.timing.spans(chunk.start, chunk.stop):
+            residual[steps] *= feedback[window]
+        drives[-1].backward(residual)
+
+
+@torch.enable_grad()
+def backpropagate_through_time(carried: CarriedPass, loss: Loss, penalty: float) -> None:
+    """By snnTorch's surrogate gradient, for comparison. Memory grows with a recording's length."""
+    counts = torch.stack([carried.by_window(each, each.trains[-1].prediction) for each in carried.chunks()]).sum(0)
+    (loss(counts) + _cost_of_a_spike(carried, penalty) * counts.sum()).backward()

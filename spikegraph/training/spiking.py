@@ -21,6 +21,18 @@ from spikegraph_hardware.hashing import derive_seed
 START_SPREAD = 0.05  # of a neuron's drive over the nodes, in units of `Pair.unit`
 
 
+def start_at_the_edge_of_firing(model: Sight, graph: EncodedGraph, wanted: float, seed: int, engine: str) -> None:
+    """A deep network is otherwise silent. Each neuron's drive gets the `wanted` spread."""
+    for depth, layer in enumerate(model.layers):
+        below = model.embed(replace(graph, adjacencies=graph.adjacencies[:depth]), seed, engine)
+        summed = layer.propagate(below @ layer.weight, graph.adjacencies[depth]) - layer.bias
+        spread, mean = torch.std_mean(summed, dim=0, correction=0)
+        # A neuron whose drive is the same at every node has no spread to scale by.
+        gain = torch.where(spread > 1e-3 * mean.abs() + 1e-8, wanted * layer.populations.pair.unit / spread, 1.0)
+        layer.weight.view(-1, layer.out_channels).mul_(gain)
+        layer.bias.copy_(START_DRIVE * layer.populations.pair.unit - gain * mean)
+
+
 class SightLearner(Learner):
     """The first layer learns as if its input were centred and had unit spread.
 
@@ -34,7 +46,7 @@ class SightLearner(Learner):
         require_room_to_train(model, task.graph)
         super().__init__(model, task, seed, engine)
         model.reset_parameters(torch.Generator().manual_seed(seed))
-        self._start_at_the_edge_of_firing(self.batches.start)
+        start_at_the_edge_of_firing(model, self.batches.start, START_SPREAD, seed, engine)
         self.centre = self._mean_input(self.batches.start)
         ranks.copy_from_first([*model.parameters(), self.centre])
 
@@ -48,19 +60,6 @@ class SightLearner(Learner):
             self.group([readout], 1 / gain, gain**2),
             self.group([each for each in model.parameters() if each.dim() == 1], decay=0),
         ]
-
-    def _start_at_the_edge_of_firing(self, graph: EncodedGraph) -> None:
-        """A deep network is otherwise silent."""
-        for depth, layer in enumerate(self.model.layers):
-            below = self.model.embed(replace(graph, adjacencies=graph.adjacencies[:depth]), self.seed, self.engine)
-            summed = layer.propagate(below @ layer.weight, graph.adjacencies[depth]) - layer.bias
-            spread, mean = torch.std_mean(summed, dim=0, correction=0)
-            # A neuron whose drive is the same at every node has no spread to scale by.
-            gain = torch.where(
-                spread > 1e-3 * mean.abs() + 1e-8, START_SPREAD * layer.populations.pair.unit / spread, 1.0
-            )
-            layer.weight.view(-1, layer.out_channels).mul_(gain)
-            layer.bias.copy_(START_DRIVE * layer.populations.pair.unit - gain * mean)
 
     def _mean_input(self, graph: EncodedGraph) -> Tensor:
         """Each feature's rate as the first layer's neurons receive it, averaged over the nodes."""

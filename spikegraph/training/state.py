@@ -13,8 +13,6 @@ from spikegraph.errors import DivergenceError
 from spikegraph.training.learner import Learner
 from spikegraph_hardware.hashing import derive_seed
 
-AVERAGE_OVER = 10  # updates
-
 
 class Check(TypedDict):
     epoch: int
@@ -55,9 +53,10 @@ class State:
         self.history.epochs += 1
         for _ in self.learner.updates(derive_seed(seed, self.history.epochs)):
             self.optimiser.step()
+            self.learner.after_step()
             self.history.updates += 1
             for mean, latest in self._means_and_latest:
-                mean.lerp_(latest, 1 / min(self.history.updates, AVERAGE_OVER))
+                mean.lerp_(latest, 1 / min(self.history.updates, self.learner.average_over))
 
     def validate(self) -> float:
         correct, loss, rows = ranks.add_up(self.learner.validate(self.averaged)).tolist()

@@ -34,14 +34,14 @@ class Scorers:
         return self.state
 
 
-def conformal_threshold(held_out: Tensor, coverage: float) -> float:
+def conformal_threshold(held_out: Tensor, coverage: float, unit: str = "nodes") -> float:
     """A set holds each class with at least this probability. `held_out` has the labels', at rows new to the run."""
     if not 0 < coverage < 1:
         raise InputError(f"The coverage must be between 0 and 1, as in 0.9, not {coverage!r}.")
     rank = math.ceil(round((len(held_out) + 1) * coverage, 9))
     if rank > len(held_out):
         raise InputError(
-            f"A coverage of {coverage:g} needs {math.ceil(round(coverage / (1 - coverage), 9))} held-out nodes, "
-            f"and there are {len(held_out)}. Ask for less, or train with more labelled nodes."
+            f"A coverage of {coverage:g} needs {math.ceil(round(coverage / (1 - coverage), 9))} held-out {unit}, "
+            f"and there are {len(held_out)}. Ask for less, or train with more labelled {unit}."
         )
     return held_out.sort(descending=True).values[max(rank, 1) - 1].item()

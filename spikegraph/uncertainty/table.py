@@ -6,11 +6,11 @@ from torch import Tensor
 
 
 def prediction_table(
-    node_ids: list[str], classes: list[str], probabilities: Tensor, threshold: float | None = None
+    ids: list[str], classes: list[str], probabilities: Tensor, threshold: float | None = None, key: str = "node"
 ) -> pd.DataFrame:
-    """With a `threshold`, also each node's set of the classes that reach it, the most probable first."""
+    """With a `threshold`, also each row's set of the classes that reach it, the most probable first."""
     (confidence, predicted), names = probabilities.max(1), np.array(classes, object)
-    columns = {"node": node_ids, "prediction": names[predicted.numpy()], "confidence": confidence.numpy()}
+    columns = {key: ids, "prediction": names[predicted.numpy()], "confidence": confidence.numpy()}
     columns |= {f"probability_{name}": column.numpy() for name, column in zip(classes, probabilities.t(), strict=True)}
     if threshold is not None:
         order, sizes = probabilities.argsort(dim=1, descending=True, stable=True), (probabilities >= threshold).sum(1)

@@ -14,11 +14,16 @@ from spikegraph.errors import InputError
 from spikegraph.export.assessment import chip_fit, quantisation
 from spikegraph.export.bundling import calibrated
 from spikegraph.export.deployment import check_options, deploy_once
+from spikegraph.export.nir_graph import nir_bytes
 from spikegraph.export.outcome import Deployment
 from spikegraph.export.session import Session
+from spikegraph.export.set_deployment import deploy_set
+from spikegraph.nn.set_sight import RecordingSight
 from spikegraph.profiling.profile import Profile, profile_of
 from spikegraph.runs import Run
+from spikegraph.runs.run import SetRun
 from spikegraph.settings import DEPLOY_KEYWORDS
+from spikegraph.workflow import sets
 from spikegraph.workflow.sources import Source, exported, opened
 from spikegraph_hardware import rules, storage
 from spikegraph_hardware.circuit import Circuit
@@ -27,10 +32,21 @@ from spikegraph_hardware.placement import Placement
 
 def _for_load(reading: dict[str, Any]) -> dict[str, Any]:
     usual = {renamed: name for name, renamed in DEPLOY_KEYWORDS.items()}
-    reading = {usual.get(name, name): value for name, value in reading.items()}
+    return {usual.get(name, name): value for name, value in reading.items()}
+
+
+def _for_one_graph(reading: dict[str, Any]) -> dict[str, Any]:
+    reading = _for_load(reading)
     if (reading.get("nodes") is None) != (reading.get("edges") is None):
         raise InputError("Tables come as a pair: give both --node-table and --edge-table.")
     return reading
+
+
+def _new_file(path: Path, force: bool, example: str) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, and an export is one file. Try {path / example}.")
+    if path.exists() and not force:
+        raise InputError(f"{path} already exists. Choose another name, or replace it with --force.")
 
 
 def export_bundle(
@@ -55,12 +71,16 @@ def export_bundle(
     """
     path = Path(path)
     if path.suffix.lower() == ".nir":
-        raise InputError(f"A bundle is an npz file, and no NIR graph. Try {path.with_suffix('.npz')}.")
-    if path.is_dir():
-        raise InputError(f"{path} is a folder, and a bundle is one file. Try {path / 'bundle.npz'}.")
-    if path.exists() and not force:
-        raise InputError(f"{path} already exists. Choose another name, or replace it with --force.")
-    bundle = exported(source := opened(run), graph, {}).bundle
+        raise InputError(
+            f"A bundle is an npz file, and no NIR graph. Try {path.with_suffix('.npz')}, or sg.export_nir."
+        )
+    _new_file(path, force, "bundle.npz")
+    if isinstance(source := opened(run), SetRun):
+        model = sets.exported(source, graph, {})
+        found = {"chip": model.chip_fit(), "quantisation": model.quantisation(), "notices": _told(model.simulated[1])}
+        atomic.write_bytes(path, storage.to_bytes(sets.to_store(source, model, with_graph)))
+        return {"bundle": str(path)} | found
+    bundle = exported(source, graph, {}).bundle
     recording = bundle.require_recording()
     activity = rules.check(recording.network)
     if isinstance(source, Run) and graph is None and bundle.calibrator:
@@ -70,6 +90,30 @@ def export_bundle(
     atomic.write_bytes(path, storage.to_bytes(bundle if with_graph else replace(bundle, recording=None)))
     lost = quantisation(recording, activity.counts)
     return {"bundle": str(path), "chip": chip, "quantisation": lost, "notices": _told(activity.overflows())}
+
+
+def export_nir(run: Run | str | Path, path: str | Path, *, force: bool = False) -> dict[str, Any]:
+    """Write a run on recordings in NIR, the field's exchange format. docs/recordings.md says what the file holds.
+
+    Returns:
+        What `spikegraph export --json` prints: the path as `nir`, and how many `inputs` and `outputs` it has.
+    """
+    _new_file(path := Path(path), force, "network.nir")
+    source = opened(run)
+    if not isinstance(source, Run):
+        raise InputError("NIR holds a float network, so it is written from a run.")
+    if not isinstance(source.model, RecordingSight):
+        raise InputError(
+            "NIR cannot hold this network: its populations start each step from rest and iterate within it, and NIR "
+            "has no inner loop or periodic reset. It holds those trained on recordings. Export a bundle, as FILE.npz."
+        )
+    if not source.data.share_a_graph:
+        raise InputError("NIR fixes the edges in its weights, and this run's recordings each have their own graph.")
+    assert isinstance(source, SetRun)
+    model, graph = source.model, source.data.members[0]
+    atomic.write_bytes(path, nir_bytes(source.model, graph, source.data.class_names, source.temperatures.tolist()))
+    sizes = {"inputs": graph.nodes * model.in_channels, "outputs": graph.nodes * model.layers[-1].out_channels}
+    return {"nir": str(path)} | sizes
 
 
 def _told(notices: list[str]) -> list[str]:
@@ -92,16 +136,20 @@ def deploy(
 
     Args:
         source: A run or a bundle, the path of either, or a module whose spiking part is a chain of `SightConv`.
-        graph: A new graph, which needs no labels: anything that `load` takes. Left out, the source's own.
+        graph: A new graph, which needs no labels: anything that `load` takes. Left out, the source's own,
+            or of a set its test graphs.
         target: "graph", a custom Process for each layer, or "stock", Lava's own Processes alone.
-        nodes: Ids of the nodes to classify. Left out, all of them.
+        nodes: Ids of the nodes, or of a set's graphs, to classify. Left out, all of them.
         timeout: Seconds after which Lava is stopped. Left out, it is stopped after ten minutes with no progress.
         progress: Whether to show a progress bar.
         **reading: `load`'s keywords, with `node_table`, `edge_table`, `source_column` and `target_column` in place
             of its `nodes`, `edges`, `source` and `target`.
     """
     check_options(target, timeout)
-    deployment = deploy_once(exported(source, graph, _for_load(reading)), target, nodes, timeout, progress)
+    if isinstance(source := opened(source), sets.SetSource):
+        deployment = deploy_set(sets.exported(source, graph, _for_load(reading), nodes), target, timeout, progress)
+    else:
+        deployment = deploy_once(exported(source, graph, _for_one_graph(reading)), target, nodes, timeout, progress)
     _told(deployment.notices)
     return deployment
 
@@ -119,7 +167,7 @@ def lava_session(
     The arguments are `deploy`'s. The time-out is for the start, and for each input.
     """
     check_options(target, timeout)
-    return Session(exported(source, graph, _for_load(reading)), target, timeout).running()
+    return Session(exported(source, graph, _for_one_graph(reading)), target, timeout).running()
 
 
 def profile(run: Run | nn.Module, graph: GraphLike | None = None, *, costs: Sequence[str | Path] = ()) -> Profile:
@@ -130,7 +178,10 @@ def profile(run: Run | nn.Module, graph: GraphLike | None = None, *, costs: Sequ
         graph: Left out, the run's own.
         costs: Names of built-in cost models, or paths of JSON files. Left out, every built-in one.
     """
-    model = exported(run, graph, {})
+    costs = [costs] if isinstance(costs, str | Path) else costs
+    if isinstance(source := opened(run), SetRun):
+        return sets.profile(source, sets.exported(source, graph, {}), costs)
+    model = exported(source, graph, {})
     if model.graph is None:
         raise InputError("A bundle has no features to count the plain networks on. Profile its run.")
-    return profile_of(model.bundle, model.graph, [costs] if isinstance(costs, str | Path) else costs)
+    return profile_of(model.bundle, model.graph, costs)

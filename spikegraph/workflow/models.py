@@ -9,18 +9,35 @@ import torch
 from torch_geometric.data import Data
 
 from spikegraph import calibration, engines
+from spikegraph.data.loading import load
 from spikegraph.data.records import class_names
+from spikegraph.data.sets.graphs import Graphs
+from spikegraph.data.sets.loading import is_set
 from spikegraph.devices import find_device
 from spikegraph.errors import InputError
+from spikegraph.nn.set_sight import model_for
 from spikegraph.nn.sight import Sight
-from spikegraph.runs.run import Run, Training
+from spikegraph.runs.run import Run, SetRun, Training
+from spikegraph.settings import SetSettings
 from spikegraph.tasks import task_for
+from spikegraph.tasks.graphs import require_no_neighbours
 from spikegraph.training.self_training import THRESHOLD, self_train
 from spikegraph.uncertainty.output import Output
+from spikegraph.uncertainty.set_output import SetOutput
+
+
+def _node_model(data: Any, preset: str, settings: dict[str, Any]) -> Sight:
+    if not isinstance(data, Data) or data.x is None or data.y is None:
+        raise InputError("The graph must be a PyG Data with features `x` and labels `y`. sg.load makes one.")
+    if data.x.dim() == 3:
+        raise InputError("x has steps, so this is one recording. Train on a list of them, with one label each.")
+    for name in settings.keys() & SetSettings.__annotations__:
+        raise InputError(f"The setting {name} is for many graphs or recordings, and this is one graph.")
+    return Sight(data.num_features, len(class_names(data)), preset, **settings)
 
 
 def train(
-    data: Data,
+    data: Any,
     *,
     preset: str = "default",
     calibrator: str = calibration.DEFAULT,
@@ -38,7 +55,8 @@ def train(
     Some validation nodes are kept back for prediction sets, unless the graph has a `conformal_mask`.
 
     Args:
-        data: A PyG graph with `x`, `y`, `train_mask` and `val_mask`, as `load` makes it.
+        data: A PyG graph with `x`, `y`, `train_mask` and `val_mask`, as `load` makes it. Or many graphs or
+            recordings with a label each, in a form of docs/recordings.md, whose rows then stand for the nodes here.
         preset, calibrator: Names from docs/model.md and docs/calibration.md.
         device: Where to train. The run comes back on the CPU.
         self_training: How many times to take the predictions whose calibrated confidence passes `pseudo_label_above`
@@ -47,10 +65,13 @@ def train(
         **settings: Values that override the preset's.
     """
     unfitted, device = calibration.create(calibrator), find_device(device)
-    if not isinstance(data, Data) or data.x is None or data.y is None:
-        raise InputError("The graph must be a PyG Data with features `x` and labels `y`. sg.load makes one.")
-    model = Sight(data.num_features, len(class_names(data)), preset, **settings).to(device)
-    task = task_for(Data(**data.to_dict()).cpu(), model)
+    if of_set := is_set(data):
+        require_no_neighbours(calibrator)
+        data = load(data, seed=seed, quiet=not progress or isinstance(data, Graphs))
+    model = (model_for(data, preset, settings) if isinstance(data, Graphs) else _node_model(data, preset, settings)).to(
+        device
+    )
+    task = task_for(data if isinstance(data, Graphs) else Data(**data.to_dict()).cpu(), model)
     data, started = task.hold_out(seed), perf_counter()
     history, rounds = self_train(
         model, task, self_training, calibrator, seed, pseudo_label_above, engine, progress, checkpoint
@@ -64,9 +85,10 @@ def train(
         seconds=perf_counter() - started,
         self_training=rounds,
     )
-    output = Output(model, task, seed, engine)
+    kinds: Any = (SetOutput, SetRun) if of_set else (Output, Run)
+    output = kinds[0](model, task, seed, engine)
     fitted, scores = output.fit(unfitted), output.scores(unfitted)
-    return Run(model.cpu(), data, fitted, int(seed), training, scores)
+    return kinds[1](model.cpu(), data, fitted, int(seed), training, scores)
 
 
 def calibrate(run: Run, method: str = calibration.DEFAULT, **options: Any) -> Run:
@@ -78,10 +100,12 @@ def calibrate(run: Run, method: str = calibration.DEFAULT, **options: Any) -> Ru
 def compare_calibrators(output: Output) -> list[dict[str, Any]]:
     """Every method's scores on the test nodes. They are for reading: to choose by them would be to fit to the test."""
     if not len(output.task.split("test").rows):
-        raise InputError("The run's graph has no test nodes on which to compare calibrators.")
+        raise InputError(f"The run's data has no test {output.task.unit} on which to compare calibrators.")
     uncalibrated = output.task.score("test", output.logits.softmax(1))
     rows = [{"method": "uncalibrated", "can_change_class": False, "seconds": 0.0, "test": uncalibrated}]
     for name in calibration.names():
+        if isinstance(output, SetOutput) and name in calibration.NEED_NEIGHBOURS:
+            continue
         calibrator, started = calibration.create(name), perf_counter()
         output.fit(calibrator)
         seconds = perf_counter() - started
@@ -95,13 +119,24 @@ def evaluate(run: Run, *, engine: str = "auto") -> Run:
     return replace(run, scores=run.output(engine=engine).scores(run.calibrator))
 
 
+def _size(run: Run) -> dict[str, Any]:
+    if not isinstance(run, SetRun):
+        size = {"nodes": run.data.num_nodes, "edges": run.data.num_edges, "features": run.data.num_features}
+        return {"graph": run.data.get("name"), "task": "nodes", **size, "classes": class_names(run.data)}
+    graphs, layout, traces = run.data, run.model.layout, run.model.layers[0].traces
+    size = {"graphs": len(graphs), "nodes": sum(each.nodes for each in graphs.members)}
+    size |= {"edges": sum(each.edge_index.shape[1] for each in graphs.members), "features": run.model.in_channels}
+    time = vars(layout.timing) | {"time_constants": traces.time_constants if traces else []}
+    readout = {
+        "readout": "by-node" if layout.nodes else "pooled",
+        "time": time if graphs.kind == "recordings" else None,
+    }
+    return {"graph": graphs.name, "task": graphs.kind, **size, "classes": graphs.class_names, **readout}
+
+
 def summary(run: Run) -> dict[str, Any]:
     return {
-        "graph": run.data.get("name"),
-        "nodes": run.data.num_nodes,
-        "edges": run.data.num_edges,
-        "features": run.data.num_features,
-        "classes": class_names(run.data),
+        **_size(run),
         "seed": run.seed,
         "training": run.training,
         "calibrator": {

@@ -16,15 +16,16 @@ from spikegraph.data.records import Names, class_names
 from spikegraph.errors import DriftWarning, InputError
 from spikegraph.export.bundling import calibrated, calibration_notices
 from spikegraph.runs import Run
+from spikegraph.runs.run import SetRun
 from spikegraph.settings import require_count
 from spikegraph.uncertainty import novelty
-from spikegraph.uncertainty.explanation import Explanation, explain_node
+from spikegraph.uncertainty.explanation import explain_node
 from spikegraph.uncertainty.mistakes import probably_wrong
 from spikegraph.uncertainty.scorers import conformal_threshold
 from spikegraph.uncertainty.scores import Evidence
 from spikegraph.uncertainty.table import prediction_table
-from spikegraph.workflow import sources
-from spikegraph_hardware import RegisterWarning, rules
+from spikegraph.workflow import sets, sources
+from spikegraph_hardware import rules
 from spikegraph_hardware.bundle import Bundle
 
 
@@ -53,8 +54,7 @@ def _from_bundle(bundle: Bundle, coverage: float | None, scores: bool) -> pd.Dat
     left_out = "A bundle has no float model, so the uncertainty scores and the check for drift are left out."
     for notice in (*calibration_notices(bundle), *[left_out] * scores):
         terminal.notice(notice)
-    for overflow in activity.overflows():
-        warnings.warn(overflow, RegisterWarning, stacklevel=3)
+    sources.warn_of(activity.overflows())
     return prediction_table(recording.node_ids, bundle.class_names, probabilities, threshold)
 
 
@@ -64,17 +64,24 @@ def predict(
     *,
     coverage: float | None = None,
     scores: bool = True,
+    stop_at: float | None = None,
     **reading: Any,
 ) -> pd.DataFrame:
-    """A row for each node: its id, class, calibrated confidence, each class's probability, and its scores.
+    """A row for each node, or each graph of a set: its id, class, calibrated confidence, probabilities and scores.
 
     Args:
         run: A run, a bundle, or the path of either. A bundle runs its integer network, and gives no scores.
         graph: Anything that `load` takes, with `load`'s keywords. Left out, the run's own graph.
         coverage: Adds `prediction_set`, a list of classes that holds the true one for this fraction of nodes.
         scores: Adds the columns of docs/uncertainty.md, and warns if a new graph has drifted.
+        stop_at: Ends each recording once its confidence passes this, and adds `steps`: how many it needed. Where there
+            are labels, `attrs["stopped"]` scores those decisions.
     """
     source = sources.opened(run)
+    if isinstance(source, sets.SetSource):
+        return sets.predict(source, graph, coverage, scores, stop_at, reading)
+    if stop_at is not None:
+        raise InputError("Only a recording can be stopped early, and this model classifies the nodes of one graph.")
     if isinstance(source, Bundle):
         source.require_calibrator()
         return _from_bundle(sources.exported(source, graph, reading).bundle, coverage, scores)
@@ -91,15 +98,17 @@ def predict(
     return table.assign(**{name: column.float().numpy() for name, column in measured.items()})
 
 
-def explain(run: Run, node: str | int, graph: GraphLike | None = None, *, top: int = 5, **reading: Any) -> Explanation:
+def explain(run: Run, node: str | int, graph: GraphLike | None = None, *, top: int = 5, **reading: Any) -> Any:
     """Which features, neighbours and edges support this node's class, and which add to its doubt.
 
     Args:
-        node: Its id.
+        node: Its id. For a run on a set, the id of a graph or recording, whose nodes and times are listed instead.
         graph: As for `predict`.
         top: How many of each to list.
     """
     require_count("top", top)
+    if isinstance(run, SetRun):
+        return sets.explain(run, node, graph, top, reading)
     data = sources.graph_like(run.data, graph, reading)
     names = replace(Names.of(data), classes=class_names(run.data))
     return explain_node(run.output(data), run.calibrator, names, names.row_of(node), top)

@@ -7,16 +7,18 @@ from typing import Any
 
 from spikegraph import atomic, calibration
 from spikegraph.errors import InputError
-from spikegraph.export.assessment import chip_fit
-from spikegraph.profiling.profile import profile_of
-from spikegraph.report import activity, cores, doubt, page, reliability
+from spikegraph.export.assessment import placed
+from spikegraph.profiling.profile import Profile, profile_of
+from spikegraph.report import activity, cores, doubt, page, recordings, reliability
 from spikegraph.runs import Run
+from spikegraph.runs.run import SetRun
 from spikegraph.uncertainty.output import Output
-from spikegraph.workflow import chips, models, predictions, sources
+from spikegraph.uncertainty.set_explanation import SetExplanation
+from spikegraph.workflow import chips, models, predictions, sets, sources
 from spikegraph_hardware import rules
 from spikegraph_hardware.circuit import Circuit
 from spikegraph_hardware.errors import BundleError, LavaError
-from spikegraph_hardware.placement import Placement
+from spikegraph_hardware.placement import Cores, Placement
 
 _LEAST_CERTAIN = 15
 
@@ -26,14 +28,56 @@ Drawings = dict[str, Callable[..., object]]
 def calibration_pictures(run: Run, output: Output) -> Drawings:
     index, labels = output.task.split("test" if len(output.task.split("test").rows) else "validation")
     probabilities, edges = output.probabilities(run.calibrator), output.task.links
+    compared = {"uncalibrated": output.logits.softmax(1)[index], run.calibrator.name: probabilities[index]}
+    if isinstance(run, SetRun):
+        return {"reliability": partial(reliability.reliability, compared, labels, unit=run.data.kind)}
     has_clusters = run.calibrator.name in ("simi-mailbox", "confidence-groups")
     grouping = run.calibrator if has_clusters else output.fit(calibration.create("simi-mailbox"))
-    compared = {"uncalibrated": output.logits.softmax(1)[index], run.calibrator.name: probabilities[index]}
     return {
         "reliability": partial(reliability.reliability, compared, labels),
         "gaps": partial(reliability.affinity_gaps, output.logits, edges, index, labels, probabilities),
         "clusters": partial(reliability.clusters, grouping, output.logits, edges),
     }
+
+
+def _add_costs(profile: Profile, placement: Cores, fired: Any, pictures: Drawings, sections: dict[str, Any]) -> None:
+    sections["profile"] = summary = profile.summary()
+    pictures |= {name: partial(getattr(activity, name), profile) for name in ("rates", "energy")}
+    pictures |= {"fill": partial(cores.fill, placement), "traffic": partial(cores.traffic, placement.traffic(fired))}
+    sections["chip"] = placed(placement, fired, summary["energy_joules"])
+
+
+def _of_nodes(run: Any, output: Output, pictures: Drawings, sections: dict[str, Any]) -> None:
+    table = predictions.predict(run)
+    unlabelled = table[~(run.data.train_mask | run.data.val_mask).numpy()]
+    doubtful = (unlabelled if len(unlabelled) else table).nlargest(_LEAST_CERTAIN, "probably_wrong")
+    tempered = table.assign(confidence=(output.logits / run.calibrator.temperature).softmax(1).amax(1).numpy())
+    pictures |= {error: partial(doubt.error_against_confidence, tempered, error) for error in ("mismatch", "residual")}
+    sections["doubtful"] = doubtful.to_dict("records")
+    model = sources.exported(run, None, {})
+    assert model.graph is not None
+    profile, network = profile_of(model.bundle, model.graph), model.bundle.require_recording().network
+    pictures["raster"] = partial(activity.raster, profile, doubtful["node"].iloc[0])
+    _add_costs(profile, Placement(Circuit(network)), rules.check(network), pictures, sections)
+
+
+def _of_set(run: Any, output: Output, pictures: Drawings, sections: dict[str, Any]) -> None:
+    table = predictions.predict(run, scores=False)
+    unseen = table[((run.data.parts < 0) | (run.data.parts > 1)).numpy()]
+    doubtful = (unseen if len(unseen) else table).nsmallest(_LEAST_CERTAIN, "confidence")
+    pictures |= explanation_pictures(predictions.explain(run, doubtful["graph"].iloc[0]))
+    sections["doubtful"] = doubtful.to_dict("records")
+    profile = sets.profile(run, model := sets.exported(run, None, {}))
+    _add_costs(profile, *model.placement(), pictures, sections)
+    if sections["profile"]["stopping"]:
+        pictures["stopping"] = partial(recordings.stopping, profile)
+
+
+def explanation_pictures(explanation: Any) -> Drawings:
+    draws: Any = doubt.neighbourhood, doubt.errors_by_layer, doubt.errors_by_iteration, doubt.spikes
+    if isinstance(explanation, SetExplanation):
+        draws = recordings.OF_A_RECORDING if explanation.times else [recordings.error_layout]
+    return {draw.__name__: partial(draw, explanation) for draw in draws}
 
 
 def write_report(run: Run, path: str | Path, *, lava: bool | dict[str, Any] = True, force: bool = False) -> Path:
@@ -44,33 +88,18 @@ def write_report(run: Run, path: str | Path, *, lava: bool | dict[str, Any] = Tr
         force: Replace `path` whatever it holds. An earlier report is replaced anyway.
     """
     path = Path(path)
-    atomic.require_replaceable(path, page.SIGNATURE, force)
-    table, output = predictions.predict(run), run.output()
-    unlabelled = table[~(run.data.train_mask | run.data.val_mask).numpy()]
-    doubtful = (unlabelled if len(unlabelled) else table).nlargest(_LEAST_CERTAIN, "probably_wrong")
-    pictures = calibration_pictures(run, output)
-    tempered = table.assign(confidence=(output.logits / run.calibrator.temperature).softmax(1).amax(1).numpy())
-    pictures |= {error: partial(doubt.error_against_confidence, tempered, error) for error in ("mismatch", "residual")}
+    atomic.require_replaceable(path, (page.SIGNATURE,), force)
     sections: dict[str, Any] = dict.fromkeys(("profile", "chip", "failure"))
     sections["deployment"] = lava if isinstance(lava, dict) else None
+    output, describe = run.output(), _of_set if isinstance(run, SetRun) else _of_nodes
+    pictures = calibration_pictures(run, output)
     try:
-        model = sources.exported(run, None, {})
-        assert model.graph is not None
-        profile = profile_of(model.bundle, model.graph)
-        sections["profile"] = profile.summary()
-        pictures |= {name: partial(getattr(activity, name), profile) for name in ("rates", "energy")}
-        pictures["raster"] = partial(activity.raster, profile, doubtful["node"].iloc[0])
-        network = model.bundle.require_recording().network
-        placement, fired = Placement(Circuit(network)), rules.check(network)
-        pictures |= {
-            "fill": partial(cores.fill, placement),
-            "traffic": partial(cores.traffic, placement.traffic(fired)),
-        }
-        sections["chip"] = chip_fit(model.bundle, placement, fired)
+        describe(run, output, pictures, sections)
         if lava is True:
             sections["deployment"] = chips.deploy(run).summary()
     except (InputError, BundleError, LavaError) as error:  # the rest of the report still stands
+        if "doubtful" not in sections:
+            raise
         sections["failure"] = str(error)
-    sections |= {"run": models.summary(run), "doubtful": doubtful.to_dict("records")}
-    atomic.write_bytes(path, page.render(pictures, **sections))
+    atomic.write_bytes(path, page.render(pictures, run=models.summary(run), **sections))
     return path

@@ -1,6 +1,7 @@
 """What a command starts from: a run, a bundle or a user's module, and perhaps a new graph."""
 
 import json
+import warnings
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -12,33 +13,41 @@ from spikegraph.data.loading import GraphLike, load
 from spikegraph.errors import InputError
 from spikegraph.export.bundling import Exported
 from spikegraph.runs import Run, load_run
+from spikegraph.runs.run import SetRun
 from spikegraph_hardware.bundle import Bundle
+from spikegraph_hardware.errors import RegisterWarning
+from spikegraph_hardware.sets import SetBundle
 from spikegraph_hardware.storage import read_bundle
 
-Source: TypeAlias = Run | Bundle | nn.Module | str | Path
+Source: TypeAlias = Run | Bundle | SetBundle | nn.Module | str | Path
 
 
-def opened(source: Source) -> Run | Bundle | nn.Module:
+def opened(source: Source) -> Run | Bundle | SetBundle | nn.Module:
     if isinstance(source, str | Path):
         if not Path(source).exists():
             raise InputError(f"There is no run or bundle at {source}. `spikegraph train` makes a run.")
         return load_run(source) if Path(source).is_dir() else read_bundle(source)
-    if not isinstance(source, Run | Bundle | nn.Module):
+    if not isinstance(source, Run | Bundle | SetBundle | nn.Module):
         raise InputError(f"Give a run, a bundle, the path of either, or a torch module, not {type(source).__name__}.")
     return source
+
+
+def warn_of(overflows: list[str]) -> None:
+    for overflow in overflows:
+        warnings.warn(overflow, RegisterWarning, stacklevel=4)
 
 
 def _meanings(data: Data) -> dict[str, Any]:
     return {key: value for key, value in json.loads(data.schema).items() if key not in ("roles", "directed")}
 
 
-def _is_given(graph: GraphLike | None, reading: dict[str, Any]) -> bool:
+def is_given(graph: GraphLike | None, reading: dict[str, Any]) -> bool:
     return graph is not None or any(value is not None and value != () for value in reading.values())
 
 
 def graph_like(own: Data, graph: GraphLike | None, reading: dict[str, Any]) -> Data:
     """The new graph, read as `own` was. With none given, `own` itself."""
-    if not _is_given(graph, reading):
+    if not is_given(graph, reading):
         return own
     if isinstance(graph, Data) and graph.x is not None and not reading:
         data = Data(**graph.to_dict()).cpu()  # features already, as `load` with `like` makes them
@@ -56,15 +65,17 @@ def graph_like(own: Data, graph: GraphLike | None, reading: dict[str, Any]) -> D
 def exported(source: Source, graph: GraphLike | None, reading: dict[str, Any]) -> Exported:
     """The source as a bundle that is wired for the new graph, or for its own."""
     source = opened(source)
+    if isinstance(source, SetRun | SetBundle):
+        raise InputError("This model classifies whole graphs. sg.deploy feeds any number of them to one Lava run.")
     if isinstance(source, Run):
         data = graph_like(source.data, graph, reading)
         return Exported.of(source.model, source.data, source.calibrator, source.seed).on(data)
     if isinstance(source, nn.Module):
-        if not _is_given(graph, reading):
+        if not is_given(graph, reading):
             raise InputError(f"{type(source).__name__} is a module, so it needs a graph to run on. Give graph=.")
         data = graph if isinstance(graph, Data) and not reading else load(graph, **reading)
         return Exported.of(source, data).on(data)
-    if not _is_given(graph, reading):
+    if not is_given(graph, reading):
         source.require_recording()
         return Exported(source)
     own = Data(

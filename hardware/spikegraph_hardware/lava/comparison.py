@@ -1,12 +1,13 @@
 """Hold Lava's spikes against the integer reference."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spikegraph_hardware import reference
+from spikegraph_hardware.carried.network import Step
 from spikegraph_hardware.network import Network, Spikes
 
 
@@ -42,6 +43,18 @@ class Comparison:
     @property
     def mismatched(self) -> int:
         return sum(layer.mismatched for layer in self.layers)
+
+    def add_carried(self, seen: Sequence[NDArray], expected: Iterable[list[Step]]) -> None:
+        """Compare both populations at every tick of one period. Past the reference's steps they must be silent."""
+        for tally, spikes, steps in zip(self.layers, seen, zip(*expected, strict=True), strict=True):
+            wanted = np.zeros_like(spikes)
+            wanted[: len(steps)] = [(step.error, step.prediction) for step in steps]
+            errors, predictions = spikes.sum((0, 2, 3)).tolist()
+            tally.compared += spikes.size
+            tally.mismatched += int((spikes != wanted).sum())
+            tally.emitted_spikes += predictions
+            tally.prediction_spikes += predictions
+            tally.error_spikes += errors
 
     def add(self, network: Network, steps: Iterable[list[Spikes]]) -> NDArray:
         """Compare one Lava run, and return its last layer's levels summed over the steps."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from numpy.typing import NDArray
 
 from spikegraph_hardware.chip import size_of
-from spikegraph_hardware.circuit import Circuit, layer_name
+from spikegraph_hardware.circuit import Circuit, Schematic
 from spikegraph_hardware.errors import BundleError
 from spikegraph_hardware.network import Network
 
@@ -17,18 +17,18 @@ MAX_INPUT_BYTES = 2**30  # a RingBuffer holds its input densely, a word for each
 PROBED = ("output", "prediction", "error")
 
 
-def shared_bytes(circuit: Circuit) -> int:
+def shared_bytes(circuit: Schematic) -> int:
     """Each connection between Processes is a channel of 4-byte words. A probe or a feed adds one of 8-byte words."""
     size = {name: population.size for name, population in circuit.populations.items()}
     words = sum(
         size[each.source] + sum(size[name.rstrip("*")] for name in each.targets) for each in circuit.projections
     )
-    words += sum(3 * size[layer_name(depth, name)] for depth in range(len(circuit.network.layers)) for name in PROBED)
+    words += sum(3 * neurons for name, neurons in size.items() if name.rpartition(".")[2] in PROBED)
     words += 2 * size["input"]
     return 4 * words * CHANNEL_MESSAGES
 
 
-def excess(circuit: Circuit) -> str | None:
+def excess(circuit: Schematic) -> str | None:
     """What it needs, if the simulator cannot hold it."""
     fit, shared = size_of(circuit), shared_bytes(circuit)
     held = 4 * circuit.populations["input"].size * circuit.ticks
@@ -40,7 +40,7 @@ def excess(circuit: Circuit) -> str | None:
     )
 
 
-def require_simulable(circuit: Circuit, what: str, advice: str) -> None:
+def require_simulable(circuit: Schematic, what: str, advice: str) -> None:
     if needs := excess(circuit):
         raise BundleError(f"{what} is too large for the stock target: it needs {needs}. {advice}")
 

@@ -44,3 +44,17 @@ def read(folder: Path, network: Network) -> Iterator[list[Spikes]]:
         for depth, layer in enumerate(network.layers)
     ]
     return (list(step) for step in zip(*layers, strict=True))
+
+
+def append_period(path: Path, spikes: NDArray) -> None:
+    """Add one recording's ticks of a carried layer."""
+    with path.open("ab") as file:
+        np.save(file, spikes, allow_pickle=False)
+
+
+def read_periods(path: Path, recordings: int, shape: tuple[int, int]) -> Iterator[NDArray]:
+    """For each recording, the error and the prediction spikes as [ticks, 2, nodes, width]."""
+    with path.open("rb") as file:
+        for _ in range(recordings):
+            bits = np.unpackbits(np.load(file, allow_pickle=False), axis=2, count=shape[0] * shape[1])
+            yield bits.reshape(len(bits), 2, *shape).astype(bool)

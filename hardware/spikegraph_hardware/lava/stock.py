@@ -8,24 +8,15 @@ from lava.proc.lif.process import LIFReset
 from lava.proc.prodneuron.process import ProdNeuron
 from lava.proc.sparse.process import Sparse
 
-from spikegraph_hardware.circuit import Circuit, layer_name
+from spikegraph_hardware.circuit import Circuit, Schematic, layer_name
 from spikegraph_hardware.lava.runtime import fixed_point_config
 from spikegraph_hardware.rules import GRADED_SPIKE
 
 
-class StockNetwork:
-    """Connected Processes that have not been started.
+class Processes:
+    """A circuit's, connected and not yet started."""
 
-    Attributes:
-        populations: Each source and population by name, such as "input" or "layer1.error".
-        synapses: The Sparse Processes between them.
-        output: The last layer's out-port: a value for each node and neuron, node by node.
-        output_ticks: The ticks at which it sends, one for each step. Lava's ticks start at 1.
-        ticks: How long to run.
-        run_config: Selects Lava's fixed-point models.
-    """
-
-    def __init__(self, circuit: Circuit, feed: Any = None) -> None:
+    def __init__(self, circuit: Schematic, feed: Any = None) -> None:
         """`feed` is a Process whose `out_port` sends the input. Left out, a RingBuffer plays the circuit's own."""
         self.populations = {
             name: feed if feed and name == "input" else _process(circuit, name) for name in circuit.populations
@@ -38,10 +29,6 @@ class StockNetwork:
             (source.out_port if source is feed else source.s_out).connect(synapses.s_in)
             synapses.a_out.connect([self._in_port(target) for target in projection.targets])
             self.synapses.append(synapses)
-        self.output = self.populations[layer_name(len(circuit.network.layers) - 1, "output")].s_out
-        self.output_ticks = range(circuit.origins[-1], circuit.ticks + 1, circuit.period)
-        self.ticks = circuit.ticks
-        self.run_config = fixed_point_config()
 
     def _in_port(self, target: str) -> Any:
         process = self.populations[target.rstrip("*")]
@@ -50,7 +37,27 @@ class StockNetwork:
         return process.a_in
 
 
-def _process(circuit: Circuit, name: str) -> Any:
+class StockNetwork(Processes):
+    """Connected Processes that have not been started.
+
+    Attributes:
+        populations: Each source and population by name, such as "input" or "layer1.error".
+        synapses: The Sparse Processes between them.
+        output: The last layer's out-port: a value for each node and neuron, node by node.
+        output_ticks: The ticks at which it sends, one for each step. Lava's ticks start at 1.
+        ticks: How long to run.
+        run_config: Selects Lava's fixed-point models.
+    """
+
+    def __init__(self, circuit: Circuit, feed: Any = None) -> None:
+        super().__init__(circuit, feed)
+        self.output = self.populations[layer_name(len(circuit.network.layers) - 1, "output")].s_out
+        self.output_ticks = range(circuit.origins[-1], circuit.ticks + 1, circuit.period)
+        self.ticks = circuit.ticks
+        self.run_config = fixed_point_config()
+
+
+def _process(circuit: Schematic, name: str) -> Any:
     population = circuit.populations[name]
     if population.kind == "source":
         return RingBuffer(data=circuit.source_data(name))

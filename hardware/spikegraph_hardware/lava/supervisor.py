@@ -15,6 +15,7 @@ from typing import Any
 
 import spikegraph_hardware
 from spikegraph_hardware import storage
+from spikegraph_hardware.carried.network import CarriedNetwork
 from spikegraph_hardware.errors import LavaError
 from spikegraph_hardware.lava import recording, worker
 from spikegraph_hardware.network import Inputs, Network, Spikes
@@ -31,7 +32,7 @@ class Lava:
         version: Lava's, once it has started.
     """
 
-    def __init__(self, process: "subprocess.Popen[bytes]", folder: Path, network: Network) -> None:
+    def __init__(self, process: "subprocess.Popen[bytes]", folder: Path, network: Any) -> None:
         self._process, self._folder, self._network = process, folder, network
         self._lines, self._printed = _lines(process), deque[str](maxlen=40)
         self.version = ""
@@ -44,6 +45,10 @@ class Lava:
         self, inputs: Inputs, timeout: float | None = None, on_progress: Callable[[float], None] = lambda fraction: None
     ) -> Iterator[list[Spikes]]:
         """For each step, each layer's spikes. They are read from disk, so take them before the next input."""
+        return recording.read(self.feed(inputs, timeout, on_progress), self._network)
+
+    def feed(self, inputs: Any, timeout: float | None, on_progress: Callable[[float], None]) -> Path:
+        """Run what the target takes as an input. Returns the folder in which each layer's spikes then are."""
         if self._process.returncode is not None:
             raise LavaError("Lava has been stopped, so it takes no more input.")
         started = time.monotonic()
@@ -55,7 +60,7 @@ class Lava:
         with suppress(BrokenPipeError):  # the wait says why it ended
             os.write(self._process.stdin.fileno(), b"\n")
         self._wait(started, timeout, on_progress)
-        return recording.read(self._folder, self._network)
+        return self._folder
 
     def _wait(
         self, started: float, timeout: float | None, on_progress: Callable[[float], None] = lambda fraction: None
@@ -91,7 +96,7 @@ class Lava:
 
 
 @contextmanager
-def started_lava(network: Network, target: str, python: Path) -> Iterator[Lava]:
+def started_lava(network: Network | CarriedNetwork, target: str, python: Path) -> Iterator[Lava]:
     """Start to build the network in Lava. The stock target wires the input channels that fire in `network`."""
     with TemporaryDirectory(prefix="spikegraph-lava-") as name:
         folder = Path(name)

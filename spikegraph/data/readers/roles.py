@@ -15,9 +15,10 @@ IDS = ("id", "node", "node_id", "nodeid", "node id", "node-id", "vertex")
 LABELS = ("label", "class", "y", "target", "category")
 ENDS = [("source", "target"), ("src", "dst"), ("from", "to")]
 ENDS += [(f"{stem}1", f"{stem}2") for stem in ("id_", "node", "node_")]
+END_NAMES = [name for pair in ENDS for name in pair]
 WEIGHTS = ("weight", "weights", "edge_weight")
 _TOTALS = ("total", "totals", "grand total", "sum")
-_PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "": -1}
+PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "": -1}
 
 
 def _chosen(table: Table, role: str, choices: Choices) -> str | None:
@@ -61,7 +62,7 @@ def rows_of_nodes(table: Table, column: str, ids: pd.Index, nodes_origin: str) -
     return rows
 
 
-def _label_column(table: Table, taken: list[str], choices: Choices) -> str | None:
+def label_column(table: Table, taken: list[str], choices: Choices) -> str | None:
     if (chosen := _chosen(table, "label", choices)) or choices.saved is not None:
         return chosen
     free = [column for column in table.columns if column not in taken]
@@ -76,7 +77,7 @@ def _label_column(table: Table, taken: list[str], choices: Choices) -> str | Non
     raise InputError(f"{table.origin}: name the column that holds the classes, with --label. {table.listing()}")
 
 
-def _parts(table: Table, free: list[str]) -> tuple[list[str], NDArray | None]:
+def given_parts(table: Table, free: list[str]) -> tuple[list[str], NDArray | None]:
     """The columns that give a split, and that split."""
     masks = [table.find(name) for name in SPLITS]
     if masks[0] in free:
@@ -88,16 +89,16 @@ def _parts(table: Table, free: list[str]) -> tuple[list[str], NDArray | None]:
     if (split := table.find("split")) not in free or split is None:
         return [], None
     words = table.texts(split).map(plain_name)
-    if not (known := words.isin(_PARTS).to_numpy()).all():
+    if not (known := words.isin(PARTS).to_numpy()).all():
         row = int(known.argmin())
         raise InputError(
             f"{table.place(row)}: {split!r} is {words.iloc[row][:40]!r}. "
             "Write train, val, test or nothing, or use --ignore."
         )
-    return [split], words.map(_PARTS).to_numpy()
+    return [split], words.map(PARTS).to_numpy()
 
 
-def _ends(table: Table, choices: Choices) -> tuple[str, str]:
+def end_columns(table: Table, choices: Choices) -> tuple[str, str]:
     if len(table.columns) < 2:
         raise InputError(f"{table.origin} needs two columns, for the two ends of an edge. {table.listing()}")
     source, target = (
@@ -113,7 +114,7 @@ def _ends(table: Table, choices: Choices) -> tuple[str, str]:
     return source, target
 
 
-def _weights(
+def edge_weights(
     table: Table, ends: tuple[str, str], choices: Choices, ignored: list[str]
 ) -> tuple[str | None, NDArray | None]:
     if choices.weight is None and choices.saved is not None and "weight" not in choices.saved:
@@ -140,22 +141,22 @@ def _weights(
 
 def from_tables(name: str, nodes: Table, edges: Table, choices: Choices) -> Source:
     id_column, ids = node_ids(nodes, choices)
-    ends = _ends(edges, choices)
+    ends = end_columns(edges, choices)
     # A name that only the edge table has is its column. Any other is the node table's.
     of_edges = [each for each in choices.ignore if nodes.find(each) is None and edges.find(each) is not None]
     ignored = [nodes.require(each, "--ignore") for each in choices.ignore if each not in of_edges]
-    weight_column, weights = _weights(edges, ends, choices, [edges.require(each, "--ignore") for each in of_edges])
+    weight_column, weights = edge_weights(edges, ends, choices, [edges.require(each, "--ignore") for each in of_edges])
     wanted = nodes.require(choices.label, "--label") if choices.label is not None else None
     free = [each for each in nodes.columns if each not in (id_column, wanted, *ignored)]
-    split_columns, parts = _parts(nodes, free) if choices.saved is None else ([], None)
-    label_column = _label_column(nodes, [id_column, *ignored, *split_columns], choices)
-    if label_column == id_column:
+    split_columns, parts = given_parts(nodes, free) if choices.saved is None else ([], None)
+    label = label_column(nodes, [id_column, *ignored, *split_columns], choices)
+    if label == id_column:
         raise InputError(f"{nodes.origin}: {id_column!r} cannot be both the id and the label. Name the ids with --id.")
 
     kind = edges.find("type")  # Gephi's
     says_directed = kind is not None and set(edges.texts(kind).map(plain_name)) == {"directed"}
-    taken = (id_column, label_column, *ignored, *split_columns)
-    roles = {"id": id_column, "label": label_column, "source": ends[0], "target": ends[1], "weight": weight_column}
+    taken = (id_column, label, *ignored, *split_columns)
+    roles = {"id": id_column, "label": label, "source": ends[0], "target": ends[1], "weight": weight_column}
     unused = [each for each in edges.columns if each not in (*ends, weight_column, kind)]
     notes = [f"Edge columns not used: {some(unused)}."] if unused else []
     if weights is None and "weight" in (saved := choices.saved or {}):
@@ -168,7 +169,7 @@ def from_tables(name: str, nodes: Table, edges: Table, choices: Choices) -> Sour
     return Source(
         name=name,
         ids=list(ids),
-        labels=None if label_column is None else nodes.texts(label_column),
+        labels=None if label is None else nodes.texts(label),
         edges=rows,
         weights=weights,
         directed=says_directed if choices.directed is None else choices.directed,

@@ -1,5 +1,6 @@
 """What every reader gives: the graph in the user's own terms, before it becomes numbers."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -87,6 +88,11 @@ class Source:
 
 def plain_name(name: str) -> str:
     return name.strip().casefold()
+
+
+def natural_order(names: Iterable[str]) -> list[str]:
+    """Whole numbers first, by their value."""
+    return sorted(names, key=lambda name: (0, len(name), name) if name.isdecimal() else (1, 0, name))
 
 
 def some(names: list[str], most: int = 6) -> str:

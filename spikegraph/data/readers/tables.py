@@ -13,8 +13,6 @@ from spikegraph.data.readers.numbers import MISSING, is_number, numbers
 from spikegraph.data.readers.source import Choices, Listed, Source, plain_name
 from spikegraph.errors import InputError
 
-_END_NAMES = [name for pair in roles.ENDS for name in pair]
-
 
 def _names_in(row: list[str], *names: str | None) -> bool:
     """A flag that gives a position is no sign of a header."""
@@ -33,7 +31,7 @@ def _heads_numbers(row: list[str], below: list[list[str]]) -> bool:
     )
 
 
-def _header_unless_of_nodes(ids: pd.Index, ends: int, *names: str | None) -> IsHeader:
+def header_unless_of_nodes(ids: pd.Index, ends: int, *names: str | None) -> IsHeader:
     """For a table whose rows start with node ids."""
 
     def is_header(row: list[str], below: list[list[str]]) -> bool:
@@ -57,7 +55,7 @@ def read_tables(nodes_path: Path, edges_path: Path, choices: Choices) -> Source:
     nodes = read_table(nodes_path, heads_nodes)
     ids = roles.node_ids(nodes, choices)[1]
     edges = read_table(
-        edges_path, _header_unless_of_nodes(ids, 2, choices.source, choices.target, choices.weight, *_END_NAMES)
+        edges_path, header_unless_of_nodes(ids, 2, choices.source, choices.target, choices.weight, *roles.END_NAMES)
     )
     return roles.from_tables(nodes_path.name, nodes, edges, choices)
 
@@ -66,14 +64,14 @@ def _is_stranger(row: list[str], below: list[list[str]], edges_path: Path) -> bo
     """Whether no cell of the row comes again, below it or as an end of an edge. A node's class or id would."""
     if not below or any(map(is_number, row)) or any(set(row) & set(each) for each in below):
         return False
-    edges = read_table(edges_path, lambda top, _: _names_in(top, *_END_NAMES))
+    edges = read_table(edges_path, lambda top, _: _names_in(top, *roles.END_NAMES))
     return not any(edges.texts(column).eq(row[0]).any() for column in edges.columns)
 
 
 def with_listed_features(source: Source, path: Path) -> Source:
     """Rows of (node, feature, value). With no third column each value is 1."""
     ids = pd.Index(source.ids, dtype=object)
-    table = read_table(path, _header_unless_of_nodes(ids, 1, *roles.IDS))
+    table = read_table(path, header_unless_of_nodes(ids, 1, *roles.IDS))
     node, feature, value = table.find(*roles.IDS), table.find("feature", "feature_id"), table.find("value")
     if len(table.columns) not in (2, 3) and None in (node, feature, value):
         raise InputError(

@@ -67,6 +67,10 @@ class Aggregation(ABC):
         """
         return adjacency
 
+    def gather(self, adjacency: SparseMatrix, values: Tensor) -> Tensor:
+        """The sums before the weights in place of after them: [sources, any] to [targets, source_groups, any]."""
+        return (adjacency @ values)[:, None]
+
     def __call__(
         self, adjacency: SparseMatrix, attention: Any, messages: Tensor, scored: Tensor | None = None
     ) -> Tensor:

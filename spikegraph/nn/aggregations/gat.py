@@ -36,6 +36,9 @@ class Gat(Aggregation):
         weights = softmax(logits + adjacency.values.clamp_min(1e-30).log()[:, None], rows, num_nodes=pattern.height)
         return SparseMatrix(by_head, weights.flatten().index_select(0, order))
 
+    def gather(self, adjacency: SparseMatrix, values: Tensor) -> Tensor:
+        raise InputError("GAT's attention needs the whole input first, so it cannot be stepped. Use sage or gcn.")
+
     def plain_layer(self, in_channels: int, out_channels: int, heads: int) -> GATConv:
         return GATConv(in_channels, out_channels // heads, heads)
 

@@ -25,6 +25,11 @@ class Sage(Aggregation):
             pattern.derived["sage"] = Pattern(pattern.offsets, columns, 2 * pattern.width)
         return SparseMatrix(pattern.derived["sage"], adjacency.values)
 
+    def gather(self, adjacency: SparseMatrix, values: Tensor) -> Tensor:
+        own = adjacency.pattern.offsets[:-1]
+        neighbours = adjacency.with_values(adjacency.values.index_fill(0, own, 0)) @ values
+        return torch.stack([neighbours, values.index_select(0, adjacency.pattern.columns[own])], dim=1)
+
     def plain_layer(self, in_channels: int, out_channels: int, heads: int) -> SAGEConv:
         return SAGEConv(in_channels, out_channels)
 

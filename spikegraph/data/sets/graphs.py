@@ -1,0 +1,160 @@
+"""Many graphs, or many recordings, with one label each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from spikegraph.data.checks import check_edges, check_features
+from spikegraph.data.records import Graph
+from spikegraph.data.splits import stratified_parts
+from spikegraph.errors import InputError
+from spikegraph_hardware import graph as arrays
+
+PARTS = ("train", "validation", "test", "conformal")
+MAX_STEPS = 100_000
+_FRACTIONS = 0.6, 0.2  # for training and validation, where no split is given
+_KEPT_FOR_TRAINING = 0.8  # of a given split's training rows, where it has no validation
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graphs(Sequence[Data]):
+    """What `sg.load` makes of a set, and a run keeps as its `data`. Each item is a PyG `Data`.
+
+    Attributes:
+        ids: A name for each graph.
+        notes: What was understood of the input.
+    """
+
+    members: list[Graph]  # x is [nodes, features], or for recordings [nodes, features, steps]
+    ids: list[str]
+    labels: Tensor  # positions in `class_names`; -1 where unknown
+    parts: Tensor  # positions in `PARTS`; -1 for none
+    class_names: list[str]
+    feature_names: list[str]
+    node_names: list[list[str]] | None = None  # of each graph, or one list for all
+    name: str | None = None
+    schema: dict[str, Any] = field(default_factory=dict)  # JSON: how the files were read, to read new ones alike
+    notes: list[str] = field(default_factory=list)
+
+    @staticmethod
+    def checked_member(x: Tensor, edge_index: Tensor, edge_weight: Tensor | None, name: str) -> Graph:
+        try:
+            if not isinstance(x, Tensor) or x.dim() not in (2, 3) or 0 in x.shape[:2]:
+                found = list(x.shape) if isinstance(x, Tensor) else type(x).__name__
+                raise InputError(f"x must be [nodes, features] or [nodes, features, steps], not {found}.")
+            if x.dim() == 3 and not 0 < x.shape[2] <= MAX_STEPS:
+                raise InputError(
+                    f"It is {'too long' if x.shape[2] else 'empty'}: it has {x.shape[2]:,} steps, "
+                    f"and may have 1 to {MAX_STEPS:,}."
+                )
+            x = x.detach().cpu().to_dense()
+            if x.dim() == 2 or x.dtype != torch.uint8:
+                x = x.float()
+                check_features(x.abs().amax(2) if x.dim() == 3 else x)
+            check_edges(edge_index, len(x), edge_weight)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+        weights = None if edge_weight is None else edge_weight.detach().cpu().float()
+        return Graph(compact(x) if x.dim() == 3 else x, edge_index.cpu().long(), weights)
+
+    @property
+    def kind(self) -> str:
+        return "recordings" if self.members[0].x.dim() == 3 else "graphs"
+
+    @cached_property
+    def share_a_graph(self) -> bool:
+        first, names = self.members[0], self.node_names or [[]]
+        same = (each.nodes == first.nodes and each.edge_index.equal(first.edge_index) for each in self.members)
+        weights = [each.edge_weight for each in self.members if each.edge_weight is not None]
+        alike = not weights or (len(weights) == len(self) and all(each.equal(weights[0]) for each in weights))
+        return all(same) and alike and all(each == names[0] for each in names)
+
+    def lengths(self) -> Tensor:
+        """In their own steps. A graph without time has one."""
+        return torch.tensor([each.x[0, 0].numel() for each in self.members])
+
+    def rows(self, part: str) -> Tensor:
+        return (self.parts == (PARTS.index(part) if part in PARTS else len(PARTS))).nonzero().flatten()
+
+    def nodes_of(self, row: int) -> list[str]:
+        if self.node_names is None:
+            return list(map(str, range(self.members[row].nodes)))
+        return self.node_names[row % len(self.node_names)]
+
+    def row_of(self, graph: str | int) -> int:
+        if str(graph) not in self.ids:
+            raise InputError(f"There is no {self.kind[:-1]} {str(graph)!r}. The first ids are {self.ids[:3]}.")
+        return self.ids.index(str(graph))
+
+    def at(self, rows: Sequence[int]) -> "Graphs":
+        rows, names = list(rows), self.node_names
+        return replace(
+            self,
+            members=[self.members[row] for row in rows],
+            ids=[self.ids[row] for row in rows],
+            labels=self.labels[rows],
+            parts=self.parts[rows],
+            node_names=names if names is None or len(names) == 1 else [names[row] for row in rows],
+        )
+
+    def with_split(self, seed: int) -> "Graphs":
+        """A split that was given is kept. What it lacks is drawn from the labelled rows, class by class."""
+        by_id = torch.tensor(sorted(range(len(self)), key=self.ids.__getitem__))  # the rows' order is immaterial
+        parts, labelled = self.parts.where(self.labels >= 0, -1), self.labels >= 0
+
+        def drawn(chosen: Tensor, fractions: tuple[float, ...]) -> Tensor:
+            found = stratified_parts(self.labels.where(chosen, -1)[by_id], fractions, seed)[by_id.argsort()]
+            return found.where(chosen, parts)
+
+        if (self.parts < 0).all():
+            return replace(self, parts=drawn(labelled, _FRACTIONS))
+        if not (parts == 0).any():
+            parts = parts.where((parts >= 0) | ~labelled, 0)
+        return replace(self, parts=parts if (parts == 1).any() else drawn(parts == 0, (_KEPT_FOR_TRAINING,)))
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def __getitem__(self, row: Any) -> Any:
+        if isinstance(row, slice):
+            return self.at(range(len(self))[row])
+        member, label, part = self.members[row], self.labels[row], int(self.parts[row])
+        data = Data(member.x.float(), member.edge_index, edge_weight=member.edge_weight, name=self.ids[row])
+        data.y, data.split = label[None] if label >= 0 else None, ("train", "val", "test", "val", "")[part]
+        return data
+
+    def __repr__(self) -> str:
+        return f"Graphs({len(self):,} {self.kind}, {len(self.feature_names)} features, {len(self.class_names)} classes)"
+
+
+def compact(x: Tensor) -> Tensor:
+    """Counts of events take a byte each."""
+    return small if (small := x.to(torch.uint8)).to(x.dtype).equal(x) else x.float()
+
+
+def as_arrays(member: Graph) -> arrays.Graph:
+    weights = np.ones(member.edge_index.shape[1]) if member.edge_weight is None else member.edge_weight.double().numpy()
+    return arrays.Graph(member.x.numpy(), member.edge_index.numpy(), weights, np.arange(member.nodes))
+
+
+def side_by_side(members: Sequence[Graph]) -> Graph:
+    """As one graph. Where x has steps second, short recordings are padded with zeros. A node's id is its own row."""
+    starts, longest = [0, *accumulate(each.nodes for each in members)], max(each.x.shape[1] for each in members)
+    x = members[0].x.new_zeros(starts[-1], longest, *members[0].x.shape[2:])
+    for start, member in zip(starts, members, strict=False):
+        x[start : start + member.nodes, : member.x.shape[1]] = member.x
+    firsts, edges = torch.tensor(starts[:-1]), torch.tensor([each.edge_index.shape[1] for each in members])
+    edge_index, weights = torch.cat([each.edge_index for each in members], 1) + firsts.repeat_interleave(edges), None
+    if any(each.edge_weight is not None for each in members):
+        ones = torch.ones(int(edges.max()))
+        weights = torch.cat(
+            [ones[:n] if each.edge_weight is None else each.edge_weight for each, n in zip(members, edges, strict=True)]
+        )
+    return Graph(x, edge_index, weights, torch.arange(len(x)) - firsts.repeat_interleave(torch.tensor(starts).diff()))

@@ -1,0 +1,71 @@
+"""A layer that is carried through time, one iteration a step, and the plain way to step it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from spikegraph.neurons.dynamics import Carried, advance
+from spikegraph.neurons.pair import Pair
+from spikegraph.neurons.populations import Populations
+
+
+class LayerState(NamedTuple):
+    """What `SightConv.step` hands from one step to the next. The last four are [nodes, out_channels]."""
+
+    traces: Tensor  # [nodes, time constants, channels]
+    current: Tensor  # the error neuron's
+    voltage: Tensor  # the prediction neuron's, before a spike resets it
+    error_spikes: Tensor
+    prediction_spikes: Tensor
+
+    @property
+    def populations(self) -> Carried:
+        return Carried(*self[1:])
+
+
+class Trains(NamedTuple):
+    """Each is [steps, nodes, width]."""
+
+    error: Tensor
+    prediction: Tensor
+
+
+@dataclass(frozen=True)
+class CarriedLayer:
+    """The sum over neighbours, the traces and the weights are all linear, so they run in the cheapest order: that one.
+
+    A layer without traces has one that keeps nothing. The drive is not rounded, as no table is looked up.
+    """
+
+    decays: Tensor  # [traces]
+    weight: Tensor  # [traces * channels, width]
+    bias: Tensor
+    populations: Populations
+
+    def at_rest(self, nodes: int) -> LayerState:
+        traces = self.bias.new_zeros(nodes, len(self.decays), len(self.weight) // len(self.decays))
+        return LayerState(traces, *self.bias.new_zeros(4, nodes, len(self.bias)))
+
+    def filtered(self, traces: Tensor, gathered: Tensor) -> Tensor:
+        kept = self.decays[:, None]
+        return kept * traces + (1 - kept) * gathered[:, None]
+
+    def drive(self, traces: Tensor) -> Tensor:
+        return torch.nn.functional.linear(traces.flatten(-2), self.weight.t(), self.bias)
+
+    def advance(self, drive: Tensor, before: Carried, pair: Pair | None = None) -> Carried:
+        """Giving the populations' `pair` saves reading it again."""
+        pair = pair or self.populations.pair
+        assert pair.integrator
+        return advance(pair, self.populations.error, self.populations.prediction, drive, before)
+
+
+def step_through(layer: CarriedLayer, gathered: Tensor, state: LayerState) -> tuple[Trains, LayerState]:
+    pair, traces, populations, spikes = layer.populations.pair, state.traces, state.populations, []
+    for step in gathered.unbind(1):
+        traces = layer.filtered(traces, step)
+        populations = layer.advance(layer.drive(traces), populations, pair)
+        spikes.append((populations.error_spikes, populations.prediction_spikes))
+    return Trains(*map(torch.stack, zip(*spikes, strict=True))), LayerState(traces, *populations)

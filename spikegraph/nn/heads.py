@@ -1,0 +1,102 @@
+"""The readout of a whole graph or recording."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import one_hot
+
+from spikegraph.nn.graph import EncodedGraph
+from spikegraph_hardware.binning import Layout
+
+_FEATURE_NORM = 10.0  # of a recording's scaled features, all windows together
+_LEAST_SPREAD = 0.1  # of the typical feature's, so that one which hardly varies at the start is not blown up
+
+
+@dataclass(frozen=True)
+class EncodedSet(EncodedGraph):
+    """Graphs side by side, as one. For recordings `rates` holds the input spikes, [nodes, steps * features]."""
+
+    sizes: Tensor  # [graphs]: their nodes
+    steps: Tensor  # [graphs, windows]: their steps in each
+
+    def members(self) -> Tensor:
+        """Each node's graph."""
+        return torch.repeat_interleave(self.sizes, output_size=len(self.ids))
+
+
+class GraphHead(nn.Module):
+    """A linear classifier on each window's spike rates. The logits at a time are the sum over the windows so far.
+
+    It reads each node's rates where all share one graph, and otherwise their sum and their mean over the nodes.
+    """
+
+    centre: Tensor
+    scale: Tensor
+    mixing: Tensor
+
+    def __init__(self, width: int, classes: int, layout: Layout) -> None:
+        super().__init__()
+        self.layout, windows, features = layout, layout.timing.windows, (layout.nodes or 2) * width
+        self.weight, self.bias = (
+            nn.Parameter(torch.zeros(windows, features, classes)),
+            nn.Parameter(torch.zeros(classes)),
+        )
+        self.register_buffer("centre", torch.zeros(windows, features))
+        self.register_buffer("scale", torch.ones(features))
+        self.register_buffer("mixing", torch.eye(windows))
+
+    def pooled(self, counts: Tensor, graphs: EncodedSet) -> Tensor:
+        """[windows, nodes, width] to [graphs, windows, features]."""
+        if self.layout.nodes:
+            return counts.view(len(counts), len(graphs.sizes), -1).transpose(0, 1)
+        sums = counts.new_zeros(len(counts), len(graphs.sizes), counts.shape[2]).index_add(1, graphs.members(), counts)
+        return torch.cat([sums / self.layout.typical_nodes, sums / graphs.sizes[:, None]], dim=2).transpose(0, 1)
+
+    def _centred(self, pooled: Tensor, steps: Tensor) -> Tensor:
+        """A window that a recording only began counts for as much of it as there was."""
+        return (pooled - self.centre * steps[..., None]) / steps.clamp_min(self.layout.timing.window)[..., None]
+
+    def folded(self) -> Tensor:
+        """The weights of the centred rates, [windows, features, classes]."""
+        return (self.mixing @ self.weight.flatten(1)).view_as(self.weight) * self.scale[:, None]
+
+    def forward(self, counts: Tensor, graphs: EncodedSet, gain: Tensor | None = None) -> Tensor:
+        """[graphs, windows, classes]. `gain` is dropout's, on the features."""
+        features = self._centred(self.pooled(counts, graphs), graphs.steps)
+        evidence = (features if gain is None else features * gain).transpose(0, 1) @ self.folded()
+        return evidence.cumsum(0).transpose(0, 1) + self.bias
+
+    @torch.no_grad()
+    def start(self, pooled: Tensor, steps: Tensor, labels: Tensor, each_feature: bool) -> None:
+        """Fit the scales to some training rows, for `each_feature` or for all together, and clear the weights."""
+        self.centre.copy_(pooled.sum(0) / steps.sum(0).clamp_min(1)[:, None])
+        features = self._centred(pooled, steps)
+        variance = features.square().mean(0).sum(0)
+        variance = variance + _LEAST_SPREAD**2 * variance.mean() if each_feature else variance.sum() / _FEATURE_NORM**2
+        self.scale.copy_(variance.where(variance > 0, 1.0).rsqrt())
+        self.mixing.copy_(_mixing(features.cpu(), labels.cpu()))
+        self.weight.zero_()
+        self.bias.zero_()
+
+
+def _mixing(features: Tensor, labels: Tensor) -> Tensor:
+    """The root of the classes' covariance between windows, less what chance explains.
+
+    Weights are learned through it. So windows that tell the same share their weights, and one that holds only noise,
+    as before a signal starts, gets almost none.
+    """
+    members, plain = one_hot(labels.unique(return_inverse=True)[1]).float(), torch.eye(features.shape[1])
+    rows, classes = members.shape
+    if not 1 < classes < rows:
+        return plain
+    means = torch.einsum("rc,rwf->cwf", members / members.sum(0), features)
+    noise = features - torch.einsum("rc,cwf->rwf", members, means)
+    between = torch.einsum("c,cwf,cvf->wv", members.sum(0), means, means) / (classes - 1)
+    within = torch.einsum("rwf,rvf->wv", noise, noise) / (rows - classes)
+    scale = between.diag().where(between.diag() > 0, torch.inf).rsqrt()
+    strengths, directions = torch.linalg.eigh((between - within) * scale * scale[:, None])
+    if not strengths.max() > 0:
+        return plain
+    strengths = strengths.clamp_min(strengths.max() / 1000)
+    return directions * (strengths / strengths.mean()).sqrt() @ directions.t()

@@ -1,0 +1,153 @@
+"""Which features, nodes and times drive the class of one graph or recording.
+
+Each feature and node is really taken away, and the spiking network run again.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch_geometric.utils import subgraph
+
+from spikegraph.calibration.base import Calibrator
+from spikegraph.data.records import Graph
+from spikegraph.nn.set_sight import RecordingSight, SetSight
+from spikegraph.uncertainty.set_output import SetOutput, node_errors
+
+_MOST_TRIED = 128  # of the features, and of the nodes: those with the most input
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """One recording through the network. A step here is the network's."""
+
+    stride: int
+    inputs: NDArray  # [nodes, steps, features], as rates
+    drives: list[NDArray]  # for each layer, [steps, nodes, width]
+    errors: list[NDArray]
+    predictions: list[NDArray]
+    decision_steps: NDArray  # in the recording's own steps
+    probabilities: NDArray  # [decisions, classes]
+
+
+@dataclass(frozen=True)
+class SetDrawing:
+    nodes: list[str]
+    features: list[str]
+    classes: list[str]
+    edges: list[list[int]]
+    positions: list[list[float]] | None
+    error_rate: NDArray  # of each node
+    timeline: Timeline | None
+
+
+@dataclass(frozen=True)
+class SetExplanation:
+    """The outcome of `sg.explain` for a whole graph or a recording. docs/recordings.md explains each field."""
+
+    graph: str
+    prediction: str
+    confidence: float
+    runner_up: str
+    features: list[dict[str, Any]]
+    nodes: list[dict[str, Any]]
+    times: list[dict[str, Any]]
+    layers: list[dict[str, Any]]
+    _drawing: SetDrawing = field(repr=False)
+
+    def summary(self) -> dict[str, Any]:
+        """What `spikegraph explain --json` prints."""
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
+
+
+def _silence(model: SetSight, member: Graph) -> Tensor:
+    """The input that says nothing: no feature, no event, or a signed reading at its usual value."""
+    quiet = model.origin.cpu()[:, None] if isinstance(model, RecordingSight) else torch.zeros(())
+    return quiet.expand(member.x.shape)
+
+
+def _without_node(model: SetSight, member: Graph, node: int) -> Graph:
+    """A readout that knows the nodes apart needs them all, so there a node loses its input alone."""
+    others = torch.arange(member.nodes) != node
+    if model.layout.nodes or member.nodes == 1:
+        return replace(member, x=member.x.float().index_copy(0, torch.tensor([node]), _silence(model, member)[:1]))
+    edges, weights = subgraph(others, member.edge_index, member.edge_weight, True, member.nodes)[:2]
+    return Graph(member.x[others], edges, weights)
+
+
+def _timeline(output: SetOutput, model: RecordingSight, calibrator: Calibrator, temperatures: Tensor) -> Timeline:
+    batch, beliefs = (
+        model.batch([model.prepared(output.task.graphs.members[0])]),
+        output.beliefs(calibrator, temperatures),
+    )
+    chunks, _, drives = zip(*model.carry(batch).drives(), strict=True)
+    spikes = ([[trains[population] for trains in chunk.trains] for chunk in chunks] for population in range(2))
+    by_layer = [[torch.cat(each).numpy() for each in zip(*parts, strict=True)] for parts in (drives, *spikes)]
+    decided = int(beliefs.stopped(None).windows) + 1
+    inputs = torch.cat([chunk.inputs for chunk in chunks], dim=1).numpy()
+    steps, probabilities = beliefs.steps[0, :decided].numpy(), beliefs.probabilities[0, :decided].numpy()
+    return Timeline(model.layout.timing.stride, inputs, by_layer[0], by_layer[1], by_layer[2], steps, probabilities)
+
+
+@torch.no_grad()
+def explain_graph(output: SetOutput, calibrator: Calibrator, temperatures: Tensor, top: int) -> SetExplanation:
+    """`output` is of a set that holds that one graph."""
+    graphs, model, probabilities = output.task.graphs, output.model, output.probabilities(calibrator)[0]
+    member, classes, names = graphs.members[0], graphs.class_names, graphs.nodes_of(0)
+    label, second = probabilities.argsort(descending=True, stable=True)[:2].tolist()
+    before, silence = (output.logits[0] / calibrator.temperature).softmax(0), _silence(model, member)
+    active = (member.x - silence).abs().reshape(member.nodes, len(graphs.feature_names), -1).sum(2)
+
+    def effects(
+        kind: str, called: list[str], items: list[int], without: Callable[[int], Graph]
+    ) -> list[dict[str, Any]]:
+        """The `top` that most support the class, then the `top` that add most doubt."""
+        rows = []
+        for item in items[:_MOST_TRIED]:
+            after = (model.logits_by_time([without(item)], output.seed)[0, -1] / calibrator.temperature).softmax(0)
+            doubt = (torch.special.entr(before) - torch.special.entr(after)).sum().item()
+            rows.append({kind: called[item], "support": (before - after)[label].item(), "doubt": doubt})
+        ranked = (
+            sorted((row for row in rows if row[key] > 0), key=lambda row: -row[key]) for key in ("support", "doubt")
+        )
+        return list({row[kind]: row for listed in ranked for row in listed[:top]}.values())
+
+    def without_feature(feature: int) -> Graph:
+        return replace(member, x=member.x.float().index_copy(1, torch.tensor([feature]), silence[:, [feature]]))
+
+    features, nodes = (active.sum(axis).argsort(descending=True, stable=True).tolist() for axis in range(2))
+    errors, timeline, times = node_errors(model, model.batch([model.prepared(member)]), output.seed), None, []
+    if isinstance(model, RecordingSight):
+        timeline = _timeline(output, model, calibrator, temperatures)
+        for steps, believed in zip(timeline.decision_steps.tolist(), timeline.probabilities, strict=True):
+            times.append(
+                {"steps": steps, "prediction": classes[believed.argmax()], "confidence": float(believed.max())}
+            )
+    sensor = graphs.schema.get("sensor", {})
+    positions = sensor.get("positions") if len(sensor.get("nodes", ())) == member.nodes else None
+    return SetExplanation(
+        graph=graphs.ids[0],
+        prediction=classes[label],
+        confidence=probabilities[label].item(),
+        runner_up=classes[second],
+        features=effects(
+            "feature", graphs.feature_names, [each for each in features if active[:, each].any()], without_feature
+        ),
+        nodes=effects("node", names, nodes, lambda node: _without_node(model, member, node)),
+        times=times,
+        layers=[
+            dict(zip(errors._fields, means, strict=True)) for means in torch.stack(list(errors), 2).mean(0).tolist()
+        ],
+        _drawing=SetDrawing(
+            names,
+            graphs.feature_names,
+            classes,
+            member.edge_index.t().tolist(),
+            positions,
+            errors.error_rate.mean(1).numpy(),
+            timeline,
+        ),
+    )
