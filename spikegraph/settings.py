@@ -222,7 +222,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     | {"learning_rate": 0.04, "weight_decay": 0.0024, "input_decay": 2.0, "drive_gain": 4.0, "rate_penalty": 0.15},
 }
 LAYER_PRESET = RELEASED_LAYER | _CLOSED
-CARRIED_ALPHA = 0.9  # at 1, a long negative drive winds the error neuron up
+CARRIED_ALPHA = 0.95  # at 1, a long negative drive winds the error neuron up
 
 _SETS = (
     RELEASED["default"]
@@ -238,7 +238,7 @@ _RECORDINGS = (
     _SETS
     | {"hidden": (32,), "backbone": "sage", "iterations": 1, "alpha": CARRIED_ALPHA}
     | {"time_constants": (1.0, 3.0, 10.0), "learn_time_constants": True, "windows": 10, "early_weight": 0.3}
-    | {"learning_rate": 0.003, "weight_decay": 0.001, "readout_dropout": 0.3}
+    | {"learning_rate": 0.003, "weight_decay": 0.01, "readout_dropout": 0.3, "label_smoothing": 0.2}
     | {"batch_size": 32, "epochs": 200, "patience": 150, "least_progress": 0.005}
 )
 SET_PRESETS: dict[str, dict[str, dict[str, Any]]] = {

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import spikegraph as sg
 from graphs import communities, trained
+from recordings import ordered, rings_and_paths, trained_on
 from spikegraph.cli import main
 from spikegraph.data import named
 
@@ -68,3 +69,13 @@ def cli(capsys):
         return Outcome(stopped.value.code, *capsys.readouterr())
 
     return call
+
+
+@pytest.fixture(scope="session")
+def timed_run():
+    return trained_on(ordered(200))
+
+
+@pytest.fixture(scope="session")
+def graphs_run():
+    return trained_on(rings_and_paths(150))

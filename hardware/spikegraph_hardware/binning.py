@@ -13,25 +13,27 @@ class Timing:
     stride: int = 1  # so many of the recording's steps make one of the network's
     window: int = 1  # and so many of those a window
     windows: int = 1  # the last takes whatever a long recording has left
+    lead: int = 0  # the first is longer by so many steps, which come before the signal
+
+    def _ends(self) -> NDArray:
+        return self.lead + self.window * np.arange(1, self.windows + 1)
 
     def steps_in_windows(self, lengths: NDArray) -> NDArray:
         """[recordings, windows], from their lengths in the network's steps."""
-        steps = (lengths[:, None] - self.window * np.arange(self.windows)).clip(0)
-        steps[:, :-1] = steps[:, :-1].clip(max=self.window)
-        return steps
+        return np.diff(np.minimum(lengths[:, None], self._ends()[:-1]), prepend=0, append=lengths[:, None])
 
     def window_of(self, step: int) -> int:
-        return min(step // self.window, self.windows - 1)
+        return min(max(step - self.lead, 0) // self.window, self.windows - 1)
 
     def spans(self, start: int, stop: int) -> list[tuple[int, slice]]:
         """Each window that these steps reach into, and its part of them."""
         first, last = self.window_of(start), self.window_of(stop - 1)
-        ends = [start, *(window * self.window for window in range(first + 1, last + 1)), stop]
+        ends = [start, *self._ends()[first:last].tolist(), stop]
         return [(first + at, slice(ends[at] - start, ends[at + 1] - start)) for at in range(len(ends) - 1)]
 
     def decision_steps(self, lengths: NDArray) -> NDArray:
         """[recordings, windows]: how many of a recording's own steps have passed when each window ends."""
-        steps = np.minimum(lengths[:, None], self.stride * self.window * np.arange(1, self.windows + 1))
+        steps = np.minimum(lengths[:, None], self.stride * self._ends())
         steps[:, -1] = lengths
         return steps
 

@@ -5,7 +5,17 @@ from itertools import groupby
 from spikegraph.cli.output import Result, line, list_pictures, table
 from spikegraph.terminal import with_unit
 
-_PERCENTS = ("accuracy", "ece", "ece_floor", "auroc", "coverage", "fall", "differing", "share_of_arithmetic")
+_PERCENTS = (
+    "accuracy",
+    "ece",
+    "ece_floor",
+    "auroc",
+    "coverage",
+    "fall",
+    "differing",
+    "share_of_arithmetic",
+    "of_steps",
+)
 _UNITS = {"joules": "J", "seconds": "s", "bytes": "B", "bytes_a_second": "B/s", "a_second": "/s"}
 _LEFT_TO_JSON = ("table", "paper", "runs", "ece_low", "ece_high", "classwise_ece", "kde_ece", "device")
 _MOST_FIGURES = 6

@@ -16,6 +16,7 @@ def describe_run(result: Result) -> None:
     if time := result.get("time"):
         constants = ", ".join(f"{each:.2g}" for each in time["time_constants"]) or "none"
         steps = "{stride} input step(s) make a network step, and {window} of those each of {windows} windows"
+        steps += ", of which the first has {lead} more" * bool(time["lead"])
         line("Time", f"{steps.format_map(time)}; time constants {constants}")
     how = "best of {epochs} epochs was {best_epoch}; {seconds:.1f} s, {engine} engine on {device}".format_map(training)
     line("Training", f"{training['preset']} preset, seed {result['seed']}; {how}")

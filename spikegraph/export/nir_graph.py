@@ -88,8 +88,12 @@ def nir_bytes(model: RecordingSight, graph: Graph, classes: list[str], temperatu
         below = f"layer{depth}_prediction"
     nodes["output"] = nir.Output(np.array([graph.nodes * last.out_channels]))
     readout = {"weight": array(head.folded()), "centre": array(head.centre), "bias": array(head.bias)}
-    readout |= {"temperatures": np.array(temperatures), "window": np.array(model.layout.timing.window)}
-    numbers = vars(binning) | readout | {"dt": DT}  # nir compresses every array, which a scalar cannot be
+    readout |= {
+        "temperatures": np.array(temperatures),
+    }
+    numbers = (
+        vars(binning) | vars(model.layout.timing) | readout | {"dt": DT}
+    )  # nir compresses every array, which a scalar cannot be
     metadata = {name: np.atleast_1d(each) for name, each in numbers.items()} | {"classes": json.dumps(classes)}
     nir.write(file := io.BytesIO(), nir.NIRGraph(nodes, [*edges, (below, "output")], metadata=metadata))
     return file.getvalue()

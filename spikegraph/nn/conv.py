@@ -33,7 +33,7 @@ class SightConv(PygLayer):
         backbone: "gcn", "sage", "sum" or "gat". GAT computes its attention once, from the mean of x over the steps.
         heads: GAT's heads.
         time_constants: For `step`: each input passes through a synaptic trace for each of these, in steps.
-            A layer that has any takes alpha=0.9 unless told otherwise, and can only be stepped.
+            A layer that has any takes alpha=0.95 unless told otherwise, and can only be stepped.
         learn_time_constants: Whether they are parameters.
         **neurons: Neuron settings of docs/model.md, such as `iterations` (20) or `emit`. `gamma=0` opens the loop.
     """

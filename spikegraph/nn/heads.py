@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import one_hot
 
 from spikegraph.nn.graph import EncodedGraph
+from spikegraph.nn.windows import mixing
 from spikegraph_hardware.binning import Layout
 
 _FEATURE_NORM = 10.0  # of a recording's scaled features, all windows together
@@ -75,28 +75,6 @@ class GraphHead(nn.Module):
         variance = features.square().mean(0).sum(0)
         variance = variance + _LEAST_SPREAD**2 * variance.mean() if each_feature else variance.sum() / _FEATURE_NORM**2
         self.scale.copy_(variance.where(variance > 0, 1.0).rsqrt())
-        self.mixing.copy_(_mixing(features.cpu(), labels.cpu()))
+        self.mixing.copy_(mixing(features.cpu(), labels.cpu()))
         self.weight.zero_()
         self.bias.zero_()
-
-
-def _mixing(features: Tensor, labels: Tensor) -> Tensor:
-    """The root of the classes' covariance between windows, less what chance explains.
-
-    Weights are learned through it. So windows that tell the same share their weights, and one that holds only noise,
-    as before a signal starts, gets almost none.
-    """
-    members, plain = one_hot(labels.unique(return_inverse=True)[1]).float(), torch.eye(features.shape[1])
-    rows, classes = members.shape
-    if not 1 < classes < rows:
-        return plain
-    means = torch.einsum("rc,rwf->cwf", members / members.sum(0), features)
-    noise = features - torch.einsum("rc,cwf->rwf", members, means)
-    between = torch.einsum("c,cwf,cvf->wv", members.sum(0), means, means) / (classes - 1)
-    within = torch.einsum("rwf,rvf->wv", noise, noise) / (rows - classes)
-    scale = between.diag().where(between.diag() > 0, torch.inf).rsqrt()
-    strengths, directions = torch.linalg.eigh((between - within) * scale * scale[:, None])
-    if not strengths.max() > 0:
-        return plain
-    strengths = strengths.clamp_min(strengths.max() / 1000)
-    return directions * (strengths / strengths.mean()).sqrt() @ directions.t()

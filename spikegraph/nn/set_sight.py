@@ -1,6 +1,5 @@
 """SIGHT for many graphs, or many recordings, with one label each."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -18,12 +17,13 @@ from spikegraph.nn.carried_pass import CarriedPass
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.heads import EncodedSet, GraphHead
 from spikegraph.nn.sight import Sight
+from spikegraph.nn.windows import timing_for
 from spikegraph.settings import SET_PRESETS, Settings
 from spikegraph_hardware.binning import Binning, Layout, Timing, binned, compressed
 from spikegraph_hardware.sets import in_batches
 
 _BATCH_NODES = 2**13
-_USUAL_LENGTH = 0.9  # the quantile that the windows span, so that one long recording does not make them all coarse
+_FINER_FOR_READINGS = 3  # a mean over steps keeps a count, but wipes out an oscillation
 _SAMPLED_CELLS = 2**22
 _BYTES_A_WEIGHT = 32  # itself, its update, Adam's moments, the average, the best, and its mixed form
 
@@ -139,24 +139,23 @@ def model_for(graphs: Graphs, preset: str, overrides: dict[str, Any]) -> SetSigh
     """An untrained model, laid out for the training rows."""
     presets = SET_PRESETS[graphs.kind]
     usual = presets[require_choice(f"preset for {graphs.kind}", preset, presets)]
+    if graphs.kind == "recordings" and any(each.x.is_floating_point() for each in graphs.members):
+        usual = usual | {"most_steps": _FINER_FOR_READINGS * usual["most_steps"]}
     settings = Settings.of(usual | overrides)
     for name in _FIXED[graphs.kind]:
         if getattr(settings, name) != usual[name]:
             raise InputError(
                 f"The setting {name} does not apply to {graphs.kind}. docs/recordings.md lists those that do."
             )
-    trained_on, timing = [graphs.members[row] for row in graphs.rows("train")], Timing()
-    if graphs.kind == "recordings":
-        length = int(np.quantile([each.x.shape[2] for each in trained_on], _USUAL_LENGTH, method="higher"))
-        stride = math.ceil(length / settings.sets.most_steps)
-        window = math.ceil(length / stride / settings.sets.windows)
-        timing = Timing(stride, window, math.ceil(length / stride / window))
-    sizes = [each.nodes for each in trained_on]
+    trained_on, timing = graphs.at(graphs.rows("train").tolist()), Timing()
+    sizes = [each.nodes for each in trained_on.members]
     by_node = settings.sets.readout == "by-node" or (settings.sets.readout == "auto" and graphs.share_a_graph)
     if by_node and len(set(sizes)) > 1:
         raise InputError(
             f"readout=by-node needs the same nodes in each graph, and they have {min(sizes)} to {max(sizes)}."
         )
+    if graphs.kind == "recordings":
+        timing = timing_for([each.x for each in trained_on.members], trained_on.labels, settings.sets, by_node)
     kind = RecordingSight if graphs.kind == "recordings" else SetSight
     layout = Layout(sizes[0] * by_node, float(np.mean(sizes)), timing)
     return kind(len(graphs.feature_names), len(graphs.class_names), layout, **settings.flat())

@@ -85,7 +85,7 @@ def layer_raster(
             linewidths=1,
             label=f"{name} ({len(step):,})",
         )
-    ax.set(ylim=(-1, timeline.drives[depth].shape[2]), ylabel="neuron")
+    ax.set(ylim=(-0.5, timeline.drives[depth].shape[2] - 0.5), ylabel="neuron")
     ax.yaxis.set_major_locator(MaxNLocator(integer=True))
     ax.legend(ncols=2, **_ABOVE)
     return _over_time(ax, timeline, f"Layer {layer} at node {literal(explanation._drawing.nodes[row])}")

@@ -18,7 +18,6 @@ from spikegraph.training.learner import Learner
 from spikegraph.training.spiking import start_at_the_edge_of_firing
 from spikegraph_hardware.hashing import derive_seed
 
-_START_SPREAD = 0.3  # of a neuron's drive
 _MEASURED_ROWS = 1024  # to start the readout on
 TEMPERATURES = [2 ** (power / 3) for power in range(-6, 4)]
 _USUAL_WEIGHT = 0.07  # the size of weight that `learning_rate` is meant for
@@ -96,10 +95,11 @@ class _SetLearner(Learner):
 
 class GraphSetLearner(_SetLearner):
     average_over, _scales_each_feature = 50, True
+    _START_SPREAD = 0.3  # of a neuron's drive
 
     def _start_layers(self) -> list[dict[str, Any]]:
         layers = self.model.layers
-        start_at_the_edge_of_firing(self.model, self.batches.start, _START_SPREAD, self.seed, self.engine)
+        start_at_the_edge_of_firing(self.model, self.batches.start, self._START_SPREAD, self.seed, self.engine)
         others = [each for layer in layers for each in (layer.bias, layer.attention) if each is not None]
         return [*(self._relative(layer.weight, 1 / _USUAL_WEIGHT) for layer in layers), self.group(others, decay=0)]
 
@@ -113,7 +113,8 @@ class CarriedLearner(_SetLearner):
     """Each layer learns as if its traces were centred: a step in the weights leaves the mean drive where it was."""
 
     model: RecordingSight
-    _scales_each_feature = False
+    average_over, _scales_each_feature = 30, False
+    _START_SPREAD = 0.5  # of a neuron's drive
     _WEIGHT_RATE, _BIAS_RATE, _TIME_RATE = 5.0, 1.5, 5.0  # multiples of the readout's learning rate
 
     def _start_layers(self) -> list[dict[str, Any]]:
@@ -127,7 +128,7 @@ class CarriedLearner(_SetLearner):
                 sums = [total + part for total, part in zip(sums, parts, strict=True)]
             centre, mean, square = (total / sums[0] for total in sums[1:])
             spread = (square - mean.square()).clamp_min(0).sqrt()
-            gain = torch.where(spread > 1e-3 * mean.abs() + 1e-8, _START_SPREAD / spread, 1.0)
+            gain = torch.where(spread > 1e-3 * mean.abs() + 1e-8, self._START_SPREAD / spread, 1.0)
             layer.weight.view(-1, layer.out_channels).mul_(gain)
             layer.bias.copy_(-gain * mean)
             # In the order of the weight's own rows, which is by feature first.
