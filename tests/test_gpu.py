@@ -3,6 +3,7 @@ import torch
 
 import spikegraph as sg
 from graphs import SMALL, fitted, levels, trained
+from recordings import ordered, rings_and_paths, trained_on
 from spikegraph.tasks import task_for
 from spikegraph.training.loop import start
 
@@ -39,3 +40,8 @@ def test_a_run_trained_on_a_gpu_deploys_to_lava_on_the_cpu(settings, data, tmp_p
     deployment = sg.deploy(tmp_path / "run")
     assert deployment.spikes_mismatched == 0
     assert deployment.accuracy_lava > 0.7
+
+
+@pytest.mark.parametrize("make", [ordered, rings_and_paths])
+def test_a_set_trains_on_a_gpu(make):
+    assert trained_on(make(150), device="cuda").scores["test"]["accuracy"] > 0.85

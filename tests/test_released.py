@@ -85,6 +85,15 @@ def test_format_2_opens_whole(tmp_path):
     )
 
 
+@pytest.mark.parametrize("kind", ["graphs", "recordings"])
+def test_format_2_of_a_set_opens_whole(kind, tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "fixtures" / "format-2-sets.zip", tmp_path)
+    expected, stop_at = np.load(tmp_path / f"{kind}-expected.npz"), 0.9 if kind == "recordings" else None
+    for name, path in (("run", kind), ("bundle", f"{kind}.npz")):
+        table = sg.predict(tmp_path / path, coverage=0.9 if stop_at is None else None, stop_at=stop_at, scores=False)
+        assert_mostly_close(table.select_dtypes("number"), expected[name], 2e-3)
+
+
 def test_a_bundle_of_format_1_predicts_on_its_own_graph_and_says_why_not_on_another(released):
     folder = released / "default-gcn-sparse"
     classes = np.load(folder / "expected.npz")["integer_logits"].argmax(1)

@@ -13,6 +13,7 @@ from torch_geometric.nn import LabelPropagation
 from spikegraph.benchmarks.ledger import Ledger, Row, summarise, words
 from spikegraph.benchmarks.methods import calibrated, logits_of, scores_on, trained, untrained
 from spikegraph.data.loading import load
+from spikegraph.errors import InputError
 from spikegraph.tasks import task_for
 from spikegraph.training.checkpoint import digest
 
@@ -43,6 +44,8 @@ def run(
     records = []
     for reading, seed in product(graphs, range(seeds)):
         data = load(**reading, seed=seed, quiet=True)
+        if not isinstance(data, Data):
+            raise InputError("This benchmark classifies the nodes of one graph. See `bench graphs` for sets.")
         key = data.name
         if "schema" in data:  # a user's graph: split as `train` splits it, and known by its content
             data = task_for(data, untrained("gcn", data)).hold_out(seed)

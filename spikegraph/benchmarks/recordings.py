@@ -95,11 +95,14 @@ def _logistic(graphs: Graphs) -> float:
 
 
 def _plain(graphs: Graphs, make: Callable[[Tensor, int, int], Any], seed: int) -> tuple[float, float]:
-    """It gets the input of the `tiny` preset. Validation picks one window or five."""
-    model = model_for(graphs, "tiny", {})
+    """It gets SIGHT's input. Validation picks one window, or as many as SIGHT has."""
+    model = model_for(graphs, "default", {})
     model.fit_inputs([graphs.members[row] for row in graphs.rows("train")])
     inputs, classes = torch.stack([model.prepared(each).x for each in graphs.members]).float(), len(graphs.class_names)
-    tried = (fit_plain(partial(make, inputs, windows, classes), graphs, model.settings, seed, 10) for windows in (1, 5))
+    tried = (
+        fit_plain(partial(make, inputs, windows, classes), graphs, model.settings, seed, 10)
+        for windows in (1, model.layout.timing.windows)
+    )
     return min(tried, key=lambda pair: pair[0])
 
 

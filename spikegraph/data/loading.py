@@ -77,13 +77,17 @@ def load(
     ignored = (ignore,) if isinstance(ignore, str) else tuple(map(str, ignore))
     choices = Choices(**columns, ignore=ignored, directed=directed)
     paths = graphs, nodes, edges, events, readings, positions
+    for given_table in paths:
+        if not isinstance(given_table, str | PathLike | None):
+            raise InputError(
+                f"A table is given as a path, not as {type(given_table).__name__}. Save it as CSV or Parquet."
+            )
     files = Files(*(None if path is None else Path(path) for path in paths))
     if isinstance(like, Graphs) or is_set(graph) or any((graphs, events, readings, positions)):
-        if features is not None or not isinstance(like, Graphs | None):
-            raise InputError(
-                "These are many graphs, and "
-                + ("--features is for one." if like is None or features else "the run classifies the nodes of one.")
-            )
+        if not isinstance(like, Graphs | None):
+            raise InputError("These are many graphs, and the run classifies the nodes of one.")
+        if features is not None:
+            raise InputError("--features is for one graph. A set's features are columns of --nodes.")
         return _told(load_set(graph, files, choices, step, nearest, seed, like), quiet)
     if step is not None or nearest is not None:
         raise InputError("--step and --nearest are for recordings. Give --events or --readings.")

@@ -23,7 +23,7 @@ from spikegraph_hardware.binning import Binning, Layout, Timing, binned, compres
 from spikegraph_hardware.sets import in_batches
 
 _BATCH_NODES = 2**13
-_FINER_FOR_READINGS = 3  # a mean over steps keeps a count, but wipes out an oscillation
+_FINER_FOR_READINGS = 4  # a mean over steps keeps a count, but wipes out an oscillation
 _SAMPLED_CELLS = 2**22
 _BYTES_A_WEIGHT = 32  # itself, its update, Adam's moments, the average, the best, and its mixed form
 
@@ -32,6 +32,7 @@ class SetSight(Sight):
     """`sg.train` makes one for a set of graphs. Calling it gives the logits of one graph, [1, classes]."""
 
     readout: GraphHead
+    _classifies_nodes = False
 
     def __init__(self, in_channels: int, out_channels: int, layout: Layout, **settings: Any) -> None:
         super().__init__(in_channels, out_channels, **settings)

@@ -34,10 +34,14 @@ class Sight(Model):
     """
 
     readout: Any
+    _classifies_nodes = True
 
     def __init__(self, in_channels: int, out_channels: int, preset: str = "default", **settings: Any) -> None:
         super().__init__(in_channels, out_channels, from_preset(preset, **settings))
         layers, neurons = self.settings.layers, vars(self.settings.layer_neurons)
+        for name, value in vars(self.settings.sets).items() if self._classifies_nodes else ():
+            if value != RELEASED["default"][name]:
+                raise InputError(f"The setting {name} is for many graphs or recordings, and this is one graph.")
         self._preset = preset
         self._given = {name: getattr(self.settings, name) for name in (*settings, "hidden", "backbone", "heads")}
         self._given.pop("error_neuron", None)  # a state_dict holds the buffers of its own kind

@@ -14,6 +14,7 @@ from spikegraph_hardware.binning import Timing
 _USUAL_LENGTH = 0.9  # the quantile that the windows span, so that one long recording does not make them all coarse
 _PROBES = 25  # parts of a recording in which to look for the start of the signal
 _MOST_LEAD = 8  # times `most_steps`
+MEASURED_CELLS, _FEWEST_ROWS = 2**25, 64
 _SHUFFLES = 8
 _CLEAR, _DOUBTFUL = 4.0, 2.0  # in standard deviations of what shuffled labels give
 
@@ -61,14 +62,15 @@ def mixing(features: Tensor, labels: Tensor) -> Tensor:
 
 def _onset(recordings: Sequence[Tensor], labels: Tensor, length: int, by_node: bool) -> int:
     """A little before the first part in which the inputs' sums, or their sizes, clearly differ by class."""
-    size = math.ceil(length / _PROBES)
-    probes = []
-    for x in recordings:
+    size, probes = math.ceil(length / _PROBES), []
+    rows = torch.randperm(len(recordings), generator=torch.Generator().manual_seed(0))
+    rows = rows[: max(_FEWEST_ROWS, MEASURED_CELLS // (2 * _PROBES * recordings[0][..., 0].numel()))]
+    for x in (recordings[row] for row in rows):
         parts = pad(x.float(), (0, size * _PROBES - x.shape[2])).unflatten(2, (_PROBES, size))
         sums = torch.cat([parts.sum(3), parts.abs().sum(3)], dim=1)
         probes.append((sums.sign() * sums.abs().sqrt() if by_node else sums.mean(0, keepdim=True)).flatten(0, 1).t())
     features = torch.stack(probes)
-    clear = (class_covariance(features - features.mean(0), labels)[1] > _CLEAR).nonzero()
+    clear = (class_covariance(features - features.mean(0), labels[rows])[1] > _CLEAR).nonzero()
     return size * max(0, int(clear[0]) - 2) if len(clear) else 0
 
 

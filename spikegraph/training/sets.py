@@ -11,6 +11,7 @@ from torch import Tensor
 from spikegraph import ranks
 from spikegraph.errors import InputError
 from spikegraph.nn.set_sight import RecordingSight, SetSight
+from spikegraph.nn.windows import MEASURED_CELLS
 from spikegraph.tasks import Task
 from spikegraph.tasks.base import Batch
 from spikegraph.training import rules
@@ -51,7 +52,7 @@ class _SetLearner(Learner):
         for batch in self.batches.training(self.seed):
             counts = model.counts(model.embed(batch.graph, self.seed, self.engine))
             measured.append((model.readout.pooled(counts, batch.graph), batch.graph.steps, batch.targets))
-            if len(measured) * len(batch.targets) >= _MEASURED_ROWS:
+            if len(measured) * len(batch.targets) >= min(_MEASURED_ROWS, MEASURED_CELLS / model.readout.centre.numel()):
                 break
         pooled, steps, labels = map(torch.cat, zip(*measured, strict=True))
         model.readout.start(pooled, steps, labels, self._scales_each_feature)

@@ -18,7 +18,6 @@ from spikegraph.errors import InputError
 from spikegraph.nn.set_sight import model_for
 from spikegraph.nn.sight import Sight
 from spikegraph.runs.run import Run, SetRun, Training
-from spikegraph.settings import SetSettings
 from spikegraph.tasks import task_for
 from spikegraph.tasks.graphs import require_no_neighbours
 from spikegraph.training.self_training import THRESHOLD, self_train
@@ -31,8 +30,6 @@ def _node_model(data: Any, preset: str, settings: dict[str, Any]) -> Sight:
         raise InputError("The graph must be a PyG Data with features `x` and labels `y`. sg.load makes one.")
     if data.x.dim() == 3:
         raise InputError("x has steps, so this is one recording. Train on a list of them, with one label each.")
-    for name in settings.keys() & SetSettings.__annotations__:
-        raise InputError(f"The setting {name} is for many graphs or recordings, and this is one graph.")
     return Sight(data.num_features, len(class_names(data)), preset, **settings)
 
 

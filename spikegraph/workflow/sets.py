@@ -12,6 +12,7 @@ from torch import Tensor
 from spikegraph import terminal
 from spikegraph.calibration.base import from_json
 from spikegraph.data.loading import load
+from spikegraph.data.readers.source import some
 from spikegraph.data.records import Graph
 from spikegraph.data.sets.graphs import Graphs, as_arrays
 from spikegraph.errors import InputError
@@ -50,6 +51,13 @@ def graphs_for(source: SetSource, graph: Any, reading: dict[str, Any]) -> Graphs
             raise InputError("This bundle was exported without its graphs. Give it some.")
         return own
     new = load(graph, like=own, **reading)
+    known, layout = (
+        own.schema.get("sensor", {}).get("nodes", []),
+        source.model.layout if isinstance(source, SetRun) else source.readout.layout,
+    )
+    for nodes in (new.node_names or []) if layout.nodes else ():
+        if nodes != known and set(nodes) == set(known):
+            raise InputError(f"The readout knows each node by its row, so list them in the run's order: {some(known)}.")
     if new.schema is not own.schema:  # it had been loaded already, by itself
         for key in ("columns", "channels"):
             if key in new.schema and new.schema[key] != own.schema.get(key, new.schema[key]):

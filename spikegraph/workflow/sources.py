@@ -42,7 +42,9 @@ def _meanings(data: Data) -> dict[str, Any]:
 
 
 def is_given(graph: GraphLike | None, reading: dict[str, Any]) -> bool:
-    return graph is not None or any(value is not None and value != () for value in reading.values())
+    return graph is not None or any(
+        value is not None and not (isinstance(value, tuple) and not value) for value in reading.values()
+    )
 
 
 def graph_like(own: Data, graph: GraphLike | None, reading: dict[str, Any]) -> Data:

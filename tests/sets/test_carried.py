@@ -13,6 +13,7 @@ from graphs import NO_EDGES
 from recordings import PATH, ordered, trained_on
 from spikegraph.nn import carried_pass
 from spikegraph.nn.set_sight import model_for
+from spikegraph.nn.windows import mixing
 from spikegraph.tasks import task_for
 from spikegraph.training import rules
 from spikegraph.training.loop import start
@@ -182,14 +183,27 @@ def test_only_the_order_of_events_solves_the_task(timed_run):
 
 
 @pytest.mark.parametrize(
-    "options", [{"rule": "bptt", "epochs": 8}, {"hidden": (8, 8)}, {"time_constants": ()}], ids=str
+    "options", [{"rule": "bptt", "epochs": 8}, {"hidden": (8, 8)}, {"time_constants": (), "engine": "tensor"}], ids=str
 )
 def test_other_settings_learn_it_too(options):
     assert trained_on(ordered(), **options).scores["test"]["accuracy"] >= 0.9
 
 
 def test_the_defaults_suit_a_signal_that_starts_late():
-    assert sg.train(ordered(steps=48, lead=150), epochs=30, progress=False).scores["test"]["accuracy"] >= 0.9
+    run = sg.train(ordered(300, lead=200), epochs=10, progress=False)
+    timing = run.model.layout.timing
+    assert 170 <= timing.stride * timing.lead <= 200
+    assert run.scores["test"]["accuracy"] >= 0.9
+    assert run.scores["stopping"][3]["mean_steps"] > 200  # it is never sure of noise
+
+
+def test_windows_of_noise_get_little_weight_and_like_windows_share_theirs():
+    generator, labels = torch.Generator().manual_seed(0), torch.arange(200) % 2
+    features = torch.randn(200, 4, 30, generator=generator)
+    features[:, 2:] += labels[:, None, None] - 0.5
+    found = mixing(features - features.mean(0), labels)
+    assert found[:2].abs().max() < 0.1
+    assert found[2:, 2:].min() > 1
 
 
 def test_time_constants_move_only_when_they_are_learned(timed_run):

@@ -101,6 +101,9 @@ def test_prediction_sets_cover(stop_at):
 def test_a_decision_is_made_at_the_first_window_that_passes_the_bar():
     steps = torch.from_numpy(Timing(stride=2, window=3, windows=3).decision_steps(torch.tensor([18, 7, 40]).numpy()))
     assert steps.tolist() == [[6, 12, 18], [6, 7, 7], [6, 12, 40]]
+    late = Timing(stride=2, window=3, windows=3, lead=4)
+    assert late.steps_in_windows(torch.tensor([5, 8, 20]).numpy()).tolist() == [[5, 0, 0], [7, 1, 0], [7, 3, 10]]
+    assert late.spans(6, 15) == [(0, slice(0, 1)), (1, slice(1, 4)), (2, slice(4, 9))]
     first = torch.tensor([[0.6, 0.05, 0.99], [0.5, 0.7, 0.7], [0.9, 0.8, 0.6]])
     beliefs = Beliefs(torch.stack([first, 1 - first], dim=2), steps)
     assert beliefs.stopped(0.85).steps.tolist() == [12, 7, 6]
@@ -143,6 +146,8 @@ def test_the_wrong_kind_of_input_is_named(timed_run, graphs_run, run, data):
         "windows is for many graphs": lambda: sg.train(data, windows=3),
         "iterations does not apply to recordings": lambda: sg.train(ordered(20), iterations=5),
         "preset for graphs": lambda: sg.train(rings_and_paths(20), preset="paper"),
+        "the run's order": lambda: sg.predict(timed_run, Data(ordered(1)[0].x, PATH, node_ids=[3, 2, 1, 0])),
+        "as a path": lambda: sg.predict(timed_run, events=pd.DataFrame()),
         "no graphs": lambda: sg.train([]),
     }
     for words, attempt in attempts.items():

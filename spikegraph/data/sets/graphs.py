@@ -29,6 +29,7 @@ class Graphs(Sequence[Data]):
 
     Attributes:
         ids: A name for each graph.
+        class_names: In the order of the probabilities.
         notes: What was understood of the input.
     """
 
@@ -67,6 +68,11 @@ class Graphs(Sequence[Data]):
     @property
     def kind(self) -> str:
         return "recordings" if self.members[0].x.dim() == 3 else "graphs"
+
+    @property
+    def classes_are_numbers(self) -> bool:
+        """If so a `y` is the class itself, and otherwise its place in `class_names`."""
+        return all(name.isdecimal() for name in self.class_names)
 
     @cached_property
     def share_a_graph(self) -> bool:
@@ -127,7 +133,9 @@ class Graphs(Sequence[Data]):
             return self.at(range(len(self))[row])
         member, label, part = self.members[row], self.labels[row], int(self.parts[row])
         data = Data(member.x.float(), member.edge_index, edge_weight=member.edge_weight, name=self.ids[row])
-        data.y, data.split = label[None] if label >= 0 else None, ("train", "val", "test", "val", "")[part]
+        if label >= 0:
+            data.y = torch.tensor([int(self.class_names[label]) if self.classes_are_numbers else int(label)])
+        data.split = ("train", "val", "test", "val", "")[part]
         return data
 
     def __repr__(self) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 import networkx as nx
 import numpy as np
+from pandas import DataFrame
 from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData
 
@@ -23,7 +24,7 @@ def is_set(graph: Any) -> bool:
         return named.is_set(graph) and not Path(graph).is_file()
     if isinstance(graph, Batch):
         return isinstance(labels := graph.get("y"), Tensor) and len(labels) == graph.num_graphs != graph.num_nodes
-    if isinstance(graph, Data | HeteroData | nx.Graph | np.ndarray | Tensor | dict | bytes):
+    if isinstance(graph, Data | HeteroData | nx.Graph | np.ndarray | Tensor | DataFrame | dict | bytes):
         return False
     return hasattr(graph, "__len__") and hasattr(graph, "__getitem__")
 

@@ -58,8 +58,7 @@ def _member(data: Data, name: str, nearest: int | None, sensor: Sensor | None) -
 
 
 def _numbered_classes(like: Graphs | None) -> list[str] | None:
-    """A number is a place among a run's classes, unless those are numbers themselves."""
-    return None if like is None or all(name.isdecimal() for name in like.class_names) else like.class_names
+    return None if like is None or like.classes_are_numbers else like.class_names
 
 
 def from_pyg(items: list[Data], nearest: int | None, like: Graphs | None) -> Draft:

@@ -285,4 +285,6 @@ def from_tables(files: Files, choices: Choices, step: float | None, nearest: int
         schema.setdefault("channels", list(map(str, range(len(like.feature_names)))))
     if files.events or files.readings:
         return _recordings(files, choices, step, nearest, schema)
+    if like is not None and "columns" not in schema:
+        raise InputError("The run was not trained on tables of nodes, so it cannot read these. Give a list of Data.")
     return _static(files, choices, schema)
