@@ -145,9 +145,7 @@ def model_for(graphs: Graphs, preset: str, overrides: dict[str, Any]) -> SetSigh
     settings = Settings.of(usual | overrides)
     for name in _FIXED[graphs.kind]:
         if getattr(settings, name) != usual[name]:
-            raise InputError(
-                f"The setting {name} does not apply to {graphs.kind}. docs/recordings.md lists those that do."
-            )
+            raise InputError(f"The setting {name} does not apply to {graphs.kind}. See docs/recordings.md.")
     trained_on, timing = graphs.at(graphs.rows("train").tolist()), Timing()
     sizes = [each.nodes for each in trained_on.members]
     by_node = settings.sets.readout == "by-node" or (settings.sets.readout == "auto" and graphs.share_a_graph)

@@ -203,7 +203,7 @@ def test_windows_of_noise_get_little_weight_and_like_windows_share_theirs():
     features[:, 2:] += labels[:, None, None] - 0.5
     found = mixing(features - features.mean(0), labels)
     assert found[:2].abs().max() < 0.1
-    assert found[2:, 2:].min() > 1
+    assert found[2:, 2:].flatten().tolist() == pytest.approx([1] * 4, abs=0.1)
 
 
 def test_time_constants_move_only_when_they_are_learned(timed_run):

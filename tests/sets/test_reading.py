@@ -105,6 +105,7 @@ def test_readings_are_averaged_in_a_step_and_held_over_a_gap(tmp_path):
         for node in range(4)
     ]
     table = pd.DataFrame(rows, columns=["recording", "time", "node", "heat", "tilt"])
+    table = table.assign(remarks="fine", kind=table["recording"].str[1:].astype(int) % 2)
     files = write_tables(tmp_path, RECORDINGS, table.drop(index=8).sample(frac=1, random_state=0))
     files["readings"] = files.pop("events")
     graphs = load(**files)
@@ -126,6 +127,9 @@ def test_positions_give_nearest_neighbours_whatever_their_order(tmp_path):
     files = write_tables(tmp_path, RECORDINGS) | {"edges": None, "positions": tmp_path / "places.csv"}
     files["positions"].write_text("node,x,y\nn3,7,0\nn0,0,0\nn2,3,0\nn1,1,0\n")
     assert_same(load(**files, nearest=1))
+    files["positions"].write_text(files["positions"].read_text() + "Total,11,0\n")
+    with pytest.raises(sg.InputError, match=r"line 6.*totals"):
+        load(**files)
     pos = torch.tensor([[0.0], [1], [3], [7]])
     assert_same(load([Data(each.x, y=each.y, pos=pos) for each in RECORDINGS], nearest=1))
 

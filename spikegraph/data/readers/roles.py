@@ -21,6 +21,10 @@ _TOTALS = ("total", "totals", "grand total", "sum")
 PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "": -1}
 
 
+def is_total(name: str) -> bool:
+    return plain_name(name).rstrip(":") in _TOTALS
+
+
 def _chosen(table: Table, role: str, choices: Choices) -> str | None:
     """The column that a flag names, or else the one that had this role in training."""
     if (given := getattr(choices, role)) is not None:
@@ -162,7 +166,7 @@ def from_tables(name: str, nodes: Table, edges: Table, choices: Choices) -> Sour
     if weights is None and "weight" in (saved := choices.saved or {}):
         notes.append(f"Warning: the model was trained with edge weights, {saved['weight']!r}, and this graph has none.")
     rows = np.stack([rows_of_nodes(edges, end, ids, nodes.origin) for end in ends])
-    if plain_name(ids[-1]).rstrip(":") in _TOTALS and len(ids) - 1 not in rows:
+    if is_total(ids[-1]) and len(ids) - 1 not in rows:
         raise InputError(
             f"{nodes.place(-1)}: {ids[-1]!r} has no edge, and looks like a row of totals. Delete that row."
         )

@@ -111,6 +111,12 @@ class _Listing:
         return _places(table, self.column_of(table), self.ids, what, self.origin)
 
 
+def _label_copies(table: Table, owner: NDArray, schema: dict[str, Any]) -> list[str]:
+    """A column with the label's name and one value a graph, as a join leaves it. It would give the class away."""
+    column = schema.get("label") and table.find(schema["label"])
+    return [column] if column and table.texts(column).groupby(owner).nunique().max() == 1 else []
+
+
 def _links(edges: Table, rows: NDArray, nodes: int, choices: Choices, notes: list[str]) -> dict[str, Any]:
     ignored = [found for each in choices.ignore if (found := edges.find(each))]
     weights = roles.edge_weights(edges, roles.end_columns(edges, choices), replace(choices, saved=None), ignored)[1]
@@ -129,6 +135,8 @@ def _sensor(
     if listed is not None:
         table = _read(listed)
         column, index = roles.node_ids(table, Choices())
+        if roles.is_total(index[-1]) and index[-1] not in heard:
+            raise InputError(f"{table.place(-1)}: {index[-1]!r} looks like a row of totals. Delete that row.")
         if names and set(names) != set(index):
             raise InputError(f"{listed} and the run differ in the nodes {some(sorted(set(names) ^ set(index)))}.")
         names = names or natural_order(index)
@@ -146,8 +154,10 @@ def _sensor(
         raise InputError(
             f"{files.edges} has edges for each recording. In tables all share one graph; a list of Data need not."
         )
+    if not (names or len(edges.places)):
+        raise InputError(f"{files.edges} has no rows. To do without edges, list the nodes with --nodes.")
     ends = roles.end_columns(edges, choices)
-    names = names or natural_order({node for end in ends for node in edges.texts(end)})
+    names = names or natural_order({node for end in ends for node in edges.texts(end)} - {""})
     rows = np.stack([_places(edges, end, names, "node", "the sensor's nodes") for end in ends])
     links = _links(edges, rows, len(names), choices, notes)
     return Sensor.of(names, links["edge_index"], links.get("edge_weight"), positions)
@@ -174,7 +184,11 @@ def _timed_rows(
     ]
     channel, value = (found if (found := table.find(*names)) in others else None for names in (_CHANNELS, _VALUES))
     if sampled and not (channel and value):  # a column for each channel
-        channels = schema.setdefault("channels", others)
+        texts = [each for each in others if numbers(table, each) is None]
+        left_out = texts + _label_copies(table, places[0], schema)
+        if "channels" not in schema and left_out:
+            notes.append(f"Left out as text, or as a copy of the label: {some(left_out)}.")
+        channels = schema.setdefault("channels", [each for each in others if each not in left_out])
         if not channels:
             raise InputError(f"{table.origin} has no column of readings. {table.listing()}")
         read: Any = [numbers(table, _column(table, each), required=True) for each in channels]
@@ -247,6 +261,9 @@ def _static(files: Files, choices: Choices, schema: dict[str, Any]) -> Draft:
         edges, rows, len(order), replace(choices, directed=schema.setdefault("directed", bool(choices.directed))), notes
     )
     taken = own, node, *(nodes.find(each) for each in choices.ignore)
+    if "columns" not in schema and (copies := _label_copies(nodes, owner, schema)):
+        notes.append(f"Left out as a copy of the label: {some(copies)}.")
+        taken += tuple(copies)
     nodes = replace(nodes, columns={name: each for name, each in nodes.columns.items() if name not in taken})
     if "columns" not in schema:
         schema["columns"] = [vars(each) for each in learn_columns(nodes, keys.get_level_values(1).tolist(), notes)]
