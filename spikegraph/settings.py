@@ -238,8 +238,8 @@ _RECORDINGS = (
     _SETS
     | {"hidden": (32,), "backbone": "sage", "iterations": 1, "alpha": CARRIED_ALPHA}
     | {"time_constants": (1.0, 3.0, 10.0), "learn_time_constants": True, "most_steps": 30, "windows": 8}
-    | {"learning_rate": 0.003, "weight_decay": 0.01, "readout_dropout": 0.5, "label_smoothing": 0.2}
-    | {"early_weight": 0.3, "rate_penalty": 0.5}
+    | {"learning_rate": 0.003, "weight_decay": 0.003, "readout_dropout": 0.5, "label_smoothing": 0.3}
+    | {"early_weight": 0.15}
     | {"batch_size": 32, "epochs": 200, "patience": 150, "least_progress": 0.005}
 )
 SET_PRESETS: dict[str, dict[str, dict[str, Any]]] = {

@@ -10,6 +10,7 @@ from spikegraph.nn.windows import mixing
 from spikegraph_hardware.binning import Layout
 
 _FEATURE_NORM = 10.0  # of a recording's scaled features, all windows together
+_MOST_SHARING = 3.0
 _LEAST_SPREAD = 0.1  # of the typical feature's, so that one which hardly varies at the start is not blown up
 
 
@@ -59,7 +60,10 @@ class GraphHead(nn.Module):
 
     def folded(self) -> Tensor:
         """The weights of the centred rates, [windows, features, classes]."""
-        return (self.mixing @ self.weight.flatten(1)).view_as(self.weight) * self.scale[:, None]
+        weight = (self.mixing @ self.weight.flatten(1)).view(len(self.mixing), self.layout.nodes or 1, -1)
+        if self.layout.nodes:  # what the nodes' weights have in common is cheaper, as a touch may land anywhere
+            weight = weight + min(_MOST_SHARING, self.layout.nodes**0.5 / 2) * weight.mean(1, keepdim=True)
+        return weight.view_as(self.weight) * self.scale[:, None]
 
     def forward(self, counts: Tensor, graphs: EncodedSet, gain: Tensor | None = None) -> Tensor:
         """[graphs, windows, classes]. `gain` is dropout's, on the features."""

@@ -15,6 +15,7 @@ _USUAL_LENGTH = 0.9  # the quantile that the windows span, so that one long reco
 _PROBES = 25  # parts of a recording in which to look for the start of the signal
 _MOST_LEAD = 8  # times `most_steps`
 MEASURED_CELLS, _FEWEST_ROWS = 2**25, 64
+_ROWS_TO_PART = 200  # with so many rows, windows can afford half of their weights to be their own
 _SHUFFLES = 8
 _CLEAR, _DOUBTFUL = 4.0, 2.0  # in standard deviations of what shuffled labels give
 
@@ -49,11 +50,13 @@ def class_covariance(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
 def mixing(features: Tensor, labels: Tensor) -> Tensor:
     """[windows, windows]: the root of the classes' covariance, through which the readout's weights are learned.
 
-    So windows that tell the same share their weights, and one that holds only noise gets almost none.
+    So windows that tell the same share their weights while rows are few, and one that holds only noise gets almost none.
     """
     covariance, scores = class_covariance(features, labels)
     belief = scores.square() / (scores.square() + _DOUBTFUL**2)
-    strengths, directions = torch.linalg.eigh(covariance * belief * belief[:, None])
+    own = torch.eye(len(scores)) * covariance.diag().clamp_min(0)
+    parted = len(labels) ** 2 / (len(labels) ** 2 + _ROWS_TO_PART**2)
+    strengths, directions = torch.linalg.eigh(covariance.lerp(own, parted) * belief * belief[:, None])
     if not strengths.max() > 0:
         return torch.eye(len(strengths))
     strengths = strengths.clamp_min(strengths.max() / 1000)

@@ -116,7 +116,8 @@ class CarriedLearner(_SetLearner):
     model: RecordingSight
     average_over, _scales_each_feature = 30, False
     _START_SPREAD = 0.5  # of a neuron's drive
-    _WEIGHT_RATE, _BIAS_RATE, _TIME_RATE = 5.0, 1.5, 5.0  # multiples of the readout's learning rate
+    # Multiples of the readout's learning rate. Faster layers fit the training recordings, and validate worse.
+    _WEIGHT_RATE, _BIAS_RATE, _TIME_RATE = 0.5, 0.15, 2.0
 
     def _start_layers(self) -> list[dict[str, Any]]:
         self._centres = []

@@ -198,12 +198,12 @@ def test_the_defaults_suit_a_signal_that_starts_late():
 
 
 def test_windows_of_noise_get_little_weight_and_like_windows_share_theirs():
-    generator, labels = torch.Generator().manual_seed(0), torch.arange(200) % 2
-    features = torch.randn(200, 4, 30, generator=generator)
+    generator, labels = torch.Generator().manual_seed(0), torch.arange(40) % 2
+    features = torch.randn(40, 4, 300, generator=generator)
     features[:, 2:] += labels[:, None, None] - 0.5
     found = mixing(features - features.mean(0), labels)
-    assert found[:2].abs().max() < 0.1
-    assert found[2:, 2:].flatten().tolist() == pytest.approx([1] * 4, abs=0.1)
+    assert found[:2].abs().max() < 0.2
+    assert found[2:, 2:].flatten().tolist() == pytest.approx([1] * 4, abs=0.2)
 
 
 def test_time_constants_move_only_when_they_are_learned(timed_run):
