@@ -18,8 +18,8 @@ from spikegraph.data.readers.source import Choices, Source
 from spikegraph.data.records import class_names
 from spikegraph.data.schema import Schema
 from spikegraph.data.sets.graphs import Graphs
+from spikegraph.data.sets.listing import Files
 from spikegraph.data.sets.loading import is_set, load_set
-from spikegraph.data.sets.tables import Files
 from spikegraph.data.splits import add_split
 from spikegraph.errors import InputError
 

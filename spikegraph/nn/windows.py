@@ -50,7 +50,7 @@ def class_covariance(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
 def mixing(features: Tensor, labels: Tensor) -> Tensor:
     """[windows, windows]: the root of the classes' covariance, through which the readout's weights are learned.
 
-    So windows that tell the same share their weights while rows are few, and one that holds only noise gets almost none.
+    So while rows are few, windows that tell the same share their weights. One that holds only noise gets almost none.
     """
     covariance, scores = class_covariance(features, labels)
     belief = scores.square() / (scores.square() + _DOUBTFUL**2)

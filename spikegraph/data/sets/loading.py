@@ -16,6 +16,7 @@ from spikegraph.data.readers.source import Choices
 from spikegraph.data.sets import objects, tables
 from spikegraph.data.sets.draft import finish
 from spikegraph.data.sets.graphs import Graphs
+from spikegraph.data.sets.listing import Files
 from spikegraph.errors import InputError
 
 
@@ -44,14 +45,14 @@ def _items(graph: Any) -> list[Any]:
 
 def load_set(
     graph: Any,
-    files: tables.Files,
+    files: Files,
     choices: Choices,
     step: float | None,
     nearest: int | None,
     seed: int,
     like: Graphs | None,
 ) -> Graphs:
-    if (graph is None) == (files == tables.Files()):
+    if (graph is None) == (files == Files()):
         raise InputError("Give a set either by name or as a list, or as tables.")
     if graph is None:
         return finish(tables.from_tables(files, choices, step, nearest, like), seed, like)

@@ -1,0 +1,107 @@
+"""The table with a row for each graph, and what the readers of a set's other tables share."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from spikegraph.data.assembly import merged_edges
+from spikegraph.data.readers import roles
+from spikegraph.data.readers.delimited import read_table
+from spikegraph.data.readers.source import Choices, Source, Table, plain_name, some
+from spikegraph.errors import InputError
+
+GRAPH_COLUMNS = ("graph", "recording", "graph_id", "recording_id")
+
+
+@dataclass(frozen=True)
+class Files:
+    graphs: Path | None = None
+    nodes: Path | None = None
+    edges: Path | None = None
+    events: Path | None = None
+    readings: Path | None = None
+    positions: Path | None = None
+
+
+def read_with_header(path: Path) -> Table:
+    """Columns are found by name here, so the first row is always a header."""
+    table = read_table(path, lambda row, below: True)
+    if not len(table.places):
+        raise InputError(f"{path} has no rows.")
+    return table
+
+
+def named_column(table: Table, *names: str) -> str:
+    if (found := table.find(*names)) is None:
+        raise InputError(f"{table.origin} needs a header with a column called {names[0]!r}. {table.listing()}")
+    return found
+
+
+def places_in(table: Table, column: str, known: list[str], what: str, where: str) -> NDArray:
+    codes, distinct = pd.factorize(table.texts(column))
+    places = pd.Index(known, dtype=object).get_indexer(pd.Index(distinct, dtype=object))[codes]
+    for row in np.flatnonzero(places < 0)[:1]:
+        unknown = distinct[codes[row]][:80]
+        raise InputError(f"{table.place(row)}: unknown {what} {unknown!r}. It is not in {where}: {some(known)}.")
+    return places
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The table with a row for each graph. To predict, the ids in the other tables can stand in for it."""
+
+    origin: str
+    column: str
+    ids: list[str]
+    labels: list[str]
+    parts: list[int]
+
+    @classmethod
+    def read(
+        cls, path: Path | None, other: Table, choices: Choices, schema: dict[str, Any], notes: list[str]
+    ) -> "Listing":
+        if path is None and choices.saved is None:
+            raise InputError("Give --graphs, a table with a row and a label for each graph or recording.")
+        if path is None:
+            ids = (
+                other.texts(column := named_column(other, schema.get("id", GRAPH_COLUMNS[0]), *GRAPH_COLUMNS))
+                .unique()
+                .tolist()
+            )
+            return cls(other.origin, column, ids, [""] * len(ids), [-1] * len(ids))
+        table = read_with_header(path)
+        column, index = roles.node_ids(table, replace(choices, id=choices.id or table.find(*GRAPH_COLUMNS), saved=None))
+        wanted = table.require(choices.label, "--label") if choices.label else None
+        ignored = [found for each in choices.ignore if (found := table.find(each))]
+        split, parts = roles.given_parts(
+            table, [each for each in table.columns if each not in (column, wanted, *ignored)]
+        )
+        label = roles.label_column(table, [column, *split, *ignored], choices)
+        if unused := [each for each in table.columns if each not in (column, label, *split, *ignored)]:
+            notes.append(f"Columns of {path.name} not used: {some(unused)}.")
+        schema.setdefault("id", column)
+        schema.setdefault("label", label)
+        labels = [""] * len(index) if label is None else [each if each.strip() else "" for each in table.texts(label)]
+        return cls(table.origin, column, list(index), labels, [-1] * len(index) if parts is None else parts.tolist())
+
+    def column_of(self, table: Table) -> str:
+        return named_column(table, *GRAPH_COLUMNS, *([] if plain_name(self.column) in roles.IDS else [self.column]))
+
+    def rows_of(self, table: Table, what: str) -> NDArray:
+        return places_in(table, self.column_of(table), self.ids, what, self.origin)
+
+
+def label_copies(table: Table, owner: NDArray, schema: dict[str, Any]) -> list[str]:
+    """A column with the label's name and one value a graph, as a join leaves it. It would give the class away."""
+    column = schema.get("label") and table.find(schema["label"])
+    return [column] if column and table.texts(column).groupby(owner).nunique().max() == 1 else []
+
+
+def merged_links(edges: Table, rows: NDArray, nodes: int, choices: Choices, notes: list[str]) -> dict[str, Any]:
+    ignored = [found for each in choices.ignore if (found := edges.find(each))]
+    weights = roles.edge_weights(edges, roles.end_columns(edges, choices), replace(choices, saved=None), ignored)[1]
+    return merged_edges(Source("", [""] * nodes, None, rows, weights, bool(choices.directed), edges, notes=notes))
