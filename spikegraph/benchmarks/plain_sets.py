@@ -49,10 +49,13 @@ class _Windowed(nn.Module):
         nn.init.zeros_(self.head.weight)
 
     def read_out(self, outputs: list[Tensor]) -> Tensor:
-        means = torch.stack([each.mean(0) for each in torch.stack(outputs).tensor_split(self.windows)], dim=1).flatten(
-            1
+        means = torch.stack([each.mean(0) for each in torch.stack(outputs).tensor_split(self.windows)], dim=1)
+        features = dropout(self.centred(means.flatten(1)), 0.5 if means.dim() == 4 else 0.3, self.training).view_as(
+            means
         )
-        return self.head(dropout(self.centred(means) * 10 / means.shape[1] ** 0.5, 0.3, self.training))
+        if means.dim() == 4:  # by node, and as in SIGHT's readout, what the nodes share counts for more
+            features = features + 3 * features.mean(2, keepdim=True)
+        return self.head(features.flatten(1) * 10 / features[0].numel() ** 0.5)
 
 
 class PlainSpiking(_Windowed):
@@ -84,7 +87,7 @@ class RecurrentGnn(_Windowed):
 
     def forward(self, rows: Tensor) -> Tensor:
         states = self.cell(self.inputs[rows].flatten(0, 1))[0].unflatten(0, (len(rows), -1))
-        return self.read_out(list(states.transpose(1, 2).flatten(2).unbind(1)))
+        return self.read_out(list(states.unbind(2)))
 
 
 def fit_plain(

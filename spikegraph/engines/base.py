@@ -8,7 +8,7 @@ from itertools import chain, count
 import torch
 from torch import Tensor
 
-from spikegraph.engines.carried import CarriedLayer, LayerState, Trains, step_through
+from spikegraph.engines.carried import CarriedLayer, LayerState, Tally, Trains, step_through
 from spikegraph.engines.matrices import Full, Pattern, SparseMatrix
 from spikegraph.neurons.dynamics import grid_index
 from spikegraph.neurons.populations import Populations
@@ -165,8 +165,14 @@ class Engine(ABC):
         return populations.table().index_select(0, grid_index(drive).flatten()).view_as(drive)
 
     def carry(self, layer: CarriedLayer, gathered: Tensor, state: LayerState) -> tuple[Trains, LayerState]:
-        """Some steps in time, from `gathered`, [nodes, steps, channels]. Here snnTorch takes them."""
+        """Some steps in time, from `gathered`, [nodes, steps, groups, features]. Here snnTorch takes them."""
         return step_through(layer, gathered, state)
+
+    def tally(self, layer: CarriedLayer, gathered: Tensor, state: LayerState, tally: Tally) -> LayerState:
+        trains, after = self.carry(layer, gathered, state)
+        running = torch.arange(len(tally.windows), device=gathered.device)[:, None, None] < tally.lengths[:, None]
+        tally.counts.index_add_(0, tally.windows, trains.prediction * running)
+        return after
 
     def transform(self, layer: Layer, inputs: Inputs) -> Tensor:
         """The sources' messages, [sources * groups, steps, group], in a form that only `respond` need read."""

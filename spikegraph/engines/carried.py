@@ -32,6 +32,14 @@ class Trains(NamedTuple):
     prediction: Tensor
 
 
+class Tally(NamedTuple):
+    """Where prediction spikes are counted, when their trains are not needed."""
+
+    counts: Tensor  # [windows, nodes, width], added to
+    windows: Tensor  # [steps]: each one's
+    lengths: Tensor  # [nodes]: how many of the steps belong to each one's recording
+
+
 @dataclass(frozen=True)
 class CarriedLayer:
     """The sum over neighbours, the traces and the weights are all linear, so they run in the cheapest order: that one.
@@ -46,7 +54,7 @@ class CarriedLayer:
 
     def at_rest(self, nodes: int) -> LayerState:
         traces = self.bias.new_zeros(nodes, len(self.decays), len(self.weight) // len(self.decays))
-        return LayerState(traces, *self.bias.new_zeros(4, nodes, len(self.bias)))
+        return LayerState(traces, *self.bias.new_zeros(()).expand(4, nodes, len(self.bias)).unbind())
 
     def filtered(self, traces: Tensor, gathered: Tensor) -> Tensor:
         kept = self.decays[:, None]
@@ -64,7 +72,7 @@ class CarriedLayer:
 
 def step_through(layer: CarriedLayer, gathered: Tensor, state: LayerState) -> tuple[Trains, LayerState]:
     pair, traces, populations, spikes = layer.populations.pair, state.traces, state.populations, []
-    for step in gathered.unbind(1):
+    for step in gathered.flatten(2).unbind(1):
         traces = layer.filtered(traces, step)
         populations = layer.advance(layer.drive(traces), populations, pair)
         spikes.append((populations.error_spikes, populations.prediction_spikes))

@@ -6,6 +6,7 @@ Where it is large, a job is a range of nodes in one layer.
 
 import threading
 from collections.abc import Sequence
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -14,9 +15,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from spikegraph.engines import kernels
+from spikegraph.engines import carried_kernel, kernels
 from spikegraph.engines.base import Draws, Engine, Inputs, Layer, SparseSpikes, Stack
-from spikegraph.engines.carried import CarriedLayer, LayerState, Trains
+from spikegraph.engines.carried import CarriedLayer, LayerState, Tally, Trains
 from spikegraph.engines.matrices import Full, Pattern
 from spikegraph.engines.simd import LANES
 from spikegraph.engines.threads import run_parallel, spans
@@ -120,6 +121,29 @@ def _fit_in_cache(layers: Sequence[Layer]) -> bool:
     return all(layer.paths.pattern.width <= SMALL_GRAPH_MESSAGES for layer in layers)
 
 
+def _padded(width: int) -> int:
+    return width + -width % carried_kernel.LANES
+
+
+def _carried(layer: CarriedLayer, gathered: Tensor, state: LayerState, trains: NDArray, tally: Tally) -> LayerState:
+    pair, width = layer.populations.pair, len(layer.bias)
+    constants = pair.integrator.alpha, pair.error.threshold, pair.gamma, pair.prediction.beta, pair.prediction.threshold
+    weight = np.zeros((len(layer.weight) + 1, _padded(width)), np.float32)
+    weight[:-1, :width], weight[-1, :width] = _array(layer.weight), _array(layer.bias)
+    weight = np.ascontiguousarray(weight.reshape(len(weight), -1, carried_kernel.LANES).swapaxes(0, 1))
+    traces, populations = (
+        _array(state.traces).copy(),
+        torch.empty(4, len(gathered), _padded(width), dtype=torch.float32).numpy(),
+    )
+    populations[..., width:] = 0
+    for held, before in zip(populations, state.populations, strict=True):
+        held[:, :width] = before.detach().numpy()
+    synapses = _array(gathered.transpose(1, 2)), _array(layer.decays), weight, np.array(constants, np.float32)
+    outputs = traces, populations.reshape(4, -1), trains, *map(_array, tally)
+    run_parallel(partial(carried_kernel.carry, *synapses, *outputs), spans(len(gathered), _CARRIED_NODES_A_JOB))
+    return LayerState(*map(torch.from_numpy, (traces, *populations[..., :width])))
+
+
 class FusedEngine(Engine):
     def keys(self, pattern: Pattern | Full, nodes: Tensor, seed: int) -> Tensor:
         ids, salt = _array(nodes), hashing.derive_seed(seed, 0)
@@ -162,20 +186,13 @@ class FusedEngine(Engine):
         return torch.from_numpy(levels).view(drive.shape)
 
     def carry(self, layer: CarriedLayer, gathered: Tensor, state: LayerState) -> tuple[Trains, LayerState]:
-        pair, (nodes, steps, _), width = layer.populations.pair, gathered.shape, len(layer.bias)
-        constants = pair.integrator.alpha, pair.error.threshold, pair.gamma, pair.prediction.beta
-        neurons = np.array([*constants, pair.prediction.threshold], np.float32)
-        synapses = _array(layer.decays), _tiles(layer.weight, width)[:, 0], _tiles(layer.bias[None], width).ravel()
-        after = [each.detach().clone(memory_format=torch.contiguous_format) for each in state]
-        trains, inputs = _empty_levels(2, steps, nodes * width), _array(gathered)
-        traces, *populations = (each.numpy() for each in after)
+        (nodes, steps), width = gathered.shape[:2], len(layer.bias)
+        trains, none = _empty_levels(2, steps, nodes * _padded(width)), torch.zeros(0, dtype=torch.long)
+        after = _carried(layer, gathered, state, trains, Tally(layer.bias.new_zeros(0, 0, 0), none, none))
+        return Trains(*torch.from_numpy(trains.reshape(2, steps, nodes, -1)[..., :width]).unbind()), after
 
-        def work(start: int, stop: int) -> None:
-            own = (each[start:stop].ravel() for each in populations)
-            kernels.carry(inputs[start:stop], *synapses, neurons, traces[start:stop], *own, trains, start * width)
-
-        run_parallel(work, spans(nodes, _CARRIED_NODES_A_JOB))
-        return Trains(*torch.from_numpy(trains).view(2, steps, nodes, width)), LayerState(*after)
+    def tally(self, layer: CarriedLayer, gathered: Tensor, state: LayerState, tally: Tally) -> LayerState:
+        return _carried(layer, gathered, state, _empty_levels(0, 0, 0), tally)
 
     def transform(self, layer: Layer, inputs: Inputs) -> Tensor:
         pattern, values = _pattern_and_values(inputs)

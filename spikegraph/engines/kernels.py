@@ -14,7 +14,6 @@ from spikegraph_hardware.hashing import FIRST_MULTIPLIER, RATE_BITS, SECOND_MULT
 
 kernel = njit(nogil=True, cache=True)
 inlined = njit(inline="always")
-_CARRIED_BLOCK = 32  # nodes
 _EDGES_AHEAD = 8  # enough to hide a trip to main memory
 
 
@@ -169,62 +168,3 @@ def look_up(drives: NDArray, grid: int, table: NDArray, levels: NDArray) -> None
     for last in range(whole, len(drives)):
         place = np.rint(drives[last] * float32(grid)) + reach
         levels[last] = table[int(min(place, len(table) - 1)) if place > 0 else 0]
-
-
-@kernel
-def _advance(
-    drive: NDArray, neurons: NDArray, current: NDArray, voltage: NDArray, erred: NDArray, fired: NDArray
-) -> None:
-    """`dynamics.advance`, rounded as snnTorch rounds."""
-    alpha, error_threshold, gamma, beta, threshold = neurons[0], neurons[1], neurons[2], neurons[3], neurons[4]
-    for at in range(len(current)):
-        owed = alpha * current[at] + (drive[at] - fired[at])
-        charged = beta * ((float32(1) - fired[at]) * voltage[at]) + (drive[at] + gamma * erred[at])
-        current[at], voltage[at] = owed, charged
-        erred[at], fired[at] = float32(owed > error_threshold), float32(charged > threshold)
-
-
-@kernel
-def _as_bytes(spikes: NDArray, train: NDArray) -> None:
-    for at in range(len(spikes)):
-        train[at] = spikes[at] > 0
-
-
-@kernel
-def carry(
-    gathered: NDArray,
-    decays: NDArray,
-    weight: NDArray,
-    bias: NDArray,
-    neurons: NDArray,
-    traces: NDArray,
-    current: NDArray,
-    voltage: NDArray,
-    erred: NDArray,
-    fired: NDArray,
-    trains: NDArray,
-    first: int,
-) -> None:
-    """A few nodes at a time through every step, so that their state stays in cache. It is changed in place."""
-    nodes, steps, channels = gathered.shape
-    width, rows = len(current) // nodes, len(decays) * channels
-    drives, flat, weights = np.empty(_CARRIED_BLOCK * width + LANES, float32), traces.reshape(-1), weight.reshape(-1)
-    for start in range(0, nodes, _CARRIED_BLOCK):
-        stop = min(start + _CARRIED_BLOCK, nodes)
-        low, high = start * width, stop * width
-        for step in range(steps):
-            for node in range(uint64(start), uint64(stop)):
-                for tile in range(len(weight)):
-                    drive, row = simd.load(bias, tile * LANES), 0
-                    for kept in decays:
-                        for channel in range(uint64(channels)):
-                            at = uint64(node * uint64(rows) + uint64(row))
-                            if tile == 0:
-                                flat[at] = kept * flat[at] + (float32(1) - kept) * gathered[node, uint64(step), channel]
-                            drive = simd.add_scaled(drive, simd.load(weights, (tile * rows + row) * LANES), flat[at])
-                            row += 1
-                    # A tile's padding spills into the next node's place, which that node then overwrites.
-                    simd.store(drives, (np.int64(node) - start) * width + tile * LANES, drive)
-            _advance(drives, neurons, current[low:high], voltage[low:high], erred[low:high], fired[low:high])
-            _as_bytes(erred[low:high], trains[0, step, first + low : first + high])
-            _as_bytes(fired[low:high], trains[1, step, first + low : first + high])

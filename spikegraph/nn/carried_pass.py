@@ -1,5 +1,6 @@
 """A pass through carried layers. It works a few steps at a time, so its memory does not grow with their number."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from spikegraph.engines.base import Engine
-from spikegraph.engines.carried import CarriedLayer, Trains
+from spikegraph.engines.carried import CarriedLayer, Tally, Trains
 from spikegraph.engines.threads import spans
 from spikegraph.nn.conv import SightConv
 from spikegraph.nn.heads import EncodedSet
@@ -16,6 +17,7 @@ from spikegraph_hardware.binning import Timing
 from spikegraph_hardware.encoder import TOP_GRADE
 
 CHUNK_STEPS = 25
+_COUNTED_STEPS = 64  # at once, where no drive is kept
 
 
 class Chunk(NamedTuple):
@@ -24,6 +26,7 @@ class Chunk(NamedTuple):
     inputs: Tensor  # [nodes, steps, features], as rates
     trains: list[Trains]  # for each layer
     running: Tensor  # [steps, nodes, 1]: whether the node's recording still goes on
+    windows: Tensor  # [steps]
 
 
 class Eligibility:
@@ -36,7 +39,7 @@ class Eligibility:
     def over(self, gathered: Tensor, decays: Tensor) -> Tensor:
         """The traces at the next steps, [steps, nodes, traces, channels], differentiable in `decays`."""
         kept, traces, slopes = decays.detach()[:, None], [], []
-        for step in gathered[:, :, None].unbind(1):
+        for step in gathered.flatten(2)[:, :, None].unbind(1):
             if decays.requires_grad:
                 self.slopes = torch.addcmul(self.traces - step, kept, self.slopes)
                 slopes.append(self.slopes)
@@ -53,38 +56,35 @@ class CarriedPass:
     timing: Timing
     engine: Engine
 
-    def chunks(self) -> Iterator[Chunk]:
-        """The spikes have snnTorch's gradient, if it is enabled and the engine steps snnTorch's neurons."""
+    def chunks(self, size: int | None = None, counts: Tensor | None = None) -> Iterator[Chunk]:
+        """With `counts`, the last layer's spikes are added to those, and it has no trains.
+
+        The spikes have snnTorch's gradient, if that is enabled and the engine steps snnTorch's neurons.
+        """
         nodes, adjacency = len(self.graphs.ids), self.graphs.adjacencies[0]
         grades = self.graphs.rates.values.view(nodes, -1, len(self.convs[0].weight))
-        lengths = self.graphs.steps.sum(1)[self.graphs.members()]
+        lengths = self.graphs.steps.sum(1).repeat_interleave(self.graphs.sizes, output_size=nodes)
         layers = [conv.carried() for conv in self.convs]
         states = [layer.at_rest(nodes) for layer in layers]
-        for start, stop in spans(grades.shape[1], CHUNK_STEPS):
+        for start, stop in spans(grades.shape[1], size or CHUNK_STEPS):
             running = torch.arange(start, stop, device=lengths.device)[:, None, None] < lengths[:, None]
-            chunk = Chunk(start, stop, grades[:, start:stop].float().div_(TOP_GRADE), [], running)
+            windows = lengths.new_tensor([self.timing.window_of(step) for step in range(start, stop)])
+            chunk = Chunk(start, stop, grades[:, start:stop].float().div_(TOP_GRADE), [], running, windows)
             for depth, (conv, layer) in enumerate(zip(self.convs, layers, strict=True)):
                 below = chunk.trains[-1].prediction.transpose(0, 1).float() if depth else chunk.inputs
-                trains, states[depth] = self.engine.carry(layer, conv.gather(below, adjacency), states[depth])
+                given = layer, conv.gather(below, adjacency), states[depth]
+                if counts is not None and conv is self.convs[-1]:
+                    states[depth] = self.engine.tally(*given, Tally(counts, windows, lengths - start))
+                    continue
+                trains, states[depth] = self.engine.carry(*given)
                 chunk.trains.append(trains if running.all() else Trains(*(each * running for each in trains)))
             yield chunk
 
-    def _no_counts(self) -> Tensor:
-        return self.convs[-1].bias.new_zeros(self.timing.windows, len(self.graphs.ids), self.convs[-1].out_channels)
-
-    @torch.no_grad()
     def counts(self) -> Tensor:
         """The last layer's spikes in each window, [windows, nodes, width]."""
-        counts = self._no_counts()
-        for chunk in self.chunks():
-            for window, steps in self.timing.spans(chunk.start, chunk.stop):
-                self.engine.add_steps(counts[window], chunk.trains[-1].prediction[steps])
+        counts = self.convs[-1].bias.new_zeros(self.timing.windows, len(self.graphs.ids), self.convs[-1].out_channels)
+        deque(self.chunks(_COUNTED_STEPS, counts), maxlen=0)
         return counts
-
-    def by_window(self, chunk: Chunk, spikes: Tensor) -> Tensor:
-        """A chunk's part of `counts`, differentiable in its `spikes`."""
-        windows = [self.timing.window_of(step) for step in range(chunk.start, chunk.stop)]
-        return self._no_counts().index_add(0, self.graphs.ids.new_tensor(windows), spikes)
 
     def drives(self) -> Iterator[tuple[Chunk, list[Tensor], list[Tensor]]]:
         """Each chunk with every layer's traces and drives, [steps, nodes, ...], and the rate model's gradient."""
@@ -98,6 +98,6 @@ class CarriedPass:
             drives = [first.carried().drive(traces[0])]
             for below, conv, fired in zip(self.convs, self.convs[1:], chunk.trains, strict=False):
                 rates = below.with_gradient(fired.prediction, drives[-1]).transpose(0, 1)
-                traces.append(conv.gather(rates, adjacency).transpose(0, 1)[:, :, None])
+                traces.append(conv.gather(rates, adjacency).flatten(2).transpose(0, 1)[:, :, None])
                 drives.append(conv.carried().drive(traces[-1]))
             yield chunk, traces, drives

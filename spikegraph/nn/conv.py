@@ -136,9 +136,9 @@ class SightConv(PygLayer):
         return CarriedLayer(decays.float(), weight.float(), self.bias.float(), self.populations)
 
     def gather(self, values: Tensor, adjacency: SparseMatrix) -> Tensor:
-        """From [sources, steps, in_channels] to what reaches the traces, [targets, steps, groups * in_channels]."""
+        """From [sources, steps, in_channels] to what reaches the traces, [targets, steps, groups, in_channels]."""
         gathered = self.aggregation.gather(adjacency, values.flatten(1))
-        return gathered.unflatten(2, values.shape[1:]).transpose(1, 2).flatten(2)
+        return gathered.unflatten(2, values.shape[1:]).transpose(1, 2)
 
     @without_autocast
     def step(
@@ -159,7 +159,7 @@ class SightConv(PygLayer):
         values, adjacency = self.read_inputs(x, edge_index, edge_weight, None)
         if values.dim() != 2:
             raise InputError(f"A step takes x of shape [nodes, channels], not {list(values.shape)}.")
-        layer, gathered = self.carried(), self.gather(values[:, None], adjacency)[:, 0]
+        layer, gathered = self.carried(), self.gather(values[:, None], adjacency).flatten(1)
         rest = layer.at_rest(len(gathered))
         if state is not None and [each.shape for each in state] != [each.shape for each in rest]:
             raise InputError(f"This state is not that of this layer on {len(gathered)} nodes. Start with state=None.")

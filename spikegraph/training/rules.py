@@ -63,8 +63,9 @@ def carried_update(carried: CarriedPass, loss: Loss, penalty: float) -> None:
 
     The closed loop follows its drive, so the rate model's gradient holds at each step, and no past step is kept.
     """
-    counts = carried.counts().requires_grad_()
-    loss(counts).backward()
+    with torch.no_grad():
+        counts = carried.counts()
+    loss(counts.requires_grad_()).backward()
     assert counts.grad is not None
     feedback = counts.grad + _cost_of_a_spike(carried, penalty)
     for chunk, _, drives in carried.drives():
@@ -77,5 +78,5 @@ def carried_update(carried: CarriedPass, loss: Loss, penalty: float) -> None:
 @torch.enable_grad()
 def backpropagate_through_time(carried: CarriedPass, loss: Loss, penalty: float) -> None:
     """By snnTorch's surrogate gradient, for comparison. Memory grows with a recording's length."""
-    counts = torch.stack([carried.by_window(each, each.trains[-1].prediction) for each in carried.chunks()]).sum(0)
+    counts = carried.counts()
     (loss(counts) + _cost_of_a_spike(carried, penalty) * counts.sum()).backward()

@@ -87,7 +87,7 @@ def test_each_command_prints_its_keys_and_a_readable_summary(cli, saved, tmp_pat
         ("deploy run digits", "24 features"),
         ("deploy run --node-table nodes.csv", "--edge-table"),
         ("deploy run --out run/run.json", "holds something else"),
-        ("export run --out model.NIR", "no NIR graph"),
+        ("export run --out model.NIR", "NIR cannot hold"),
         ("predict nowhere --out p.csv", "no run or bundle"),
         ("explain run --node ghost", "no node 'ghost'"),
         ("predict run digits --out p.csv", "24 features"),

@@ -89,16 +89,21 @@ def test_a_stepped_layer_learns_its_weights_and_time_constants_and_checks_its_st
 @pytest.mark.parametrize("backbone", ["gcn", "sage", "sum"])
 @pytest.mark.parametrize("hidden", [(5,), (70, 3)])
 def test_every_engine_and_stepping_give_the_same_spikes(backbone, hidden):
-    model, batch = started(ordered(40, steps=40), backbone=backbone, hidden=hidden)
+    model, batch = started(
+        [*ordered(20, steps=70), *ordered(20, steps=40)], backbone=backbone, hidden=hidden, most_steps=70
+    )
     with torch.no_grad():
         fused, loop = ([chunk.trains for chunk in model.carry(batch, each).chunks()] for each in ("fused", "snntorch"))
+        counts = [model.carry(batch, each).counts() for each in ("fused", "snntorch")]
+        assert (counts[0] == counts[1]).float().mean() >= 0.999
+        assert counts[0].sum() == sum(chunk[-1].prediction.sum() for chunk in fused)
         inputs = batch.rates.values.view(len(batch.ids), -1, 2)[:4].transpose(0, 1) / 255
         for depth, conv in enumerate(model.layers):
             found, expected = (torch.cat([torch.stack(chunk[depth], 1) for chunk in each]) for each in (fused, loop))
             assert 0.02 < expected.mean() < 0.9
             assert (found == expected).float().mean() >= 0.999
             inputs = torch.stack([each.prediction_spikes for each in stepped(conv, inputs, PATH)])
-            assert (inputs == expected[:, 1, :4]).float().mean() >= 0.999
+            assert (inputs == expected[:, 1, :4])[: batch.steps[0].sum()].float().mean() >= 0.999
 
 
 def test_the_fused_engine_matches_a_loop_written_with_snntorch_alone():
