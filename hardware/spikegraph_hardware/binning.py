@@ -1,5 +1,6 @@
 """A recording to graded input spikes, and its steps to the readout's windows. Both run on the host."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,6 +46,11 @@ class Layout:
     nodes: int  # of the one graph that all share, whose nodes the readout knows apart; 0 where it pools them
     typical_nodes: float
     timing: Timing
+
+    def misfit(self, shape: Sequence[int], features: int, timed: bool) -> str | None:
+        """If the model cannot take an x of this shape, the shape that it can."""
+        fits = len(shape) == 2 + timed and shape[1] == features and self.nodes in (0, shape[0])
+        return None if fits else f"[{self.nodes or 'nodes'}, {features}{', steps' * timed}]"
 
 
 def binned(x: NDArray, stride: int) -> NDArray:

@@ -65,6 +65,11 @@ def side_by_side(graphs: Sequence[Graph]) -> Graph:
     )
 
 
+def node_lengths(recordings: Sequence[Graph]) -> NDArray:
+    """For each node of prepared recordings side by side, the steps of its own recording."""
+    return np.repeat([each.x.shape[1] for each in recordings], [each.nodes for each in recordings])
+
+
 def in_batches(graphs: Sequence[Any], nodes: int = _BATCH_NODES) -> Iterator[slice]:
     """Runs of graphs with about so many nodes."""
     start, held = 0, 0
@@ -122,13 +127,8 @@ class SetBundle:
 
     def prepared(self, graph: Graph) -> Graph:
         """For a recording, x becomes the input spikes, [nodes, the network's steps, features]."""
-        carried, nodes, features = (
-            isinstance(self.blueprint, CarriedBlueprint),
-            self.readout.layout.nodes,
-            len(self.feature_names),
-        )
-        if graph.x.ndim != 2 + carried or graph.x.shape[1] != features or nodes not in (0, graph.nodes):
-            wanted = f"[{nodes or 'nodes'}, {features}{', steps' * carried}]"
+        timed = isinstance(self.blueprint, CarriedBlueprint)
+        if wanted := self.readout.layout.misfit(graph.x.shape, len(self.feature_names), timed):
             raise BundleError(f"x has shape {list(graph.x.shape)}, and the model was trained on {wanted}.")
         return (
             replace(graph, x=self.blueprint.binning(graph.x)) if isinstance(self.blueprint, CarriedBlueprint) else graph
@@ -140,7 +140,7 @@ class SetBundle:
             activity = rules.check(self.blueprint.wire(whole).network)
             return activity.layers[-1].rates()[None], activity.overflows()
         network = self.blueprint.wire(whole, whole.x.shape[1])
-        lengths = np.repeat([each.x.shape[1] for each in graphs], [each.nodes for each in graphs])[:, None]
+        lengths = node_lengths(graphs)[:, None]
         carried, counts = (
             CarriedActivity(network),
             np.zeros((timing.windows, whole.nodes, len(network.layers[-1].bias))),

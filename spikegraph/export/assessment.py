@@ -1,5 +1,6 @@
 """What a network needs of a chip, and what rounding cost it."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -40,10 +41,13 @@ def accuracy(recording: Recording, classes: NDArray | None, nodes: NDArray) -> f
     return None if classes is None or not len(nodes) else float((classes == recording.labels)[nodes].mean())
 
 
+def total_loss(losses: Sequence[Loss]) -> dict[str, Any]:
+    return {each.name: sum(getattr(loss, each.name) for loss in losses) for each in fields(Loss)}
+
+
 def quantisation(recording: Recording, counts: NDArray) -> dict[str, Any]:
     """`counts` is the integer network's output on the whole graph."""
-    lost = {each.name: sum(getattr(loss, each.name) for loss in recording.losses) for each in fields(Loss)}
-    return lost | {
+    return total_loss(recording.losses) | {
         "spikes_differing": recording.spikes_differing,
         "accuracy_before": accuracy(recording, recording.float_classes, recording.test_nodes),
         "accuracy_after": accuracy(recording, recording.readout.logits(counts).argmax(1), recording.test_nodes),

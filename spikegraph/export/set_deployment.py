@@ -23,7 +23,7 @@ from spikegraph_hardware.lava import limits, recording
 from spikegraph_hardware.lava.comparison import Comparison
 from spikegraph_hardware.lava.environment import lava_python
 from spikegraph_hardware.lava.supervisor import started_lava
-from spikegraph_hardware.sets import in_batches, side_by_side
+from spikegraph_hardware.sets import in_batches, node_lengths, side_by_side
 
 _NODES_AT_ONCE = 2**16
 
@@ -70,7 +70,7 @@ class _Runner:
             for members, whole, *seen in zip(inputs, played, *layers, strict=True):
                 padded = np.pad(whole.x, ((0, 0), (0, circuit.steps - whole.x.shape[1]), (0, 0)))
                 self.comparison.add_carried(seen, trace(network, padded))
-                lengths = np.repeat([each.x.shape[1] for each in members], [each.nodes for each in members])
+                lengths = node_lengths(members)
                 fired = seen[-1][:, 1] & (np.arange(circuit.period)[:, None, None] < lengths[:, None])
                 counts = np.zeros((timing.windows, *fired.shape[1:]))
                 for window, steps in timing.spans(0, len(fired)):

@@ -1,6 +1,6 @@
 """Put a model of whole graphs or recordings into a bundle, and see what that needs of a chip and lost to rounding."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from spikegraph.calibration.base import Calibrator, from_json, to_json
 from spikegraph.data.sets.graphs import Graphs, as_arrays
-from spikegraph.export.assessment import placed
+from spikegraph.export.assessment import placed, total_loss
 from spikegraph.export.carried import quantise_carried
 from spikegraph.export.chains import SightChain, array
 from spikegraph.export.quantise import quantise
@@ -20,7 +20,7 @@ from spikegraph.profiling.costs import COST_MODELS, HEADLINE
 from spikegraph.profiling.set_events import set_events
 from spikegraph.uncertainty.stopping import NO_LINKS
 from spikegraph_hardware import reference, rules
-from spikegraph_hardware.blueprint import Blueprint, Loss
+from spikegraph_hardware.blueprint import Blueprint
 from spikegraph_hardware.carried.activity import CarriedActivity
 from spikegraph_hardware.carried.circuit import CarriedCircuit
 from spikegraph_hardware.carried.network import trace
@@ -133,7 +133,7 @@ class ExportedSet:
             if isinstance(blueprint, Blueprint)
             else [each.loss for each in blueprint.layers]
         )
-        return {each.name: sum(getattr(loss, each.name) for loss in losses) for each in fields(Loss)} | {
+        return total_loss(losses) | {
             "spikes_differing": self.model and self._spikes_differing(self.model, whole),
             "accuracy_before": self.accuracy(self.float_classes),
             "accuracy_after": self.accuracy(self.simulated[0][:, -1].argmax(1)),

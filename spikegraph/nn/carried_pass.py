@@ -26,14 +26,13 @@ class Chunk(NamedTuple):
     inputs: Tensor  # [nodes, steps, features], as rates
     trains: list[Trains]  # for each layer
     running: Tensor  # [steps, nodes, 1]: whether the node's recording still goes on
-    windows: Tensor  # [steps]
 
 
 class Eligibility:
     """A layer's traces, with their slope against the decays. That is carried forwards, so no past step is kept."""
 
     def __init__(self, layer: CarriedLayer, nodes: int) -> None:
-        self.layer, self.traces = layer, layer.at_rest(nodes).traces
+        self.traces = layer.at_rest(nodes).traces
         self.slopes = torch.zeros_like(self.traces)
 
     def over(self, gathered: Tensor, decays: Tensor) -> Tensor:
@@ -68,12 +67,12 @@ class CarriedPass:
         states = [layer.at_rest(nodes) for layer in layers]
         for start, stop in spans(grades.shape[1], size or CHUNK_STEPS):
             running = torch.arange(start, stop, device=lengths.device)[:, None, None] < lengths[:, None]
-            windows = lengths.new_tensor([self.timing.window_of(step) for step in range(start, stop)])
-            chunk = Chunk(start, stop, grades[:, start:stop].float().div_(TOP_GRADE), [], running, windows)
+            chunk = Chunk(start, stop, grades[:, start:stop].float().div_(TOP_GRADE), [], running)
             for depth, (conv, layer) in enumerate(zip(self.convs, layers, strict=True)):
                 below = chunk.trains[-1].prediction.transpose(0, 1).float() if depth else chunk.inputs
                 given = layer, conv.gather(below, adjacency), states[depth]
                 if counts is not None and conv is self.convs[-1]:
+                    windows = lengths.new_tensor([self.timing.window_of(step) for step in range(start, stop)])
                     states[depth] = self.engine.tally(*given, Tally(counts, windows, lengths - start))
                     continue
                 trains, states[depth] = self.engine.carry(*given)

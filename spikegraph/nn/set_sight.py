@@ -76,9 +76,7 @@ class SetSight(Sight):
     infer = forward
 
     def require_fit(self, member: Graph, name: str) -> Graph:
-        wanted = f"[{self.layout.nodes or 'nodes'}, {self.in_channels}{', steps' * isinstance(self, RecordingSight)}]"
-        fits = member.x.dim() == wanted.count(",") + 1 and member.x.shape[1] == self.in_channels
-        if not fits or self.layout.nodes not in (0, member.nodes):
+        if wanted := self.layout.misfit(member.x.shape, self.in_channels, isinstance(self, RecordingSight)):
             raise InputError(f"{name} has x of shape {list(member.x.shape)}, and the model was trained on {wanted}.")
         return member
 
@@ -146,7 +144,7 @@ def model_for(graphs: Graphs, preset: str, overrides: dict[str, Any]) -> SetSigh
     for name in _FIXED[graphs.kind]:
         if getattr(settings, name) != usual[name]:
             raise InputError(f"The setting {name} does not apply to {graphs.kind}. See docs/recordings.md.")
-    trained_on, timing = graphs.at(graphs.rows("train").tolist()), Timing()
+    trained_on, timing = graphs.part("train"), Timing()
     sizes = [each.nodes for each in trained_on.members]
     by_node = settings.sets.readout == "by-node" or (settings.sets.readout == "auto" and graphs.share_a_graph)
     if by_node and len(set(sizes)) > 1:

@@ -13,7 +13,7 @@ from spikegraph_hardware import reference
 from spikegraph_hardware.blueprint import Blueprint
 from spikegraph_hardware.carried.network import CarriedBlueprint, CarriedLayer, Step, trace
 from spikegraph_hardware.graph import Graph
-from spikegraph_hardware.sets import GraphReadout, SetBundle, in_batches, side_by_side
+from spikegraph_hardware.sets import GraphReadout, SetBundle, in_batches, node_lengths, side_by_side
 
 _KINDS = [each.name for each in fields(Operations)]
 
@@ -59,7 +59,7 @@ def _layer_stages(layer: CarriedLayer, edges_from: NDArray, step: Step, binary: 
 def _carried(bundle: SetBundle, blueprint: CarriedBlueprint, graphs: Sequence[Graph]) -> SetEvents:
     whole, timing, sizes = side_by_side(graphs), bundle.readout.layout.timing, [each.nodes for each in graphs]
     network, starts = blueprint.wire(whole, whole.x.shape[1]), np.cumsum([0, *sizes[:-1]])
-    lengths = np.repeat([each.x.shape[1] for each in graphs], sizes)
+    lengths = node_lengths(graphs)
     edges_from = [np.bincount(edges.indices, minlength=whole.nodes) for edges in network.edges]
     counts = np.zeros((timing.windows, whole.nodes, len(network.layers[-1].bias)), np.int64)
     stages: dict[str, NDArray] = {}  # [kinds, recordings, windows]

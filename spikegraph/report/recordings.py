@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
+from spikegraph.data.records import Names
 from spikegraph.errors import InputError
 from spikegraph.profiling.profile import Profile
 from spikegraph.report.canvas import BLUE, COLOURS, GREEN, GREY, ORANGE, RED, axes, literal
@@ -39,10 +40,9 @@ def _layer(timeline: Timeline, layer: int) -> int:
 
 def _node_row(explanation: SetExplanation, node: str | int | None) -> int:
     """Left out, the node whose input varies most."""
-    names = explanation._drawing.nodes
-    if node is not None and str(node) not in names:
-        raise InputError(f"There is no node {str(node)!r}. The first ids are {names[:3]}.")
-    return int(_timeline(explanation).inputs.var(1).sum(1).argmax()) if node is None else names.index(str(node))
+    if node is None:
+        return int(_timeline(explanation).inputs.var(1).sum(1).argmax())
+    return Names(explanation._drawing.nodes, [], []).row_of(node)
 
 
 def input_raster(explanation: SetExplanation, ax: Axes | None = None) -> Axes:

@@ -86,7 +86,7 @@ class SetRun(Run):
     def temperatures(self) -> Tensor:
         """Of the logits at the end of each window, fitted on the validation graphs."""
         if "temperatures" not in self.scorers.state:
-            validation = self.data.at(self.data.rows("validation").tolist())
+            validation = self.data.part("validation")
             self.scorers.state["temperatures"] = self.output(validation).temperatures()
         return self.scorers.state["temperatures"]
 

@@ -14,7 +14,6 @@ from spikegraph.errors import InputError
 from spikegraph.export.assessment import chip_fit, quantisation
 from spikegraph.export.bundling import calibrated
 from spikegraph.export.deployment import check_options, deploy_once
-from spikegraph.export.nir_graph import nir_bytes
 from spikegraph.export.outcome import Deployment
 from spikegraph.export.session import Session
 from spikegraph.export.set_deployment import deploy_set
@@ -109,6 +108,8 @@ def export_nir(run: Run | str | Path, path: str | Path, *, force: bool = False) 
         )
     if not source.data.share_a_graph:
         raise InputError("NIR fixes the edges in its weights, and this run's recordings each have their own graph.")
+    from spikegraph.export.nir_graph import nir_bytes  # it loads HDF5, which no other command needs
+
     assert isinstance(source, SetRun)
     model, graph = source.model, source.data.members[0]
     atomic.write_bytes(path, nir_bytes(source.model, graph, source.data.class_names, source.temperatures.tolist()))

@@ -90,7 +90,7 @@ def exported(
 
 def to_store(run: SetRun, model: ExportedSet, with_graphs: bool) -> SetBundle:
     """The bundle, with what prediction sets need, and perhaps its graphs."""
-    bundle, graphs, held = model.bundle, model.graphs, run.data.at(run.data.rows("conformal").tolist())
+    bundle, graphs, held = model.bundle, model.graphs, run.data.part("conformal")
     if len(held):
         probabilities = model.calibrated(ExportedSet(bundle, held).simulated[0][:, -1])
         bundle = replace(bundle, held_out=probabilities[torch.arange(len(held)), held.labels].tolist())
@@ -113,7 +113,7 @@ def _held_out(source: SetSource, stop_at: float | None) -> Tensor:
         if stop_at is not None:
             raise InputError("A bundle's prediction sets are for whole recordings. To stop early too, use its run.")
         return torch.tensor(source.held_out, dtype=torch.float64)
-    if not len(held := source.data.at(source.data.rows("conformal").tolist())):
+    if not len(held := source.data.part("conformal")):
         return torch.zeros(0)
     return _beliefs(source, held).stopped(stop_at).probabilities[torch.arange(len(held)), held.labels]
 

@@ -1,6 +1,5 @@
 """What a carried network did on some recordings, and whether it fits the chip's registers."""
 
-import numpy as np
 from numpy.typing import NDArray
 
 from spikegraph_hardware import reference, rules
@@ -36,14 +35,14 @@ class CarriedActivity(Registers):
         self._layers, self._ranges = network.layers, [reference.Ranges() for _ in network.layers]
         self.sent: list[dict[str, NDArray]] = [{} for _ in network.layers]
 
-    def add(self, steps: list[Step], running: NDArray | bool = True) -> None:
+    def add(self, steps: list[Step]) -> None:
         for layer, ranges, sent, step in zip(self._layers, self._ranges, self.sent, steps, strict=True):
             drive = step.scaled + layer.bias
             reference.widen(ranges, "neuron_input", drive.min() - UNIT, drive.max() + layer.neurons.gamma)
             for name, values in (("trace", step.gathered), ("total", step.total), ("error_current", step.current)):
                 reference.widen(ranges, name, values.min(), values.max())
             for name in POPULATIONS:
-                sent[name] = sent.get(name, 0) + np.logical_and(getattr(step, name), running)
+                sent[name] = sent.get(name, 0) + (getattr(step, name) != 0)
 
     def extremes(self) -> list[dict[str, tuple[int, ...]]]:
         return [dict(ranges) for ranges in self._ranges]

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -11,15 +10,16 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from spikegraph.data.assembly import TRAIN_FRACTION, VAL_FRACTION
 from spikegraph.data.checks import check_edges, check_features
 from spikegraph.data.records import Graph
 from spikegraph.data.splits import stratified_parts
 from spikegraph.errors import InputError
 from spikegraph_hardware import graph as arrays
+from spikegraph_hardware import sets
 
 PARTS = ("train", "validation", "test", "conformal")
 MAX_STEPS = 100_000
-_FRACTIONS = 0.6, 0.2  # for training and validation, where no split is given
 _KEPT_FOR_TRAINING = 0.8  # of a given split's training rows, where it has no validation
 
 
@@ -110,6 +110,9 @@ class Graphs(Sequence[Data]):
             node_names=names if names is None or len(names) == 1 else [names[row] for row in rows],
         )
 
+    def part(self, name: str) -> "Graphs":
+        return self.at(self.rows(name).tolist())
+
     def with_split(self, seed: int) -> "Graphs":
         """A split that was given is kept. What it lacks is drawn from the labelled rows, class by class."""
         by_id = torch.tensor(sorted(range(len(self)), key=self.ids.__getitem__))  # the rows' order is immaterial
@@ -120,7 +123,7 @@ class Graphs(Sequence[Data]):
             return found.where(chosen, parts)
 
         if (self.parts < 0).all():
-            return replace(self, parts=drawn(labelled, _FRACTIONS))
+            return replace(self, parts=drawn(labelled, (TRAIN_FRACTION, VAL_FRACTION)))
         if not (parts == 0).any():
             parts = parts.where((parts >= 0) | ~labelled, 0)
         return replace(self, parts=parts if (parts == 1).any() else drawn(parts == 0, (_KEPT_FOR_TRAINING,)))
@@ -153,16 +156,8 @@ def as_arrays(member: Graph) -> arrays.Graph:
 
 
 def side_by_side(members: Sequence[Graph]) -> Graph:
-    """As one graph. Where x has steps second, short recordings are padded with zeros. A node's id is its own row."""
-    starts, longest = [0, *accumulate(each.nodes for each in members)], max(each.x.shape[1] for each in members)
-    x = members[0].x.new_zeros(starts[-1], longest, *members[0].x.shape[2:])
-    for start, member in zip(starts, members, strict=False):
-        x[start : start + member.nodes, : member.x.shape[1]] = member.x
-    firsts, edges = torch.tensor(starts[:-1]), torch.tensor([each.edge_index.shape[1] for each in members])
-    edge_index, weights = torch.cat([each.edge_index for each in members], 1) + firsts.repeat_interleave(edges), None
-    if any(each.edge_weight is not None for each in members):
-        ones = torch.ones(int(edges.max()))
-        weights = torch.cat(
-            [ones[:n] if each.edge_weight is None else each.edge_weight for each, n in zip(members, edges, strict=True)]
-        )
-    return Graph(x, edge_index, weights, torch.arange(len(x)) - firsts.repeat_interleave(torch.tensor(starts).diff()))
+    """As one graph, laid out as a bundle lays it out. A node's id is its row in its own graph."""
+    whole = sets.side_by_side([as_arrays(each) for each in members])
+    weighted = any(each.edge_weight is not None for each in members)
+    weights = torch.from_numpy(whole.edge_weight).float() if weighted else None
+    return Graph(torch.from_numpy(whole.x), torch.from_numpy(whole.edge_index), weights, torch.from_numpy(whole.ids))
