@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from spikegraph.runs import Run, load_run
     from spikegraph.training import fit
     from spikegraph.workflow.chips import deploy, export_bundle, export_nir, lava_session, profile
+    from spikegraph.workflow.live import Live
     from spikegraph.workflow.models import calibrate, evaluate, train
     from spikegraph.workflow.predictions import explain, predict
     from spikegraph.workflow.reports import write_report
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 __all__ = [
     "DriftWarning",
     "InputError",
+    "Live",
     "Run",
     "Sight",
     "SightConv",
@@ -51,6 +53,7 @@ _NAMES_IN = {
     "runs": ("Run", "load_run"),
     "training": ("fit",),
     "workflow.chips": ("deploy", "export_bundle", "export_nir", "lava_session", "profile"),
+    "workflow.live": ("Live",),
     "workflow.models": ("calibrate", "evaluate", "train"),
     "workflow.predictions": ("explain", "predict"),
     "workflow.reports": ("write_report",),

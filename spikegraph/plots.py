@@ -1,6 +1,7 @@
 """Matplotlib pictures. Each function draws on `ax`, or on a new figure, and returns the axis."""
 
 from spikegraph.report.activity import energy, raster, rates
+from spikegraph.report.changes import operations, ripple
 from spikegraph.report.doubt import (
     error_against_confidence,
     errors_by_iteration,
@@ -31,9 +32,11 @@ __all__ = [
     "layer_raster",
     "neighbourhood",
     "neuron_trace",
+    "operations",
     "raster",
     "rates",
     "reliability",
+    "ripple",
     "spikes",
     "stopping",
 ]

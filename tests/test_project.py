@@ -15,6 +15,7 @@ LAYERS = [
     "workflow plots shifts",
     "report",
     "runs",
+    "live",
     "export profiling",
     "uncertainty",
     "training",

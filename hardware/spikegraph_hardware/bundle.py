@@ -27,6 +27,9 @@ class Recording(Wiring):
     # Where the float model was at hand:
     float_classes: NDArray | None = None  # [nodes]
     spikes_differing: list[float] | None = None  # for each layer, the fraction of its outputs
+    # In a file, for a graph that will change:
+    x: Any = None  # an array or a CSR matrix
+    edge_weight: NDArray | None = None
 
     def positions(self, node_ids: Sequence[str | int]) -> NDArray:
         """The rows of these nodes, each once, in the order given."""

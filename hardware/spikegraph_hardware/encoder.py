@@ -1,6 +1,6 @@
 """Features to input spikes, on the host. In float32, so that they are the float model's own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -48,12 +48,22 @@ class Encoder:
         dense = (block.toarray() if sparse.issparse(block) else block for block in blocks)
         return sparse.vstack([csr_matrix(self._scaled(block)) for block in dense], format="csr")
 
+    def dense_spikes(self, x: NDArray, ids: NDArray) -> NDArray:
+        """Of a few nodes, as [nodes, steps, features]. `ids` key the draws, whatever `keyed_by` says."""
+        if not self.drawn:
+            return self._grades(self._scaled(x))[:, None].repeat(self.steps, axis=1)
+        inputs = replace(self, keyed_by="id")(x, ids)
+        return np.stack([inputs.at(step).toarray() for step in range(self.steps)], axis=1, dtype=np.int32)
+
+    def _grades(self, rates: NDArray) -> NDArray:
+        grades = np.rint(rates * np.float32(TOP_GRADE)).clip(-_LARGEST_SPIKE, _LARGEST_SPIKE)
+        return np.rint(grades / self.grade).clip(-_LARGEST_SPIKE, _LARGEST_SPIKE).astype(np.int32)
+
     def __call__(self, x: Any, ids: NDArray) -> Inputs:
         """`x` is an array or a CSR matrix. A (node, feature) that cannot fire gets no channel."""
         channels = self._rates(x)
         if not self.drawn:
-            grades = np.rint(channels.data * np.float32(TOP_GRADE)).clip(-_LARGEST_SPIKE, _LARGEST_SPIKE)
-            channels.data = np.rint(grades / self.grade).clip(-_LARGEST_SPIKE, _LARGEST_SPIKE).astype(np.int32)
+            channels.data = self._grades(channels.data)
             channels.eliminate_zeros()
             return Inputs.at_every_step(channels, self.steps)
         channels.eliminate_zeros()

@@ -14,7 +14,7 @@ from scipy.sparse import csr_matrix
 from spikegraph_hardware import lif
 from spikegraph_hardware.network import Layer, Network, Neurons, Spikes
 
-_DRIVE_LIMIT = 2**15  # a LIF's input register; `rules.py` refuses a network that passes it
+DRIVE_LIMIT = 2**15  # a LIF's input register; `rules.py` refuses a network that passes it
 _BLOCK = 2**11  # nodes worked on together, so that only a layer's messages take memory
 
 Ranges = dict[str, tuple[int, int]]  # the least and the greatest of each value
@@ -31,8 +31,9 @@ class LayerStep:
 
 
 @cache
-def _outcomes(neurons: Neurons) -> lif.Outcome:
-    return lif.settle(np.arange(-_DRIVE_LIMIT, _DRIVE_LIMIT), neurons)
+def outcomes(neurons: Neurons) -> lif.Outcome:
+    """At every drive that the register holds, from the least."""
+    return lif.settle(np.arange(-DRIVE_LIMIT, DRIVE_LIMIT), neurons)
 
 
 def products(inputs: csr_matrix | NDArray, weight: NDArray) -> NDArray:
@@ -64,8 +65,8 @@ def _sums(layer: Layer, messages: NDArray, rows: slice) -> NDArray:
 def _step(layer: Layer, inputs: csr_matrix | NDArray) -> LayerStep:
     ranges: Ranges = {}
     messages = messages_of(layer, inputs, ranges)
-    level_of, predictions_of, errors_of = _outcomes(layer.neurons)
-    levels, drives_seen = np.empty(layer.shape, np.uint8), np.zeros(2 * _DRIVE_LIMIT, np.int64)
+    level_of, predictions_of, errors_of = outcomes(layer.neurons)
+    levels, drives_seen = np.empty(layer.shape, np.uint8), np.zeros(2 * DRIVE_LIMIT, np.int64)
     for start in range(0, len(levels), _BLOCK):
         rows = slice(start * layer.target_groups, (start + _BLOCK) * layer.target_groups)
         sums = _sums(layer, messages, rows)
@@ -78,11 +79,11 @@ def _step(layer: Layer, inputs: csr_matrix | NDArray) -> LayerStep:
             ("drive", drive),
         ):
             widen(ranges, name, values.min(), values.max())
-        index = drive.clip(-_DRIVE_LIMIT, _DRIVE_LIMIT - 1) + _DRIVE_LIMIT
+        index = drive.clip(-DRIVE_LIMIT, DRIVE_LIMIT - 1) + DRIVE_LIMIT
         levels[start : start + _BLOCK] = level_of[index]
         drives_seen += np.bincount(index.ravel(), minlength=len(drives_seen))
     spikes = Spikes(levels, int(drives_seen @ predictions_of), int(drives_seen @ errors_of))
-    return LayerStep(spikes, ranges, messages != 0, neurons_driven=levels.size - int(drives_seen[_DRIVE_LIMIT]))
+    return LayerStep(spikes, ranges, messages != 0, neurons_driven=levels.size - int(drives_seen[DRIVE_LIMIT]))
 
 
 def trace(network: Network) -> Iterator[list[LayerStep]]:

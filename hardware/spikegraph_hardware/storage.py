@@ -115,8 +115,13 @@ def read(path: Path) -> Any:
     """What `to_bytes` wrote."""
     if not path.is_file():
         raise BundleError(f"There is no bundle at {path}.")
+    return from_bytes(path.read_bytes(), path)
+
+
+def from_bytes(content: bytes, path: Path) -> Any:
+    """`path` is where it came from, for messages."""
     try:
-        manifest, arrays, intact = archive.unpack(path.read_bytes())
+        manifest, arrays, intact = archive.unpack(content)
         version = manifest["format_version"]
         if version <= FORMAT_VERSION and (_format_1_is_intact(arrays) if version == 1 else intact):
             return _from_format_1(manifest, arrays) if version == 1 else _rebuilt(manifest["content"], arrays)

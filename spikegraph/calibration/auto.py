@@ -48,6 +48,10 @@ def _clearly_positive(gains: Tensor) -> Tensor:
     return mean > _CLEAR * spread / gains.shape[1] ** 0.5 + 1e-6
 
 
+def _joined(members: list[Calibrator]) -> State:
+    return {f"{member.name}.{key}": value for member in members for key, value in member._state.items()}
+
+
 class Auto(Calibrator):
     """Stays with one temperature unless a choice clearly beats its held-out NLL.
 
@@ -72,12 +76,22 @@ class Auto(Calibrator):
         self.settings["chose"] = " + ".join(member.name for member in members)
         for member in members:
             self.settings |= member.settings
-        return {f"{member.name}.{key}": value for member in members for key, value in member._state.items()}
+        return _joined(members)
 
-    def _predict(self, readout: Readout) -> Tensor:
+    def _members(self) -> list[Calibrator]:
         members = [calibration.create(name) for name in self.settings["chose"].split(" + ")]
         for member in members:
             prefix, state = f"{member.name}.", self._state.items()
             member._classes, member.settings = self._classes, self.settings
             member._state = {key.removeprefix(prefix): each for key, each in state if key.startswith(prefix)}
-        return torch.stack([member._probabilities(readout) for member in members]).mean(0)
+        return members
+
+    @property
+    def reach(self) -> int:
+        return max(member.reach for member in self._members()) if self._state else 0
+
+    def _local_state(self, readout: Readout) -> State:
+        return _joined([member.localised(readout) for member in self._members()])
+
+    def _predict(self, readout: Readout) -> Tensor:
+        return torch.stack([member._probabilities(readout) for member in self._members()]).mean(0)

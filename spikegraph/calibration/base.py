@@ -1,6 +1,7 @@
 """The interface that every calibrator has."""
 
 from abc import ABC, abstractmethod
+from copy import copy
 from typing import Any, ClassVar, TypeVar
 
 import torch
@@ -27,6 +28,7 @@ class Calibrator(ABC):
 
     name: ClassVar[str]
     can_change_class: ClassVar[bool] = False
+    _hops: ClassVar[int] = 0
 
     def __init__(self, **weights: float) -> None:
         for name, weight in weights.items():
@@ -46,6 +48,20 @@ class Calibrator(ABC):
     def reads_signals(self) -> bool:
         """Whether it was fitted with `signals`, and uses them."""
         return any(key.endswith("mean") and len(each) > CONTEXT_WIDTH for key, each in self._state.items())
+
+    @property
+    def reach(self) -> int:
+        """How many edges away a node's probabilities look, once `localised`."""
+        return self._hops if self._state else 0
+
+    def localised(self: Self, readout: Readout) -> Self:
+        """A copy that reads nothing of the graph as a whole, so that it can be applied to a part."""
+        local = copy(self)
+        local._state = self._state | self._local_state(readout) if self._state else {}
+        return local
+
+    def _local_state(self, readout: Readout) -> State:
+        return {}
 
     def fit(
         self: Self,
@@ -105,6 +121,11 @@ class Calibrator(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in self.settings.items())})"
+
+
+def on_part(calibrator: Calibrator, logits: Tensor, edge_index: Tensor) -> Tensor:
+    """`predict_proba` without its checks. A node needs everything within the calibrator's `reach` to be in the part."""
+    return calibrator._probabilities(Readout(logits, edge_index[:, edge_index[0] != edge_index[1]]))
 
 
 def to_json(calibrator: Calibrator) -> dict[str, Any]:

@@ -52,6 +52,7 @@ class CaGcn(TemperatureNetwork):
     """
 
     name = "cagcn"
+    _hops = 3  # two layers, and the degrees of the furthest nodes
 
     def __init__(self, decay: float | None = None, margin: float | None = None, epochs: int | None = None) -> None:
         super().__init__(decay, epochs)

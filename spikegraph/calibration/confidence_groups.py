@@ -11,6 +11,7 @@ class ConfidenceGroups(SimiMailbox):
     """Simi-Mailbox with the same affinity at every node. It has the same options."""
 
     name = "confidence-groups"
+    _hops = 0
 
     def _affinity(self, readout: Readout) -> Tensor:
         return torch.zeros_like(readout.logits[:, 0])

@@ -69,6 +69,7 @@ class Gats(TemperatureNetwork):
     """
 
     name = "gats"
+    _hops = 1
 
     def __init__(self, decay: float | None = None, epochs: int | None = None) -> None:
         super().__init__(decay, epochs)
@@ -87,6 +88,9 @@ class Gats(TemperatureNetwork):
 
     def _fit(self, readout: Readout, known: Labelled) -> State:
         return super()._fit(readout, known) | {"trained_on": known.trained_on.double(), "graph": _fingerprint(readout)}
+
+    def _local_state(self, readout: Readout) -> State:
+        return {"trained_on": self._state["trained_on"][:0]}
 
     def _predict(self, readout: Readout) -> Tensor:
         trained_on = self._state["trained_on"].long()

@@ -15,6 +15,7 @@ _ROUNDS, _HALVINGS = 20, 10
 
 def _features(readout: Readout, state: State) -> Tensor:
     """Signals that are not given take their mean."""
+    readout = readout.with_size(float(state["size"])) if "size" in state else readout  # format 1 has none
     features, width = readout.context, len(state["mean"])
     if readout.signals is not None and width > features.shape[1]:
         features = torch.cat([features, readout.signals], dim=1)
@@ -58,9 +59,13 @@ class NodeWise(Calibrator):
     """
 
     name = "node-wise"
+    _hops = 1
 
     def __init__(self, ridge: float = 30.0) -> None:
         super().__init__(ridge=ridge)
+
+    def _local_state(self, readout: Readout) -> State:
+        return {"size": self._state.get("size", readout.logits.new_tensor(readout.typical_size))}
 
     def _fit(self, readout: Readout, known: Labelled) -> State:
         logits = self._tempered(readout, known.index)
@@ -68,7 +73,11 @@ class NodeWise(Calibrator):
             return {}  # with no mistake to learn from, the fit would run to certainty
         raw = readout.context if readout.signals is None else torch.cat([readout.context, readout.signals], dim=1)
         spread, mean = torch.std_mean(raw[known.index], dim=0, correction=0)
-        state = {"mean": mean, "spread": spread.where(spread > 1e-9, 1.0)}
+        state = {
+            "mean": mean,
+            "spread": spread.where(spread > 1e-9, 1.0),
+            "size": mean.new_tensor(readout.typical_size),
+        }
         ridge = pad(torch.full_like(mean, self._weights["ridge"] + 1e-3), (1, 0), value=1.0)
         return state | {"weights": _fisher_scoring(logits, known.labels, _features(readout, state)[known.index], ridge)}
 

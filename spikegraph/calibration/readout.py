@@ -20,6 +20,7 @@ class Readout:
     logits: Tensor
     edge_index: Tensor  # without self-loops
     signals: Tensor | None = None  # [nodes, any]: what else the model tells of each node
+    given_size: float | None = None  # in place of `typical_size`, which a part of a graph cannot tell
 
     @cached_property
     def degree(self) -> Tensor:
@@ -42,11 +43,20 @@ class Readout:
         return torch.where(self.degree[:, None] > 0, total.div_(self.degree[:, None]), values)
 
     @cached_property
+    def typical_size(self) -> float:
+        """The root mean square of all the centred logits."""
+        if self.given_size is not None:
+            return self.given_size
+        return float((self.logits - self.logits.mean(1, keepdim=True)).square().mean().sqrt().clamp_min(1e-30))
+
+    def with_size(self, size: float) -> "Readout":
+        return self if size == self.typical_size else replace(self, given_size=size)
+
+    @cached_property
     def context(self) -> Tensor:
         """[nodes, 5]: what may tell how far a node's logits can be trusted. Their scale only shifts a column."""
         centred = self.logits - self.logits.mean(1, keepdim=True)
-        typical = centred.square().mean().sqrt().clamp_min(1e-30)
-        size = (centred.square().mean(1, keepdim=True).sqrt() + typical / 100).log()
+        size = (centred.square().mean(1, keepdim=True).sqrt() + self.typical_size / 100).log()
         top = self.logits.topk(min(2, self.logits.shape[1]))
         margin = ((top.values[:, :1] - top.values[:, -1:]) / size.exp() + 0.25).log()
         chosen = torch.zeros_like(centred).scatter_(1, top.indices[:, :1], 1.0)
@@ -57,7 +67,7 @@ class Readout:
     def of_nodes(self, index: Tensor) -> "Readout":
         """These nodes with no edges, but with the affinity and context that they have in the whole graph."""
         signals = None if self.signals is None else self.signals[index]
-        part = replace(self, logits=self.logits[index], edge_index=self.edge_index[:, :0], signals=signals)
+        part = Readout(self.logits[index], self.edge_index[:, :0], signals, self.typical_size)
         vars(part).update(affinity=self.affinity[index], context=self.context[index])
         return part
 

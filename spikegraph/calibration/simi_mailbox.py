@@ -94,6 +94,7 @@ class SimiMailbox(Calibrator):
     """
 
     name = "simi-mailbox"
+    _hops = 1
 
     def __init__(
         self,

@@ -33,6 +33,7 @@ _COLUMNS = {
     "source": "The column of an edge's first end.",
     "target": "The column of its second end.",
     "weight": "The column of edge weights.",
+    "time": "The column of the edges' times, as numbers or dates. Training then sees only the past.",
 }
 NewGraph = Annotated[str | None, typer.Argument(help=f"{GRAPHS} Default: the one that it was trained on.")]
 Command = Callable[..., None]
@@ -48,6 +49,8 @@ def _options(renamed: Mapping[str, str]) -> dict[str, Any]:
     ignore = _option("COLUMN", "A column to leave out. Repeatable.", "--ignore")
     step = _option("TIME", "The length of a step, in the unit of the times. Default: chosen from them.", "--step")
     nearest = _option("COUNT", "How many neighbours --positions gives a node. Default: 4.", "--nearest")
+    until = _option("TIME", "With --time, where the past ends. Default: after 60% of the edges.", "--until")
+    options["until"] = Annotated[str | None, until]
     options |= {"step": Annotated[float | None, step], "nearest": Annotated[int | None, nearest]}
     return options | {"ignore": Annotated[list[str] | None, ignore], "directed": Annotated[bool | None, directed]}
 

@@ -64,11 +64,15 @@ def train(
     reading: dict[str, Any],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The folder to write the run to.")],
     graph: Annotated[str | None, typer.Argument(help=graphs.GRAPHS)] = None,
-    preset: Annotated[str, typer.Option(help=f"One of: {', '.join(PRESETS)}.")] = "default",
+    preset: Annotated[str | None, typer.Option(help=f"One of: {', '.join(PRESETS)}. Default: default.")] = None,
+    start_from: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="RUN", help="Go on from this run's weights, with its classes and columns."),
+    ] = None,
     backbone: Annotated[
         str | None, typer.Option(help=f"One of: {', '.join(BACKBONES)}. Default: the preset's.")
     ] = None,
-    calibrator: Annotated[str, typer.Option(help=CALIBRATORS)] = calibration.DEFAULT,
+    calibrator: Annotated[str | None, typer.Option(help=f"{CALIBRATORS} Default: {calibration.DEFAULT}.")] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Fixes the weights, the spikes and any split.")] = 0,
     device: Device = "cpu",
     engine: Engine = "auto",
@@ -89,8 +93,8 @@ def train(
     """Train SIGHT on a graph, many graphs or recordings, calibrate it on the validation data, and save the run."""
     flags: dict[str, Any] = {"backbone": backbone, "epochs": epochs, "batch_size": batch_size}
     settings = parse_overrides(overrides) | {name: value for name, value in flags.items() if value is not None}
-    from_preset(preset, **settings)
-    require_choice("calibrator", calibrator, calibration.names())
+    from_preset(preset or "default", **settings)
+    require_choice("calibrator", calibrator or calibration.DEFAULT, calibration.names())
     require_choice("engine", engine, ENGINES)
     settings |= {"preset": preset, "calibrator": calibrator, "seed": seed, "engine": engine}
     folder.check_writable(out, force)
@@ -102,8 +106,11 @@ def train(
     from spikegraph import ranks
     from spikegraph.data.loading import load
     from spikegraph.devices import find_device
-    from spikegraph.workflow import models
+    from spikegraph.workflow import going_on, models
 
+    if start_from:
+        settings["start_from"] = earlier = going_on.earlier_run(start_from, preset)
+        reading |= {"like": earlier.data, "split": True}
     with ranks.joined(find_device(device)) as chosen:
         writes = ranks.rank() == 0
         data = load(graph, seed=seed, quiet=not writes, **reading)

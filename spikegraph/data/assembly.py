@@ -1,38 +1,34 @@
 """From a source to the PyG graph that everything else works on."""
 
 from collections import Counter
+from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 import torch
-from scipy.sparse import csr_matrix
 from torch import Tensor
 from torch_geometric.data import Data
 
 from spikegraph.data import review
 from spikegraph.data.checks import SPLITS, check_features
+from spikegraph.data.edges import merged
+from spikegraph.data.node_splits import split_nodes
 from spikegraph.data.readers.limits import MAX_CLASSES
 from spikegraph.data.readers.numbers import MISSING
 from spikegraph.data.readers.source import Source, natural_order, plain_name, some
+from spikegraph.data.records import class_names
 from spikegraph.data.schema import Schema
-from spikegraph.data.splits import stratified_parts
+from spikegraph.data.timeline import Timeline
 from spikegraph.errors import InputError
-
-TRAIN_FRACTION, VAL_FRACTION = 0.6, 0.2
 
 
 def merged_edges(source: Source) -> dict[str, Tensor]:
-    """Weights of an edge that is listed again add up. Listed both ways in an undirected graph, it is one edge."""
-    nodes, weighted = len(source.ids), source.weights is not None and bool((source.weights != 1).any())
-    values = source.weights if weighted else np.ones(source.edges.shape[1])
-    matrix = csr_matrix((values, tuple(source.edges)), (nodes, nodes), np.float64)
-    if repeats := source.edges.shape[1] - matrix.nnz:
+    weighted = source.weights is not None and bool((source.weights != 1).any())
+    tensors, repeats = merged(source.edges, source.weights if weighted else None, len(source.ids), source.directed)
+    if repeats:
         source.notes.append(
             f"{repeats:,} repeated edge(s) were merged{', and their weights added' if weighted else ''}."
         )
-    entries = (matrix if source.directed else matrix.maximum(matrix.T)).tocsr().sorted_indices().tocoo()
-    edge_index = torch.from_numpy(np.stack([entries.row, entries.col])).long()
-    return {"edge_index": edge_index} | ({"edge_weight": torch.from_numpy(entries.data).float()} if weighted else {})
+    return tensors
 
 
 def _classes(source: Source) -> list[str]:
@@ -60,39 +56,40 @@ def _classes(source: Source) -> list[str]:
     return natural_order(counts)
 
 
-def _split(source: Source, labels: Tensor, seed: int) -> Tensor:
-    by_id = torch.tensor(sorted(range(len(labels)), key=source.ids.__getitem__))  # the rows' order is immaterial
-
-    def stratified(chosen: Tensor, fractions: tuple[float, ...]) -> Tensor:
-        return stratified_parts(labels.where(chosen, -1)[by_id], fractions, seed)[by_id.argsort()]
-
-    if source.parts is None or not (source.parts == 0).any():
-        return stratified(labels >= 0, (TRAIN_FRACTION, VAL_FRACTION))
-    parts = torch.tensor(source.parts).where(labels >= 0, -1)
-    if (parts == 1).any():
-        return parts
-    source.notes.append("The split has no validation nodes, so a quarter of its training nodes serve.")
-    return stratified(parts == 0, (0.75,)).where(parts == 0, parts)
+def _past(source: Source, timeline: Timeline | None) -> Source:
+    """What a schema may be learnt from."""
+    if timeline is None:
+        return source
+    rows = timeline.past_nodes
+    ids = [source.ids[row] for row in rows]
+    return replace(source, ids=ids, edges=timeline.past().edges, attributes=source.attributes.at(rows))
 
 
-def assemble(source: Source, seed: int, schema: Schema | None = None, classes: list[str] | None = None) -> Data:
-    """With a run's `schema` and `classes` the graph is one to predict on, and has no split."""
-    learning = schema is None or classes is None
-    classes = _classes(source) if classes is None else classes
+def assemble(
+    source: Source, seed: int, like: Data | None = None, split: bool = True, until: float | None = None
+) -> Data:
+    """`like` is a run's graph, whose schema and classes this one then takes."""
+    classes = _classes(source) if like is None else class_names(like)
     texts = pd.Series([""] * len(source.ids)) if source.labels is None else source.labels
     labels = torch.tensor(pd.Index(classes, dtype=object).get_indexer(pd.Index(texts, dtype=object))).long()
-    schema = Schema.learn(source) if schema is None else schema
+    earlier = None if like is None else Timeline.of(like)
+    timeline = None if source.times is None else Timeline.from_source(source, until, earlier)
+    schema = Schema.learn(_past(source, timeline)) if like is None else Schema.of(like)
     x = torch.from_numpy(schema.features(source))
     try:
         check_features(x)
     except InputError as error:
         raise InputError(f"{source.name}: {error}") from None
-    data = Data(x, y=labels, **merged_edges(source), name=source.name, node_ids=source.ids, class_names=classes)
+    edges = merged_edges(source) if timeline is None else timeline.merged_edges() | timeline.tensors()
+    data = Data(x, y=labels, **edges, name=source.name, node_ids=source.ids, class_names=classes)
     data.feature_names, data.schema = schema.feature_names(), schema.to_json()
-    if learning:
-        parts = _split(source, labels, seed)
+    if split:
+        if unknown := sorted({text for text in texts[labels.numpy() < 0] if text.strip()}):
+            source.notes.append(f"Warning: the run has no class {some(unknown)}, so those nodes count as unlabelled.")
+        parts, how = split_nodes(source, labels, seed, timeline, like)
         for part, name in enumerate(SPLITS):
             data[name] = parts == part
-        source.notes = [*review.describe(source, schema, data), *source.notes, *review.giveaways(schema, data)]
+        understood = [*review.describe(source, schema, data, how), *([timeline.describe()] if timeline else [])]
+        source.notes = [*understood, *source.notes, *review.giveaways(schema, data)]
     data.notes = source.notes
     return data

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import date
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,12 +16,13 @@ from spikegraph.data.assembly import assemble
 from spikegraph.data.checks import SPLITS
 from spikegraph.data.readers import arrays, networks, tables
 from spikegraph.data.readers.source import Choices, Source
-from spikegraph.data.records import class_names
+from spikegraph.data.readers.times import as_time
 from spikegraph.data.schema import Schema
 from spikegraph.data.sets.graphs import Graphs
 from spikegraph.data.sets.listing import Files
 from spikegraph.data.sets.loading import is_set, load_set
 from spikegraph.data.splits import add_split
+from spikegraph.data.timeline import Timeline
 from spikegraph.errors import InputError
 
 # Named graphs with no public split are semi-supervised benchmarks, which label few nodes.
@@ -47,10 +49,13 @@ def load(
     source: str | int | None = None,
     target: str | int | None = None,
     weight: str | int | None = None,
+    time: str | int | None = None,
+    until: float | str | date | None = None,
     ignore: str | Sequence[str] = (),
     directed: bool | None = None,
     seed: int = 0,
     like: Data | Graphs | None = None,
+    split: bool = False,
     quiet: bool = False,
 ) -> Any:
     """A PyG `Data` with `train_mask`, `val_mask` and `test_mask`. docs/graphs.md says how files are read.
@@ -67,15 +72,20 @@ def load(
         positions, nearest: In place of `edges`, a table of the nodes' places, and how many neighbours each gets.
         step: The length of a step, in the unit of the times. Left out, it is chosen from them.
         label, id, source, target, weight, ignore: Columns or attributes, where the usual names do not settle it.
+        time: The column or attribute that says when each edge came. Training then sees nothing after `until`.
+        until: A number or a date. Left out, the time by which 60% of the edges had come.
         directed: Left out, a table's edges go both ways, and a graph file's as it says.
         seed: Seeds the split where none is given, and picks one where there are several.
         like: A run's `data`. The graph is read with its columns and classes, to predict on, and gets no split.
+        split: With `like`, give it a split after all, to go on training.
         quiet: Do not print what was understood. It is in the graph's `notes` either way.
     """
-    given = {"label": label, "id": id, "source": source, "target": target, "weight": weight}
+    given = {"label": label, "id": id, "source": source, "target": target, "weight": weight, "time": time}
     columns: dict[str, Any] = {role: str(name) for role, name in given.items() if name is not None}
     ignored = (ignore,) if isinstance(ignore, str) else tuple(map(str, ignore))
     choices = Choices(**columns, ignore=ignored, directed=directed)
+    if until is not None and time is None and not (split and like is not None and Timeline.of(like)):
+        raise InputError("--until needs the edges' times. Name their column with --time.")
     paths = graphs, nodes, edges, events, readings, positions
     for given_table in paths:
         if not isinstance(given_table, str | PathLike | None):
@@ -86,6 +96,8 @@ def load(
     if isinstance(like, Graphs) or is_set(graph) or any((graphs, events, readings, positions)):
         if not isinstance(like, Graphs | None):
             raise InputError("These are many graphs, and the run classifies the nodes of one.")
+        if time is not None or split:
+            raise InputError("--time and --from are for one graph that changes, and these are many.")
         if features is not None:
             raise InputError("--features is for one graph. A set's features are columns of --nodes.")
         return _told(load_set(graph, files, choices, step, nearest, seed, like), quiet)
@@ -97,10 +109,12 @@ def load(
         if choices != Choices() or features is not None:
             raise InputError(f"{graph} is a named dataset, which has no columns to choose.")
         return _named(graph.lower(), seed)
-    schema = None
     if like is not None:
-        schema = Schema.from_json(like.schema) if like.get("schema") else Schema(array_width=like.num_features)
-        choices = replace(choices, saved=schema.roles, directed=schema.directed if directed is None else directed)
+        schema = Schema.of(like)
+        directed = schema.directed if directed is None else directed
+        choices = replace(choices, saved=schema.roles, directed=directed, split=split)
+        if split and time is None:  # or the training that goes on would see the future
+            choices = replace(choices, time=schema.roles.get("time"))
     if nodes is not None and edges is not None:
         read = tables.read_tables(Path(nodes), Path(edges), choices)
     else:
@@ -108,7 +122,9 @@ def load(
     if features is not None:
         is_array = Path(features).suffix.lower() == ".npy"
         read = (arrays.with_array_features if is_array else tables.with_listed_features)(read, Path(features))
-    return _told(assemble(read, seed, schema, None if like is None else class_names(like)), quiet)
+    if time is not None and read.times is None:
+        raise InputError(f"{read.name} has no column of times. --time is for tables, GraphML and GML.")
+    return _told(assemble(read, seed, like, choices.split, None if until is None else as_time(until, "--until")), quiet)
 
 
 def _told(data: Any, quiet: bool) -> Any:

@@ -14,7 +14,7 @@ _LEAST_CHANCE_CHANGES = 4
 _GIVEAWAY = 0.05  # of the changes of label that chance would give
 
 
-def describe(source: Source, schema: Schema, data: Data) -> list[str]:
+def describe(source: Source, schema: Schema, data: Data, split: str) -> list[str]:
     nodes, roles = len(source.ids), source.roles
     senders, receivers = data.edge_index
     edges = len(senders) if source.directed else int((senders <= receivers).sum())
@@ -39,7 +39,7 @@ def describe(source: Source, schema: Schema, data: Data) -> list[str]:
         f"Edges: {edges:,}, {', '.join(kind)}.",
         f"Classes: {some(data.class_names, 10)}.",
         f"Features: {data.num_features:,} ({origins}).",
-        f"Split: {sizes} ({'stratified, by the seed' if source.parts is None else 'as given'}).",
+        f"Split: {sizes} ({split}).",
     ]
 
 

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from torch_geometric.data import Data
 
 from spikegraph.data.columns import Column, column_from_json, encode_columns, learn_columns
 from spikegraph.data.readers.source import Source, some
@@ -32,6 +33,11 @@ class Schema:
         if not (columns or listed or width):
             landmarks = [source.ids[row] for row in Structure(source.edges, len(source.ids)).landmarks()]
         return cls(source.roles, source.directed, columns, listed, width, landmarks)
+
+    @classmethod
+    def of(cls, data: Data) -> "Schema":
+        """A graph that has none takes its features as an array."""
+        return cls.from_json(data.schema) if data.get("schema") else cls(array_width=data.num_features)
 
     @classmethod
     def from_json(cls, text: str) -> "Schema":
@@ -61,20 +67,20 @@ class Schema:
             8 * nodes * features, f"Holding {features:,} features of {nodes:,} nodes", "Leave some out with --ignore."
         )
         if self.landmarks is not None:
-            return Structure(source.edges, nodes).features(self._landmark_rows(source))
+            return self.structural_features(source.ids, source.edges, source.notes)
         blocks = [encode_columns(self.columns, source.attributes, source.notes), self._listed(source)]
         if self.array_width:
             blocks.append(np.asarray(source.array))
         return np.concatenate(blocks, axis=1, dtype=np.float32)
 
-    def _landmark_rows(self, source: Source) -> NDArray:
-        rows = pd.Index(source.ids, dtype=object).get_indexer(pd.Index(self.landmarks, dtype=object))
-        if (rows < 0).mean() > 0.5:
-            source.notes.append(
+    def structural_features(self, ids: list[str], edges: NDArray, notes: list[str] | None = None) -> NDArray:
+        rows = pd.Index(ids, dtype=object).get_indexer(pd.Index(self.landmarks, dtype=object))
+        if notes is not None and (rows < 0).mean() > 0.5:
+            notes.append(
                 f"Warning: the model tells a node's place by its nearness to {len(rows)} nodes of the training graph, "
                 f"and {(rows < 0).sum()} of those are not in this one."
             )
-        return rows
+        return Structure(edges, len(ids)).features(rows)
 
     def _listed(self, source: Source) -> NDArray:
         block = np.zeros((len(source.ids), len(self.listed)), np.float32)

@@ -8,6 +8,8 @@ from torch_geometric.data import Data
 
 from spikegraph.data.checks import SPLITS
 
+TRAIN_FRACTION, VAL_FRACTION = 0.6, 0.2  # of a user's own data
+
 
 def stratified_parts(labels: Tensor, fractions: Sequence[float], seed: int) -> Tensor:
     """Each node's part: i with fractions[i] of each class, one more for the rest, and -1 where the label is negative.

@@ -6,14 +6,16 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from spikegraph.calibration.base import Calibrator, from_json, to_json
 from spikegraph.data.records import Graph, Names
-from spikegraph.export.chains import Chain, SightChain, array, as_arrays
+from spikegraph.export.chains import Chain, SightChain, array, as_arrays, features_array
 from spikegraph.export.module_chain import ModuleChain
 from spikegraph.export.quantise import quantise
+from spikegraph.nn.encoder import mostly_present
 from spikegraph.nn.sight import Sight
 from spikegraph_hardware import reference
 from spikegraph_hardware.bundle import Bundle, Recording
@@ -55,6 +57,15 @@ class Exported:
             test_nodes=np.flatnonzero(np.logical_and(labels >= 0, tested)),
         )
         return self.with_recording(recording, graph)
+
+    def whole_recording(self) -> Recording:
+        """With the features and edge weights too, which a file needs if its graph is to change."""
+        recording = self.bundle.require_recording()
+        if self.graph is None or self.bundle.calibrator is None:
+            return recording
+        x, weights = features_array(self.graph.x), self.graph.edge_weight
+        x = x if mostly_present(self.graph.x) else csr_matrix(x)
+        return replace(recording, x=x, edge_weight=None if weights is None else array(weights))
 
     def with_recording(self, recording: Recording, graph: Graph | None) -> "Exported":
         """The float layers, if they are at hand, are run beside it."""

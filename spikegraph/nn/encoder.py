@@ -82,11 +82,17 @@ class Encoder(nn.Module):
         super().__init__()
         self.peak_rate, self.range_sd = peak_rate, range_sd
         self.sturdiness = 1.0
+        self.keeps_range = False  # through `fit`, while a training goes on from weights that were learnt on it
         self.register_buffer("low", torch.zeros(in_channels))
         self.register_buffer("high", torch.ones(in_channels))
 
     @torch.no_grad()
     def fit(self, x: Tensor) -> None:
+        if not self.keeps_range:
+            self._fit_range(x)
+        self.measure_sturdiness(x)
+
+    def _fit_range(self, x: Tensor) -> None:
         if x.layout == torch.strided:  # scanned in place: it may be memory-mapped
             self.low.copy_(x.amin(0))
             self.high.copy_(x.amax(0))
@@ -100,7 +106,6 @@ class Encoder(nn.Module):
         # A constant feature has no range, yet through the adjacency it still tells a node's degree.
         constant = self.low == self.high
         self.low -= constant * self.low.abs()
-        self.measure_sturdiness(x)
 
     def _narrow(self, sample: Tensor) -> None:
         common = (2 * sample.sign().abs_().sum(0) > len(sample)).nonzero().flatten()

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from spikegraph_hardware import reference
 from spikegraph_hardware.blueprint import Readout
 from spikegraph_hardware.bundle import Bundle
-from spikegraph_hardware.network import Layer, Network
+from spikegraph_hardware.network import Layer, Network, Neurons
 
 
 @dataclass
@@ -64,6 +64,17 @@ def binary_columns(columns: NDArray, values: NDArray, width: int) -> NDArray:
     return np.bincount(columns[values != some_value[columns]], minlength=width) == 0
 
 
+def add_populations(
+    operations: Operations, neurons: Neurons, pairs: int, driven: int, prediction_spikes: int, error_spikes: int
+) -> None:
+    """So many pairs of neurons run from rest, of which `driven` have a drive that is not zero."""
+    # The drive reaches the prediction neuron at every iteration, and the error neuron at all but the first.
+    operations.adds += driven * (2 * neurons.iterations - 1)
+    # A spike crosses to the other population. To be counted, a prediction spike takes one more add.
+    operations.adds += error_spikes + prediction_spikes * (1 + (neurons.emit == "count"))
+    operations.add_updates(2 * pairs * neurons.iterations, prediction_spikes + error_spikes)
+
+
 class _LayerCounter:
     def __init__(self, layer: Layer, binary: NDArray | bool) -> None:
         self.layer, self.binary = layer, binary
@@ -81,11 +92,8 @@ class _LayerCounter:
         spikes = step.spikes
         transform.add_synaptic(spikes_by_channel * self.weights_from, self.binary)
         aggregate.add_wide(int(step.messages_sent.sum(1) @ self.edges_from) + self.neurons)  # and each gain and bias
-        # The drive reaches the prediction neuron at every iteration, and the error neuron at all but the first.
-        populations.adds += step.neurons_driven * (2 * self.layer.neurons.iterations - 1)
-        # A spike crosses to the other population. To be counted, a prediction spike takes one more add.
-        populations.adds += spikes.error_spikes + spikes.prediction_spikes * (1 + (self.layer.neurons.emit == "count"))
-        populations.add_updates(2 * self.updates, spikes.prediction_spikes + spikes.error_spikes)
+        counts = self.neurons, step.neurons_driven, spikes.prediction_spikes, spikes.error_spikes
+        add_populations(populations, self.layer.neurons, *counts)
         fired = int(np.count_nonzero(spikes.levels)), spikes.prediction_spikes, spikes.error_spikes
         for firing, count in zip(self.firing.values(), fired, strict=True):
             firing.spikes.append(count)

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from spikegraph.calibration.base import Calibrator, from_json, to_json
+from spikegraph.data import timeline
 from spikegraph.data.checks import SHIFTED_SPLITS, SPLITS
 from spikegraph.data.records import Names, ids_of
 from spikegraph.folder import Content
@@ -22,7 +23,7 @@ from spikegraph.settings import RELEASED
 from spikegraph_hardware.archive import Manifest
 
 VERSION = 2
-_GRAPH_TENSORS = ("edge_index", "edge_weight", "y", *SPLITS, *SHIFTED_SPLITS, "conformal_mask")
+_GRAPH_TENSORS = ("edge_index", "edge_weight", "y", *SPLITS, *SHIFTED_SPLITS, "conformal_mask", *timeline.TENSORS)
 
 
 class Contents(NamedTuple):

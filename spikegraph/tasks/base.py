@@ -80,6 +80,10 @@ class Task(ABC):
     def hold_out(self, seed: int) -> Any:
         """Move a third of the validation rows to "conformal", unless it has some. Returns the data that a run keeps."""
 
+    def past(self) -> "Task":
+        """The part that training and calibration may see, where the data has times. Its rows are its own."""
+        return self
+
     def inputs(self) -> Iterable[Tensor | None]:
         """Every tensor that the model reads."""
         return vars(self.graph).values()

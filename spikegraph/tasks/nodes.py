@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from spikegraph.data import timeline
 from spikegraph.data.checks import SHIFTED_SPLITS
 from spikegraph.data.records import Graph
 from spikegraph.errors import InputError
@@ -60,6 +61,10 @@ class NodeClassification(Task):
 
     def logits(self, model: Model, seed: int, engine: str = "auto") -> Tensor:
         return model.logits(self.graph, seed, engine).cpu()
+
+    def past(self) -> Task:
+        data = timeline.past(self._data)
+        return self if data is self._data else NodeClassification(data, data.num_features, self._classes)
 
     def taught(self, added: Split) -> Task:
         task, (rows, targets) = copy(self), map(torch.cat, zip(self.split("train"), added, strict=True))

@@ -13,7 +13,7 @@ from spikegraph.nn.set_sight import RecordingSight, SetSight
 from spikegraph.nn.sight import Sight
 from spikegraph.settings import ScheduleSettings, require_count
 from spikegraph.tasks import Task, task_for
-from spikegraph.training.checkpoint import Checkpoint
+from spikegraph.training.checkpoint import Checkpoint, digest
 from spikegraph.training.learner import Learner
 from spikegraph.training.plain import BaselineLearner
 from spikegraph.training.sets import CarriedLearner, GraphSetLearner
@@ -54,7 +54,7 @@ def fit(
         progress: Whether to show a progress bar.
         checkpoint: A file in which to keep the state as training goes. If it is there, training goes on from it.
     """
-    return fit_task(model, task_for(data, model), seed, engine, progress, checkpoint, epochs)
+    return fit_task(model, task_for(data, model).past(), seed, engine, progress, checkpoint, epochs)
 
 
 @torch.no_grad()
@@ -66,12 +66,17 @@ def fit_task(
     progress: bool,
     checkpoint: str | Path | None,
     epochs: int | None = None,
+    earlier: Model | None = None,
 ) -> History:
+    """With `earlier`, of which `model` is a copy, training goes on from its weights."""
     epochs = require_count("epochs", model.settings.schedule.epochs if epochs is None else epochs)
     progress = progress and ranks.rank() == 0
     with terminal.progress("Training", progress) as update:
-        state = start(model, task, seed, engine)
+        state = start(model, task, seed, engine, earlier)
         job = model.settings.flat() | {"seed": int(seed), "epochs": epochs, "classes": model.out_channels}
+        if earlier is not None:
+            job["earlier run"] = digest(earlier.parameters())
+            state.validate()  # so that its weights stay, unless others do better
         saved = None if checkpoint is None else Checkpoint(Path(checkpoint), job, task)
         if saved:
             saved.restore(state, progress)
@@ -90,10 +95,15 @@ def fit_task(
 
 
 @torch.no_grad()
-def start(model: Model, task: Task, seed: int, engine: str = "auto") -> State:
+def start(model: Model, task: Task, seed: int, engine: str = "auto", earlier: Model | None = None) -> State:
     """The model at its starting weights, ready for the first epoch."""
     kind = next(learner for known, learner in _LEARNERS.items() if isinstance(model, known))
-    return State(kind(model.eval(), task, seed, engine))
+    model.encoder.keeps_range = earlier is not None
+    learner = kind(model.eval(), task, seed, engine)  # its learning rates are scaled by a fresh start's weights
+    model.encoder.keeps_range = False
+    if earlier is not None:
+        copy_parameters(earlier, model)
+    return State(learner)
 
 
 def _stalled(history: History, schedule: ScheduleSettings) -> bool:

@@ -32,8 +32,9 @@ def self_train(
     engine: str = "auto",
     progress: bool = False,
     checkpoint: str | Path | None = None,
+    earlier: Model | None = None,
 ) -> tuple[History, list[Round]]:
-    """Fit, then `rounds` times take the confident predictions as labels and fit afresh.
+    """Fit, then `rounds` times take the confident predictions as labels and fit from the same start.
 
     The model ends with the weights of the round that did best on validation. Returns its history, and every round.
     """
@@ -41,7 +42,7 @@ def self_train(
         raise InputError(
             f"Self-training takes at least 0 rounds and a threshold between 0 and 1, not {rounds!r} and {threshold!r}."
         )
-    history = fit_task(model, task, seed, engine, progress, checkpoint)
+    history = fit_task(model, task, seed, engine, progress, checkpoint, earlier=earlier)
     if not rounds:
         return history, []
     taught, validation, record = task, task.split("validation"), list[Round]()
@@ -60,6 +61,7 @@ def self_train(
         if not len(added := (confidence > threshold).nonzero().flatten()):
             break
         taught = taught.taught(Split(added, predicted[added]))
-        history = fit_task(model, taught, seed, engine, progress, checkpoint and f"{checkpoint}.{number + 1}")
+        kept = checkpoint and f"{checkpoint}.{number + 1}"
+        history = fit_task(model, taught, seed, engine, progress, kept, earlier=earlier)
     model.load_state_dict(best[1])
     return best[0], record

@@ -1,6 +1,6 @@
 """What a model makes of one task. Each part is worked out when it is first needed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypedDict
 
@@ -45,8 +45,13 @@ class Output:
     def evidence(self) -> Evidence:
         return gather_evidence(self.model, self.task.graph, self.seed, self.engine, lambda: self.observed)
 
+    @cached_property
+    def _past(self) -> "Output | None":
+        return None if (task := self.task.past()) is self.task else replace(self, task=task)
+
     def fit(self, calibrator: Calibrator) -> Calibrator:
-        return self.task.calibrate(calibrator, self.logits, self.signals)
+        seen = self._past or self
+        return seen.task.calibrate(calibrator, seen.logits, seen.signals)
 
     def probabilities(self, calibrator: Calibrator) -> Tensor:
         return calibrator.predict_proba(self.logits, self.task.links, signals=self.signals)

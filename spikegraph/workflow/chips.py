@@ -79,14 +79,16 @@ def export_bundle(
         found = {"chip": model.chip_fit(), "quantisation": model.quantisation(), "notices": _told(model.simulated[1])}
         atomic.write_bytes(path, storage.to_bytes(sets.to_store(source, model, with_graph)))
         return {"bundle": str(path)} | found
-    bundle = exported(source, graph, {}).bundle
+    bundle = (export := exported(source, graph, {})).bundle
     recording = bundle.require_recording()
     activity = rules.check(recording.network)
     if isinstance(source, Run) and graph is None and bundle.calibrator:
         probabilities = calibrated(bundle, recording.readout.logits(activity.counts))
         bundle = replace(bundle, held_out=probabilities[source.output().task.split("conformal")].tolist())
     chip = chip_fit(bundle, Placement(Circuit(recording.network)), activity)
-    atomic.write_bytes(path, storage.to_bytes(bundle if with_graph else replace(bundle, recording=None)))
+    atomic.write_bytes(
+        path, storage.to_bytes(replace(bundle, recording=export.whole_recording() if with_graph else None))
+    )
     lost = quantisation(recording, activity.counts)
     return {"bundle": str(path), "chip": chip, "quantisation": lost, "notices": _told(activity.overflows())}
 

@@ -23,6 +23,7 @@ from spikegraph.tasks.graphs import require_no_neighbours
 from spikegraph.training.self_training import THRESHOLD, self_train
 from spikegraph.uncertainty.output import Output
 from spikegraph.uncertainty.set_output import SetOutput
+from spikegraph.workflow import going_on
 
 
 def _node_model(data: Any, preset: str, settings: dict[str, Any]) -> Sight:
@@ -36,8 +37,9 @@ def _node_model(data: Any, preset: str, settings: dict[str, Any]) -> Sight:
 def train(
     data: Any,
     *,
-    preset: str = "default",
-    calibrator: str = calibration.DEFAULT,
+    preset: str | None = None,
+    calibrator: str | None = None,
+    start_from: Run | str | Path | None = None,
     seed: int = 0,
     device: str | torch.device = "cpu",
     engine: str = "auto",
@@ -54,25 +56,32 @@ def train(
     Args:
         data: A PyG graph with `x`, `y`, `train_mask` and `val_mask`, as `load` makes it. Or many graphs or
             recordings with a label each, in a form of docs/recordings.md, whose rows then stand for the nodes here.
-        preset, calibrator: Names from docs/model.md and docs/calibration.md.
+        preset, calibrator: Names from docs/model.md and docs/calibration.md. Left out, they are "default" and
+            "auto", or those of `start_from`.
+        start_from: A run whose weights, classes and columns are taken over, to go on learning on a later graph. Read
+            that one with `load(..., like=run.data, split=True)`.
         device: Where to train. The run comes back on the CPU.
         self_training: How many times to take the predictions whose calibrated confidence passes `pseudo_label_above`
             as labels, and train again.
         seed, engine, checkpoint, progress: As for `fit`.
         **settings: Values that override the preset's.
     """
+    earlier = None if start_from is None else going_on.earlier_run(start_from, preset)
+    preset = preset or (earlier.training["preset"] if earlier else "default")
+    calibrator = calibrator or (earlier.calibrator.name if earlier else calibration.DEFAULT)
     unfitted, device = calibration.create(calibrator), find_device(device)
     if of_set := is_set(data):
         require_no_neighbours(calibrator)
         data = load(data, seed=seed, quiet=not progress or isinstance(data, Graphs))
-    model = (model_for(data, preset, settings) if isinstance(data, Graphs) else _node_model(data, preset, settings)).to(
-        device
-    )
+    if earlier:
+        model, data = going_on.model_of(earlier, settings), going_on.later_graph(earlier, data)
+    else:
+        model = model_for(data, preset, settings) if isinstance(data, Graphs) else _node_model(data, preset, settings)
+    model.to(device)
     task = task_for(data if isinstance(data, Graphs) else Data(**data.to_dict()).cpu(), model)
     data, started = task.hold_out(seed), perf_counter()
-    history, rounds = self_train(
-        model, task, self_training, calibrator, seed, pseudo_label_above, engine, progress, checkpoint
-    )
+    job = seed, pseudo_label_above, engine, progress, checkpoint, earlier.model if earlier else None
+    history, rounds = self_train(model, task.past(), self_training, calibrator, *job)
     training = Training(
         preset=preset,
         device=str(device),

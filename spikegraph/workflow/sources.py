@@ -10,6 +10,7 @@ from torch import nn
 from torch_geometric.data import Data
 
 from spikegraph.data.loading import GraphLike, load
+from spikegraph.data.timeline import past
 from spikegraph.errors import InputError
 from spikegraph.export.bundling import Exported
 from spikegraph.runs import Run, load_run
@@ -64,6 +65,17 @@ def graph_like(own: Data, graph: GraphLike | None, reading: dict[str, Any]) -> D
     return data
 
 
+def network_of(run: Run) -> Exported:
+    """Not yet wired. Its scales suit the graph that it was trained on."""
+    return Exported.of(run.model, past(run.data), run.calibrator, run.seed)
+
+
+def stand_in(bundle: Bundle) -> Data:
+    """A graph with no nodes, by which new ones are read as the bundle's own was."""
+    x = torch.empty(0, bundle.require_blueprint().features)
+    return Data(x, schema=bundle.schema, class_names=bundle.class_names)
+
+
 def exported(source: Source, graph: GraphLike | None, reading: dict[str, Any]) -> Exported:
     """The source as a bundle that is wired for the new graph, or for its own."""
     source = opened(source)
@@ -71,7 +83,7 @@ def exported(source: Source, graph: GraphLike | None, reading: dict[str, Any]) -
         raise InputError("This model classifies whole graphs. sg.deploy feeds any number of them to one Lava run.")
     if isinstance(source, Run):
         data = graph_like(source.data, graph, reading)
-        return Exported.of(source.model, source.data, source.calibrator, source.seed).on(data)
+        return network_of(source).on(data)
     if isinstance(source, nn.Module):
         if not is_given(graph, reading):
             raise InputError(f"{type(source).__name__} is a module, so it needs a graph to run on. Give graph=.")
@@ -80,7 +92,4 @@ def exported(source: Source, graph: GraphLike | None, reading: dict[str, Any]) -
     if not is_given(graph, reading):
         source.require_recording()
         return Exported(source)
-    own = Data(
-        torch.empty(0, source.require_blueprint().features), schema=source.schema, class_names=source.class_names
-    )
-    return Exported(source).on(graph_like(own, graph, reading))
+    return Exported(source).on(graph_like(stand_in(source), graph, reading))

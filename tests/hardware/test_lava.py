@@ -197,6 +197,6 @@ def test_a_reference_neuron_with_no_reset_fails_the_stock_check(run, monkeypatch
 
     iterate = lif._iterate
     monkeypatch.setattr(lif, "_iterate", never_reset)
-    monkeypatch.setattr(reference, "_outcomes", cache(reference._outcomes.__wrapped__))
+    monkeypatch.setattr(reference, "outcomes", cache(reference.outcomes.__wrapped__))
     deployment = sg.deploy(run, target="stock", nodes=[0])
     assert deployment.spikes_mismatched > deployment.spikes_compared / 20

@@ -166,4 +166,7 @@ def from_pyg(data: Data, choices: Choices, seed: int) -> Source:
     matrix = None if features is None else _matrix(features, "x", nodes)
     weights, directed = array(choices.weight or "edge_weight"), choices.directed is not False
     source = _source(origin, nodes, edges, weights, directed, data.get("node_ids"), labels=texts, parts=parts)
-    return replace(source, array=matrix, name=data.get("name") or "pyg")
+    times = None if choices.time is None else array(choices.time)
+    if choices.time is not None and (times is None or times.shape != edges.shape[1:] or not np.isfinite(times).all()):
+        raise InputError(f"The graph's `{choices.time}` must hold a finite time for each of its edges.")
+    return replace(source, array=matrix, name=data.get("name") or "pyg", times=times)

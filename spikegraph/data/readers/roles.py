@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from spikegraph.data.checks import SPLITS
 from spikegraph.data.readers.numbers import numbers
 from spikegraph.data.readers.source import Choices, Source, Table, plain_name, some
+from spikegraph.data.readers.times import read_times
 from spikegraph.errors import InputError
 
 IDS = ("id", "node", "node_id", "nodeid", "node id", "node-id", "vertex")
@@ -119,12 +120,12 @@ def end_columns(table: Table, choices: Choices) -> tuple[str, str]:
 
 
 def edge_weights(
-    table: Table, ends: tuple[str, str], choices: Choices, ignored: list[str]
+    table: Table, taken: tuple[str | None, ...], choices: Choices, ignored: list[str]
 ) -> tuple[str | None, NDArray | None]:
     if choices.weight is None and choices.saved is not None and "weight" not in choices.saved:
         return None, None  # the run was trained without
     column = _chosen(table, "weight", choices) or table.find(*WEIGHTS)
-    others = [each for each in table.columns if each not in ends]
+    others = [each for each in table.columns if each not in taken]
     if column is None and not table.has_header and len(others) == 1 and numbers(table, others[0]) is not None:
         column = others[0]
     if column is None or column in ignored:
@@ -149,10 +150,14 @@ def from_tables(name: str, nodes: Table, edges: Table, choices: Choices) -> Sour
     # A name that only the edge table has is its column. Any other is the node table's.
     of_edges = [each for each in choices.ignore if nodes.find(each) is None and edges.find(each) is not None]
     ignored = [nodes.require(each, "--ignore") for each in choices.ignore if each not in of_edges]
-    weight_column, weights = edge_weights(edges, ends, choices, [edges.require(each, "--ignore") for each in of_edges])
+    time_column = None if choices.time is None else edges.require(choices.time, "--time")
+    times, dated = (None, False) if time_column is None else read_times(edges, time_column)
+    weight_column, weights = edge_weights(
+        edges, (*ends, time_column), choices, [edges.require(each, "--ignore") for each in of_edges]
+    )
     wanted = nodes.require(choices.label, "--label") if choices.label is not None else None
     free = [each for each in nodes.columns if each not in (id_column, wanted, *ignored)]
-    split_columns, parts = given_parts(nodes, free) if choices.saved is None else ([], None)
+    split_columns, parts = given_parts(nodes, free) if choices.split else ([], None)
     label = label_column(nodes, [id_column, *ignored, *split_columns], choices)
     if label == id_column:
         raise InputError(f"{nodes.origin}: {id_column!r} cannot be both the id and the label. Name the ids with --id.")
@@ -161,7 +166,8 @@ def from_tables(name: str, nodes: Table, edges: Table, choices: Choices) -> Sour
     says_directed = kind is not None and set(edges.texts(kind).map(plain_name)) == {"directed"}
     taken = (id_column, label, *ignored, *split_columns)
     roles = {"id": id_column, "label": label, "source": ends[0], "target": ends[1], "weight": weight_column}
-    unused = [each for each in edges.columns if each not in (*ends, weight_column, kind)]
+    roles["time"] = time_column
+    unused = [each for each in edges.columns if each not in (*ends, weight_column, time_column, kind)]
     notes = [f"Edge columns not used: {some(unused)}."] if unused else []
     if weights is None and "weight" in (saved := choices.saved or {}):
         notes.append(f"Warning: the model was trained with edge weights, {saved['weight']!r}, and this graph has none.")
@@ -179,6 +185,8 @@ def from_tables(name: str, nodes: Table, edges: Table, choices: Choices) -> Sour
         directed=says_directed if choices.directed is None else choices.directed,
         attributes=replace(nodes, columns={key: each for key, each in nodes.columns.items() if key not in taken}),
         parts=parts,
+        times=times,
+        dated=dated,
         roles={role: column for role, column in roles.items() if column is not None},
         notes=notes,
     )

@@ -1,7 +1,7 @@
 """What every reader gives: the graph in the user's own terms, before it becomes numbers."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -21,9 +21,11 @@ class Choices:
     source: str | None = None
     target: str | None = None
     weight: str | None = None
+    time: str | None = None
     ignore: tuple[str, ...] = ()
     directed: bool | None = None
     saved: dict[str, str] | None = None
+    split: bool = True  # whether one that the file gives is read
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,10 @@ class Table:
 
     def place(self, row: int) -> str:
         return f"{self.origin}, {self.unit} {self.places[row]}"
+
+    def at(self, rows: NDArray) -> "Table":
+        columns = {name: each.iloc[rows].reset_index(drop=True) for name, each in self.columns.items()}
+        return replace(self, columns=columns, places=self.places[rows])
 
     def find(self, *names: str) -> str | None:
         """The first of these names that is a column's, in any letter case."""
@@ -80,6 +86,8 @@ class Source:
     directed: bool
     attributes: Table  # the columns that may become features
     parts: NDArray | None = None  # each node's split, where the file gives one; -1 for none
+    times: NDArray | None = None  # of the edges
+    dated: bool = False  # whether those are seconds since 1970
     listed: Listed | None = None
     array: NDArray | None = None  # features that are numbers already; may be memory-mapped
     roles: dict[str, str] = field(default_factory=dict)  # which column was the id, the label and so on

@@ -55,7 +55,8 @@ def read_tables(nodes_path: Path, edges_path: Path, choices: Choices) -> Source:
     nodes = read_table(nodes_path, heads_nodes)
     ids = roles.node_ids(nodes, choices)[1]
     edges = read_table(
-        edges_path, header_unless_of_nodes(ids, 2, choices.source, choices.target, choices.weight, *roles.END_NAMES)
+        edges_path,
+        header_unless_of_nodes(ids, 2, choices.source, choices.target, choices.weight, choices.time, *roles.END_NAMES),
     )
     return roles.from_tables(nodes_path.name, nodes, edges, choices)
 

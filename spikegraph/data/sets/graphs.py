@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from spikegraph.data.assembly import TRAIN_FRACTION, VAL_FRACTION
 from spikegraph.data.checks import check_edges, check_features
 from spikegraph.data.records import Graph
-from spikegraph.data.splits import stratified_parts
+from spikegraph.data.splits import TRAIN_FRACTION, VAL_FRACTION, stratified_parts
 from spikegraph.errors import InputError
 from spikegraph_hardware import graph as arrays
 from spikegraph_hardware import sets

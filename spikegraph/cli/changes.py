@@ -1,0 +1,96 @@
+"""The command for a graph that changes."""
+
+import sys
+from contextlib import redirect_stdout
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from spikegraph.cli import graphs, output
+from spikegraph.cli.app import Force, Json, RunOrBundle
+from spikegraph.errors import InputError
+from spikegraph.terminal import notice, with_unit
+
+
+def _describe(result: output.Result) -> None:
+    counts = [f"{result['changes']:,} made", f"{result['rows']:,} changed prediction(s) written"]
+    counts += [f"{result['already_applied']:,} already in the state"] * bool(result["already_applied"])
+    counts += [f"{result['skipped']:,} bad one(s) skipped"] * bool(result["skipped"])
+    output.line("Changes", f"{', '.join(counts)}; the graph has {result['nodes']:,} nodes")
+    cost = f"{result['operations']:,} synaptic operations since the start, {with_unit(result['energy_joules'], 'J')}"
+    output.line("Cost", f"{cost} by estimate; one whole pass took {result['operations_of_a_pass']:,}")
+    if result["test"]:
+        output.score_table(f"{result['test']['nodes']:,} test nodes", {"as the graph now is": result["test"]})
+    for name in ("out", "state"):
+        if result[name]:
+            output.line(name.capitalize(), result[name])
+    output.list_pictures(result)
+
+
+@graphs.with_options
+def follow(
+    reading: dict[str, Any],
+    run: RunOrBundle,
+    changes: Annotated[
+        Path | None,
+        typer.Argument(
+            help="A table or a .jsonl file of changes, or - for JSON lines on standard input. Left out, a graph that "
+            "has times is replayed from where training ended, and for any other standard input is read."
+        ),
+    ] = None,
+    graph: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The graph to start from. Default: the run's own.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A .csv or .jsonl file. Default: standard output, in the input's form."),
+    ] = None,
+    state: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Keep the state here as it goes. If it is there, go on from it.")
+    ] = None,
+    window: Annotated[
+        str | None, typer.Option(metavar="TIME", help="An edge expires so long after it was last added, as in 30days.")
+    ] = None,
+    refresh_every: Annotated[
+        int | None, typer.Option(min=1, metavar="CHANGES", help="Work out structural features afresh this often.")
+    ] = None,
+    classes_only: Annotated[
+        bool, typer.Option("--classes-only", help="Write a node only when it is new or its class changes.")
+    ] = False,
+    skip_bad: Annotated[
+        bool, typer.Option("--skip-bad", help="Name a bad change and go on, in place of stopping.")
+    ] = False,
+    all_new: Annotated[
+        bool, typer.Option("--all-new", help="Apply every change, even if the state holds the same ones.")
+    ] = False,
+    pictures: Annotated[
+        Path | None,
+        typer.Option(metavar="PATH", help="Draw the last change's ripple and the operations, in this folder or file."),
+    ] = None,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Follow a graph as it changes, and write each prediction that changes with it."""
+    if as_json and out is None:
+        raise InputError("With --json, standard output holds the summary. Name a file for the rows with --out.")
+    from spikegraph.workflow.follow import Follower, Options
+
+    options = Options(out, state, window, refresh_every, classes_only, skip_bad, all_new, force)
+    follower = Follower(run, changes, graph, reading, options)
+    try:
+        follower.follow()
+    except KeyboardInterrupt:
+        notice("Stopped." + " The same command goes on from the saved state." * bool(state))
+        raise
+    result: output.Result = follower.summary() | {"pictures": []}
+    if pictures and result["changes"]:
+        from spikegraph.report import canvas
+        from spikegraph.report.changes import operations, ripple
+
+        drawings = {"ripple": partial(ripple, follower.graph.spread())}
+        drawings["operations"] = partial(operations, follower.graph.history)
+        result["pictures"] = canvas.save_pictures(pictures, drawings)
+    with redirect_stdout(sys.stdout if out else sys.stderr):
+        output.show(result, as_json, _describe)

@@ -1,0 +1,20 @@
+"""Listed edges as a graph's tensors."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
+from torch import Tensor
+
+
+def merged(edges: NDArray, weights: NDArray | None, nodes: int, directed: bool) -> tuple[dict[str, Tensor], int]:
+    """`edge_index` and any `edge_weight`, and how many edges were repeats.
+
+    Weights of an edge that is listed again add up. Listed both ways in an undirected graph, it is one edge.
+    """
+    values = np.ones(edges.shape[1]) if weights is None else weights
+    matrix = csr_matrix((values, tuple(edges)), (nodes, nodes), np.float64)
+    entries = (matrix if directed else matrix.maximum(matrix.T)).tocsr().sorted_indices().tocoo()
+    tensors = {"edge_index": torch.from_numpy(np.stack([entries.row, entries.col])).long()}
+    tensors |= {} if weights is None else {"edge_weight": torch.from_numpy(entries.data).float()}
+    return tensors, edges.shape[1] - matrix.nnz

@@ -1,0 +1,63 @@
+"""Which of a user's nodes train, validate and test."""
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from spikegraph.data.checks import SPLITS
+from spikegraph.data.readers.source import Source
+from spikegraph.data.records import Names
+from spikegraph.data.splits import TRAIN_FRACTION, VAL_FRACTION, stratified_parts
+from spikegraph.data.timeline import Timeline
+
+_TRAIN_OF_KNOWN = 0.75  # where the test nodes are settled already
+_FEWEST_LATER = 0.1  # of the labelled nodes, for those that arrive after training to be the whole test
+
+
+def split_nodes(
+    source: Source, labels: Tensor, seed: int, timeline: Timeline | None, earlier: Data | None
+) -> tuple[Tensor, str]:
+    """Each node's place in SPLITS, or -1, and how it was chosen. `earlier` is the graph of a run that will go on."""
+    by_id = torch.tensor(sorted(range(len(labels)), key=source.ids.__getitem__))  # the rows' order is immaterial
+
+    def stratified(chosen: Tensor, fractions: tuple[float, ...]) -> Tensor:
+        return stratified_parts(labels.where(chosen, -1)[by_id], fractions, seed)[by_id.argsort()]
+
+    labelled = labels >= 0
+    later = labelled & (False if timeline is None else torch.from_numpy(timeline.arrivals > timeline.until))
+    if source.parts is not None and (source.parts == 0).any():
+        parts = torch.tensor(source.parts).where(labelled, -1)
+        if unseen := int((too_late := later & ((parts == 0) | (parts == 1))).sum()):
+            source.notes.append(f"{unseen:,} training or validation node(s) arrive after --until, and are left out.")
+            parts[too_late] = -1
+        if not (parts == 1).any():
+            source.notes.append("The split has no validation nodes, so a quarter of its training nodes serve.")
+            parts = stratified(parts == 0, (_TRAIN_OF_KNOWN,)).where(parts == 0, parts)
+        return parts, "as given"
+    if timeline is not None and later.sum() >= _FEWEST_LATER * labelled.sum():
+        shuffled = by_id[(labelled & ~later)[by_id]]
+        shuffled = shuffled[torch.randperm(len(shuffled), generator=torch.Generator().manual_seed(seed))]
+        in_time = shuffled[np.argsort(timeline.arrivals[shuffled.numpy()], kind="stable")]
+        parts, how = torch.where(labelled, 2, -1), "in the order in which the nodes arrive"
+        parts[in_time], parts[in_time[: round(_TRAIN_OF_KNOWN * len(in_time))]] = 1, 0
+    else:
+        parts = stratified(labelled & ~later, (TRAIN_FRACTION, VAL_FRACTION)).where(~later, 2)
+        how = "stratified, by the seed" + (", since few nodes arrive later" if timeline else "")
+    if earlier is None:
+        return parts, how
+    before = earlier_parts(earlier, source.ids)
+    # What was learnt from never tests. As time goes on, what tested may be learnt from.
+    kept = before if timeline is None else before.minimum(parts)
+    return kept.where(labelled & (before >= 0) & ~later, parts), f"{how}, and in keeping with the earlier run's"
+
+
+def earlier_parts(earlier: Data, ids: list[str]) -> Tensor:
+    """The part that each of these nodes had in another graph, or -1. Those held out for prediction sets validate."""
+    parts = torch.full((earlier.num_nodes + 1,), -1)
+    for name, part in (("conformal_mask", 1), *zip(SPLITS, range(3), strict=True)):
+        if name in earlier:
+            parts[:-1][earlier[name]] = part
+    known = pd.Series(range(earlier.num_nodes), Names.of(earlier).nodes)
+    return parts[torch.tensor(known[~known.index.duplicated()].reindex(ids, fill_value=-1).to_numpy())]

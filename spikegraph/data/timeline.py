@@ -1,0 +1,126 @@
+"""When each edge of a graph came, and the graph as it stood at a time."""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch_geometric.data import Data
+
+from spikegraph.data.checks import SPLITS
+from spikegraph.data.edges import merged
+from spikegraph.data.readers.source import Source
+from spikegraph.data.readers.times import written
+from spikegraph.data.records import Names
+from spikegraph.data.schema import Schema
+from spikegraph.errors import InputError
+
+PAST_FRACTION = 0.6  # of the edges that no training has seen, where no time is given to train until
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Every time that an edge was seen, in order. A node arrives with its first edge, or with none is always there."""
+
+    edges: NDArray  # [2, events]; an undirected one is listed one way
+    times: NDArray
+    weights: NDArray | None
+    nodes: int
+    directed: bool
+    dated: bool
+    until: float  # training sees nothing later
+
+    @classmethod
+    def from_source(cls, source: Source, until: float | None, earlier: "Timeline | None") -> "Timeline":
+        """`earlier` is that of a run which will go on learning."""
+        assert source.times is not None
+        if not len(source.times):
+            raise InputError(f"{source.name} has no edges, so it cannot be split by their time.")
+        keys, weights = ["time", "source", "target"], 1.0 if source.weights is None else source.weights
+        events = pd.DataFrame(dict(zip(keys, (source.times, *source.edges), strict=True)) | {"weight": weights})
+        events = events.groupby(keys, as_index=False).sum()
+        if not source.directed:  # listed both ways at one time, it is one edge
+            events[keys[1:]] = np.sort(events[keys[1:]], axis=1)
+            events = events.groupby(keys, as_index=False).max()
+        times = events["time"].to_numpy(np.float64)
+        if until is None:
+            unseen = times if earlier is None else times[times > earlier.until]
+            until = float(np.quantile(unseen, PAST_FRACTION, method="lower") if len(unseen) else times[-1])
+        if until < times[0]:
+            raise InputError(f"--until is before the first edge, which came at {written(times[0], source.dated)}.")
+        return cls(
+            events[keys[1:]].to_numpy(np.int64).T,
+            times,
+            None if source.weights is None else events["weight"].to_numpy(np.float64),
+            len(source.ids),
+            source.directed,
+            source.dated,
+            until,
+        )
+
+    @classmethod
+    def of(cls, data: Data) -> "Timeline | None":
+        if "timeline_times" not in data:
+            return None
+        held = {each.name: data.get(f"timeline_{each.name}") for each in fields(cls)}
+        parts: dict[str, Any] = {
+            key: each if each is None else each.cpu().numpy() if each.dim() else each.item()
+            for key, each in held.items()
+        }
+        if parts["nodes"] != data.num_nodes:
+            raise InputError("This graph's nodes were changed after it was read with times. Load it again.")
+        return cls(**parts)
+
+    def tensors(self) -> dict[str, Tensor]:
+        """As a `Data` and a run hold it."""
+        held = {each.name: getattr(self, each.name) for each in fields(self)}
+        return {f"timeline_{key}": torch.tensor(np.array(each)) for key, each in held.items() if each is not None}
+
+    @cached_property
+    def arrivals(self) -> NDArray:
+        first = np.full(self.nodes, np.inf)
+        np.minimum.at(first, self.edges.ravel(), np.tile(self.times, 2))
+        return np.where(np.isfinite(first), first, -np.inf)
+
+    @property
+    def past_nodes(self) -> NDArray:
+        return np.flatnonzero(self.arrivals <= self.until)
+
+    def past(self) -> "Timeline":
+        """Up to `until`, with the rows of `past_nodes` as its nodes."""
+        end, rows = self.times.searchsorted(self.until, "right"), self.past_nodes
+        weights = None if self.weights is None else self.weights[:end]
+        edges = rows.searchsorted(self.edges[:, :end])
+        return replace(self, edges=edges, times=self.times[:end], weights=weights, nodes=len(rows))
+
+    def merged_edges(self) -> dict[str, Tensor]:
+        return merged(self.edges, self.weights, self.nodes, self.directed)[0]
+
+    def describe(self) -> str:
+        first, until, last = (written(float(each), self.dated) for each in (self.times[0], self.until, self.times[-1]))
+        past = self.past()
+        return (
+            f"Time: from {first} to {last}. Training sees the graph as it stood at {until}: {past.nodes:,} of "
+            f"{self.nodes:,} nodes, and {len(past.times):,} of {len(self.times):,} timed edges."
+        )
+
+
+TENSORS = tuple(f"timeline_{each.name}" for each in fields(Timeline))
+
+
+def past(data: Data) -> Data:
+    """The part of a graph that training may see. With no times, that is the graph itself."""
+    if (whole := Timeline.of(data)) is None or whole.times[-1] <= whole.until:
+        return data
+    rows, timeline, schema = torch.from_numpy(whole.past_nodes), whole.past(), Schema.from_json(data.schema)
+    names = Names.of(data).nodes
+    ids = [names[row] for row in rows.tolist()]
+    by_node = {name: data[name].cpu()[rows] for name in ("x", "y", *SPLITS, "conformal_mask") if name in data}
+    if schema.landmarks is not None:  # the whole graph's structure would tell of the future
+        by_node["x"] = torch.from_numpy(schema.structural_features(ids, timeline.edges))
+    shared = {name: data[name] for name in ("name", "class_names", "feature_names", "schema") if name in data}
+    return Data(**by_node, **timeline.merged_edges(), **timeline.tensors(), **shared, node_ids=ids)

@@ -1,0 +1,59 @@
+"""A changing graph at one moment."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch_geometric.data import Data
+
+from spikegraph.data.edges import merged
+from spikegraph.data.records import Graph, Names
+from spikegraph.data.timeline import Timeline
+from spikegraph.errors import InputError
+from spikegraph.export.chains import as_arrays
+from spikegraph_hardware.bundle import Bundle
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    ids: list[str]
+    draw_ids: NDArray
+    x: Any  # an array, a CSR matrix or `PackedRows`
+    edge_index: NDArray  # each edge once, and an undirected one both ways
+    edge_weight: NDArray
+    directed: bool
+    timed_edges: NDArray = field(default_factory=lambda: np.zeros((2, 0), np.int64))  # in the order of their times
+    edge_times: NDArray = field(default_factory=lambda: np.zeros(0))
+    time: float | None = None
+
+    @classmethod
+    def of(cls, data: Data, features: int, directed: bool | None) -> "Snapshot":
+        arrays, timeline = as_arrays(Graph.of(data, features)), Timeline.of(data)
+        timed: Any = () if timeline is None else (timeline.edges, timeline.times, float(timeline.times[-1]))
+        edges = arrays.edge_index, arrays.edge_weight
+        return cls(Names.of(data).nodes, arrays.ids, arrays.x, *_edges(*edges, arrays.nodes, directed), *timed)
+
+    @classmethod
+    def recorded(cls, bundle: Bundle, directed: bool | None) -> "Snapshot":
+        recording = bundle.require_recording()
+        if recording.x is None:
+            raise InputError("This bundle holds its graph's spikes, but not its features. Give it the graph.")
+        weights = np.ones(recording.edge_index.shape[1]) if recording.edge_weight is None else recording.edge_weight
+        edges = _edges(recording.edge_index, weights, len(recording.node_ids), directed)
+        return cls(recording.node_ids, recording.draw_ids, recording.x, *edges)
+
+    def as_data(self, bundle: Bundle) -> Data:
+        weights = {"edge_weight": torch.from_numpy(self.edge_weight)} if (self.edge_weight != 1).any() else {}
+        names = {"node_ids": self.ids, "class_names": bundle.class_names, "feature_names": bundle.feature_names}
+        data = Data(torch.from_numpy(self.x[:]), torch.from_numpy(self.edge_index), **weights, **names)
+        data.schema, data.n_id = bundle.schema, torch.from_numpy(self.draw_ids)
+        return data
+
+
+def _edges(edge_index: NDArray, weights: NDArray, nodes: int, directed: bool | None) -> tuple[NDArray, NDArray, bool]:
+    """Sorted by target. Unless it is said to be directed, a graph that has every edge both ways is undirected."""
+    forth, back = (merged(ends, weights, nodes, directed=True)[0] for ends in (edge_index, edge_index[::-1]))
+    symmetric = all(forth[name].equal(back[name]) for name in forth)
+    return back["edge_index"].numpy()[::-1], back["edge_weight"].numpy(), bool(directed) or not symmetric
