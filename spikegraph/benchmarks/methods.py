@@ -1,7 +1,7 @@
 """Train a method by name. Every benchmark uses this, so all methods get the same loop, data and seeds."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
@@ -17,6 +17,7 @@ from spikegraph.nn.sight import Sight
 from spikegraph.settings import BACKBONES, PRESETS
 from spikegraph.training import fit
 
+M = TypeVar("M", bound=Model)
 # What each further word of a method's name changes.
 _SIGHT_WORDS: dict[str, dict[str, Any]] = {
     **{preset: {"preset": preset} for preset in PRESETS},
@@ -47,8 +48,13 @@ def trained(method: str, data: Data, seed: int, **settings: Any) -> Model:
 
 
 def tuned(method: str, data: Data, seed: int, candidates: Sequence[dict[str, Any]], **settings: Any) -> Model:
-    """The candidate with the least validation NLL after temperature scaling."""
-    models = (trained(method, data, seed, **candidate | settings) for candidate in candidates)
+    return tuned_among([untrained(method, data, **candidate | settings) for candidate in candidates], data, seed)
+
+
+def tuned_among(models: Sequence[M], data: Data, seed: int) -> M:
+    """Fit each, and give that with the least validation NLL after temperature scaling."""
+    for model in models:
+        fit(model, data, seed=seed, progress=False)
     return min(
         models, key=lambda model: scores_on(data.val_mask, calibrated(logits_of(model, data, seed), data), data)["nll"]
     )

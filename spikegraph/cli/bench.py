@@ -50,6 +50,8 @@ _CHIP = {"fit": ("cora", "digits"), "lava": ("cora", "digits"), "memory": ("cora
 _FOLDED, _STREAMS = ("proteins", "imdb-binary", "nci1"), ("ev-objects", "basic-motions", "swipes")
 _RECORDINGS: dict[str, Sequence[str]] = {"accuracy": _STREAMS[:2]}
 _RECORDINGS |= dict.fromkeys(("stopping", "energy", "chip", "speed", "scale"), _STREAMS[:1]) | {"memory": ()}
+_TIMED = "pubmed-years", "school"
+_CHANGES = {"operations": ("cora", "photo"), "replay": _TIMED, "going-on": _TIMED[:1], "time": (), "memory": ()}
 _OOD = {"detection": ("cora",), "mistakes": _CITATIONS, "explanations": ("cora",)}
 
 
@@ -174,5 +176,6 @@ _add_cached("shift", f"Accuracy and calibration under SIGHT's shifts, {_PAPERS}"
 _add_cached("chip", "Placement and rounding, whole graphs in Lava, the memory of an export, and SANA-FE.", _CHIP, 2)
 _add_cached("graphs", "Sets of graphs with a label each, beside a GIN.", {"accuracy": _FOLDED}, 1, _FOLDED)
 _add_cached("recordings", "Events and readings: accuracy, stopping, the chip, speed.", _RECORDINGS, 2, _STREAMS)
+_add_cached("changes", "Graphs that change: operations, replays, time, memory.", _CHANGES, 1, (*NAMES, *_TIMED))
 _add_cached("loop", "The closed loop against the open one, with exact neurons and with varied ones.", _LOOP, 2)
 _add_cached("ood", "How well scores find unfamiliar nodes and mistakes, and explanations causes.", _OOD, 2, _CITATIONS)

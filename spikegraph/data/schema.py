@@ -23,16 +23,18 @@ class Schema:
     listed: list[str] = field(default_factory=list)
     array_width: int = 0
     landmarks: list[str] | None = None  # for structural features
+    typical_degrees: list[float] | None = None  # and for those too, except in format 1
 
     @classmethod
     def learn(cls, source: Source) -> "Schema":
         columns = learn_columns(source.attributes, source.ids, source.notes)
         listed = source.listed.names if source.listed else []
         width = 0 if source.array is None else source.array.shape[1]
-        landmarks = None
-        if not (columns or listed or width):
-            landmarks = [source.ids[row] for row in Structure(source.edges, len(source.ids)).landmarks()]
-        return cls(source.roles, source.directed, columns, listed, width, landmarks)
+        if columns or listed or width:
+            return cls(source.roles, source.directed, columns, listed, width)
+        structure = Structure(source.edges, len(source.ids))
+        landmarks = [source.ids[row] for row in structure.landmarks()]
+        return cls(source.roles, source.directed, landmarks=landmarks, typical_degrees=structure.typical_degrees())
 
     @classmethod
     def of(cls, data: Data) -> "Schema":
@@ -80,7 +82,7 @@ class Schema:
                 f"Warning: the model tells a node's place by its nearness to {len(rows)} nodes of the training graph, "
                 f"and {(rows < 0).sum()} of those are not in this one."
             )
-        return Structure(edges, len(ids)).features(rows)
+        return Structure(edges, len(ids)).features(rows, self.typical_degrees)
 
     def _listed(self, source: Source) -> NDArray:
         block = np.zeros((len(source.ids), len(self.listed)), np.float32)

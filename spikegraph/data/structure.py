@@ -32,16 +32,22 @@ class Structure:
         count = max(_FEWEST_LANDMARKS, min(_MOST_LANDMARKS, _MOST_CELLS // len(rank)))
         return np.lexsort((-rank, ~(peak & (self.degree > 0))))[:count]
 
-    def roles(self) -> NDArray:
-        """They mean the same in every graph."""
-        roles = np.log2(
-            np.stack([self.degree, self.mean_of_neighbours @ self.degree, self.pagerank / 0.15], axis=1).clip(1)
-        )
+    def _degrees(self) -> NDArray:
+        return np.stack([self.degree, self.mean_of_neighbours @ self.degree], axis=1)
+
+    def typical_degrees(self) -> list[float]:
+        """Of the nodes that have edges, the mean degree and the mean of their neighbours' degree."""
+        return self._degrees()[self.degree > 0].mean(0).tolist() if self.degree.any() else [1.0, 1.0]
+
+    def roles(self, typical_degrees: list[float] | None = None) -> NDArray:
+        """Degrees are scaled to be as typical as those given. Else a graph that grows denser shifts every role."""
+        scaling = np.divide(typical_degrees, self.typical_degrees()) if typical_degrees else 1.0
+        roles = np.log2(np.column_stack([self._degrees() * scaling, self.pagerank / 0.15]).clip(1))
         return (1 - np.abs(roles.clip(max=_LEVELS[-1])[:, :, None] - _LEVELS)).clip(0).reshape(len(roles), -1)
 
-    def features(self, landmarks: NDArray) -> NDArray:
+    def features(self, landmarks: NDArray, typical_degrees: list[float] | None = None) -> NDArray:
         """`landmarks` holds rows, and -1 for one that this graph lacks."""
-        return np.concatenate([self.roles(), self._nearness(landmarks)], axis=1, dtype=np.float32)
+        return np.concatenate([self.roles(typical_degrees), self._nearness(landmarks)], axis=1, dtype=np.float32)
 
     def _nearness(self, landmarks: NDArray) -> NDArray:
         """Personalised PageRank from each node to its nearest landmarks, as a fraction of the greatest."""

@@ -209,5 +209,5 @@ def score_on_test(data: Data, ids: list[str], probabilities: Any) -> dict[str, f
     tested = data.test_mask & (rows >= 0)
     if not tested.any():
         return None
-    scores = metrics.summary(torch.from_numpy(probabilities)[rows[tested]], data.y.flatten()[tested])
+    scores = metrics.summary(torch.tensor(probabilities)[rows[tested]], data.y.flatten()[tested])
     return scores | {"nodes": int(tested.sum())}

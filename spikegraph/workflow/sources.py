@@ -1,6 +1,5 @@
 """What a command starts from: a run, a bundle or a user's module, and perhaps a new graph."""
 
-import json
 import warnings
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -10,6 +9,7 @@ from torch import nn
 from torch_geometric.data import Data
 
 from spikegraph.data.loading import GraphLike, load
+from spikegraph.data.schema import Schema
 from spikegraph.data.timeline import past
 from spikegraph.errors import InputError
 from spikegraph.export.bundling import Exported
@@ -21,6 +21,7 @@ from spikegraph_hardware.sets import SetBundle
 from spikegraph_hardware.storage import read_bundle
 
 Source: TypeAlias = Run | Bundle | SetBundle | nn.Module | str | Path
+_NO_MEANING = "roles", "directed", "typical_degrees"  # a graph may differ from the run's in these parts of a schema
 
 
 def opened(source: Source) -> Run | Bundle | SetBundle | nn.Module:
@@ -39,7 +40,7 @@ def warn_of(overflows: list[str]) -> None:
 
 
 def _meanings(data: Data) -> dict[str, Any]:
-    return {key: value for key, value in json.loads(data.schema).items() if key not in ("roles", "directed")}
+    return {key: value for key, value in vars(Schema.of(data)).items() if key not in _NO_MEANING}
 
 
 def is_given(graph: GraphLike | None, reading: dict[str, Any]) -> bool:
