@@ -29,6 +29,7 @@ class Calibrator(ABC):
     name: ClassVar[str]
     can_change_class: ClassVar[bool] = False
     _hops: ClassVar[int] = 0
+    _walks_edges: ClassVar[bool] = False  # else it reads only what `Readout.of_nodes` keeps
 
     def __init__(self, **weights: float) -> None:
         for name, weight in weights.items():
@@ -123,9 +124,13 @@ class Calibrator(ABC):
         return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in self.settings.items())})"
 
 
-def on_part(calibrator: Calibrator, logits: Tensor, edge_index: Tensor) -> Tensor:
-    """`predict_proba` without its checks. A node needs everything within the calibrator's `reach` to be in the part."""
-    return calibrator._probabilities(Readout(logits, edge_index[:, edge_index[0] != edge_index[1]]))
+def on_part(calibrator: Calibrator, logits: Tensor, edge_index: Tensor, rows: Tensor) -> Tensor:
+    """`predict_proba` at some rows, without its checks. Everything within their `reach` must be in the part."""
+    between = edge_index[0] != edge_index[1]
+    readout = Readout(logits, edge_index if between.all() else edge_index[:, between])
+    if calibrator._walks_edges:
+        return calibrator._probabilities(readout)[rows]
+    return calibrator._probabilities(readout.of_nodes(rows))
 
 
 def to_json(calibrator: Calibrator) -> dict[str, Any]:

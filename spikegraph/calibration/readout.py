@@ -67,9 +67,28 @@ class Readout:
     def of_nodes(self, index: Tensor) -> "Readout":
         """These nodes with no edges, but with the affinity and context that they have in the whole graph."""
         signals = None if self.signals is None else self.signals[index]
-        part = Readout(self.logits[index], self.edge_index[:, :0], signals, self.typical_size)
-        vars(part).update(affinity=self.affinity[index], context=self.context[index])
-        return part
+        return _Nodes(self.logits[index], self.edge_index[:, :0], signals, whole=self, index=index)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Nodes(Readout):
+    whole: Readout
+    index: Tensor
+
+    @cached_property
+    def affinity(self) -> Tensor:
+        return self.whole.affinity[self.index]
+
+    @cached_property
+    def context(self) -> Tensor:
+        return self.whole.context[self.index]
+
+    @cached_property
+    def typical_size(self) -> float:
+        return self.whole.typical_size
+
+    def with_size(self, size: float) -> Readout:
+        return self if (whole := self.whole.with_size(size)) is self.whole else whole.of_nodes(self.index)
 
 
 @dataclass(frozen=True)

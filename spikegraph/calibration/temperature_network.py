@@ -37,6 +37,8 @@ def nll_by_node(logits: Tensor, labels: Tensor) -> Tensor:
 class TemperatureNetwork(Calibrator):
     """Chooses each option left out by the cross-validated NLL of the calibration nodes, then trains on them all."""
 
+    _walks_edges = True
+
     def __init__(self, decay: float | None, epochs: int | None) -> None:
         super().__init__()
         require_weight("decay", decay)

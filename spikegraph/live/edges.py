@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikegraph.engines.kernels import kernel
-from spikegraph.live.records import Slots, all_with_rows
+from spikegraph.live.records import Slots, all_with_rows, union
 
 _REMOVED = -1.0  # as a weight
 
@@ -118,8 +118,8 @@ class Edges:
     def remove(self, edges: NDArray) -> None:
         lists, links = self.lists, self.links
         links.weight[edges] = _REMOVED
-        _drop_removed(lists.first_in, links.next_in, links.weight, np.unique(links.target[edges]))
-        _drop_removed(lists.first_out, links.next_out, links.weight, np.unique(links.source[edges]))
+        _drop_removed(lists.first_in, links.next_in, links.weight, union(links.target[edges]))
+        _drop_removed(lists.first_out, links.next_out, links.weight, union(links.source[edges]))
         self._slots.give_back(edges)
 
     def into(self, nodes: NDArray) -> NDArray:
@@ -133,10 +133,10 @@ class Edges:
         return np.stack([self.links.source[edges], self.links.target[edges]]).astype(np.int64)
 
     def with_receivers(self, nodes: NDArray) -> NDArray:
-        return np.union1d(nodes, self.links.target[self.out_of(nodes)])
+        return union(nodes, self.links.target[self.out_of(nodes)])
 
     def with_senders(self, nodes: NDArray) -> NDArray:
-        return np.union1d(nodes, self.links.source[self.into(nodes)])
+        return union(nodes, self.links.source[self.into(nodes)])
 
     def weights_in(self, nodes: NDArray) -> tuple[NDArray, NDArray]:
         """For each node, the summed weight of its edges from others, and that of its self-loop, or NaN."""

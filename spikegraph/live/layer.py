@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from spikegraph.live import kernels
 from spikegraph.live.edges import Edges
 from spikegraph.live.norms import BACKBONES, Factors
-from spikegraph.live.records import NO_ROWS, all_with_rows, with_rows
+from spikegraph.live.records import NO_ROWS, all_with_rows, union, with_rows
 from spikegraph.profiling.costs import Costs
 from spikegraph.profiling.events import Operations, add_populations
 from spikegraph_hardware import reference, rules
@@ -108,7 +108,7 @@ class LiveLayer:
     def rewire(self, nodes: NDArray, factors: Factors) -> NDArray:
         """After all the input is in. `nodes` are those whose normalisation changed. Returns every stale node."""
         if len(self._new_input) > 1:  # attention follows the input
-            nodes = np.union1d(nodes, self._edges.with_receivers(np.concatenate(self._new_input)))
+            nodes = union(nodes, self._edges.with_receivers(np.concatenate(self._new_input)))
         graph = self._strengths, self._edges.lists, self._edges.links, factors
         stale, operations, largest = kernels.rewire(self._fixed, self.state, *graph, nodes)
         self._note(stale, operations)

@@ -10,7 +10,7 @@ from spikegraph.live.edges import Edges
 from spikegraph.live.layer import Changes, LiveLayer, Work
 from spikegraph.live.norms import BACKBONES, Norm
 from spikegraph.live.readout import LiveReadout
-from spikegraph.live.records import NO_ROWS
+from spikegraph.live.records import NO_ROWS, union
 from spikegraph_hardware.blueprint import Blueprint
 from spikegraph_hardware.encoder import TOP_GRADE
 
@@ -51,7 +51,7 @@ class LiveNetwork:
 
     def remove(self, edges: NDArray, nodes: NDArray) -> NDArray:
         """The nodes' edges go with them. Returns the ends of all that went."""
-        edges = np.unique(np.concatenate([edges, self.edges.into(nodes), self.edges.out_of(nodes)]))
+        edges = union(edges, self.edges.into(nodes), self.edges.out_of(nodes))
         self._rewired.append(np.setdiff1d(self.edges.links.target[edges], nodes))
         for layer in self.layers:
             layer.retract(edges)
@@ -71,9 +71,9 @@ class LiveNetwork:
 
     def propagate(self, new: NDArray, inputs: Iterable[Changes]) -> Ripple:
         """`new` are the nodes that were added, and `inputs` the changes of the input spikes."""
-        rewired, self._rewired = np.unique(np.concatenate([new, *self._rewired])), [NO_ROWS]
-        renormalised = np.union1d(rewired, self.edges.with_receivers(self._norm.update(self.edges, rewired)))
-        start = np.union1d(rewired, _handed(inputs, self.layers[0]))
+        rewired, self._rewired = union(new, *self._rewired), [NO_ROWS]
+        renormalised = union(rewired, self.edges.with_receivers(self._norm.update(self.edges, rewired)))
+        start = union(rewired, _handed(inputs, self.layers[0]))
         reached, changed = [], []
         for layer, above in zip(self.layers, self._parts[1:], strict=True):
             reached.append(layer.rewire(renormalised, self._norm.factors))

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from spikegraph.calibration.base import Calibrator, on_part
 from spikegraph.live.edges import Edges
-from spikegraph.live.records import with_rows
+from spikegraph.live.records import NO_ROWS, union, with_rows
 
 _ROUNDING = 1e-9  # the order of a sum can move a probability, by less than this
 
@@ -15,9 +15,10 @@ class LiveProbabilities:
     def __init__(self, calibrator: Calibrator, classes: int, edges: Edges) -> None:
         """The calibrator is one that `Calibrator.localised` gave."""
         self.calibrator, self._edges, self.values = calibrator, edges, np.zeros((0, classes))
+        self._places = NO_ROWS  # of the nodes, within the part that is being calibrated
 
     def make_room(self, nodes: int) -> None:
-        self.values = with_rows(self.values, nodes)
+        self.values, self._places = with_rows(self.values, nodes), with_rows(self._places, nodes)
 
     def forget(self, nodes: NDArray) -> None:
         self.values[nodes] = 0
@@ -29,18 +30,19 @@ class LiveProbabilities:
         """
         edges, reach, nodes = self._edges, self.calibrator.reach, changed
         for _ in range(reach):
-            nodes = np.union1d(edges.with_receivers(nodes), rewired)
+            nodes = union(edges.with_receivers(nodes), rewired)
         if not len(nodes):
             return nodes, nodes, nodes
-        part, edge_index = nodes, np.zeros((2, 0), np.int64)
+        part, ends = nodes, np.zeros((2, 0), np.int64)
         if reach:
             for _ in range(reach - 1):
                 part = edges.with_senders(part)
             ends = edges.ends(edges.into(part))
-            part = np.union1d(part, ends[0])
-            edge_index = part.searchsorted(ends)
-        values = on_part(self.calibrator, torch.from_numpy(logits[part]), torch.from_numpy(edge_index)).numpy()
-        values, before = values[part.searchsorted(nodes)], self.values[nodes]
+            part = union(part, ends[0])
+        self._places[part] = np.arange(len(part))
+        edge_index = self._places[ends]
+        given = logits.take(part, axis=0), edge_index, self._places[nodes]
+        values, before = on_part(self.calibrator, *map(torch.from_numpy, given)).numpy(), self.values[nodes]
         moved = np.abs(values - before).max(1) > _ROUNDING
         self.values[nodes[moved]] = values[moved]
         return nodes, nodes[moved], np.where(before.any(1), before.argmax(1), -1)[moved]

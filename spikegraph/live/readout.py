@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from spikegraph.engines.kernels import kernel
 from spikegraph.live.edges import Edges, Links, Lists
 from spikegraph.live.norms import Backbone, Factors, Norm
-from spikegraph.live.records import NO_ROWS, all_with_rows, with_rows
+from spikegraph.live.records import NO_ROWS, all_with_rows, union, with_rows
 from spikegraph.profiling.events import Operations
 from spikegraph_hardware.blueprint import Readout
 
@@ -88,12 +88,12 @@ class LiveReadout:
 
     def finish(self, new: NDArray, rewired: NDArray) -> NDArray:
         """After all the changes are in. Returns the nodes whose logits may have changed."""
-        nodes, self._changed = np.unique(np.concatenate([new, *self._changed])), [NO_ROWS]
+        nodes, self._changed = union(new, *self._changed), [NO_ROWS]
         self._own[nodes] = (self._totals[nodes] + self._readout.bias) * self._readout.scale
         before, rescaled = self._own, self._norm.update(self._edges, rewired) if self._hops else NO_ROWS
         for hop in self._hops:
             graph = self._edges.lists, self._edges.links, self._norm.factors, self._backbone.loops_are_edges
-            senders = np.union1d(nodes, rescaled)
+            senders = union(nodes, rescaled)
             (nodes, crossed), before = _hop(hop, before, *graph, senders, rewired), hop.logits
             self._operations.add_wide((len(senders) + crossed + 2 * len(nodes)) * before.shape[1])
         return nodes

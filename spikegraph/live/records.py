@@ -9,6 +9,14 @@ Record = TypeVar("Record", bound=tuple)
 NO_ROWS = np.zeros(0, np.int64)
 
 
+def union(*rows: NDArray) -> NDArray:
+    """Sorted. NumPy's own hashes, which on a few thousand rows is several times slower."""
+    ordered = np.sort(np.concatenate(rows, dtype=np.int64))
+    first = np.ones(len(ordered), bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=first[1:])
+    return ordered[first]
+
+
 def with_rows(array: NDArray, rows: int) -> NDArray:
     """Rows are added as zeros, which take no memory until they are written."""
     if len(array) >= rows:

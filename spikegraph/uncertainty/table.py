@@ -11,7 +11,7 @@ def prediction_table(
     """With a `threshold`, also each row's set of the classes that reach it, the most probable first."""
     (confidence, predicted), names = probabilities.max(1), np.array(classes, object)
     columns = {key: ids, "prediction": names[predicted.numpy()], "confidence": confidence.numpy()}
-    columns |= {f"probability_{name}": column.numpy() for name, column in zip(classes, probabilities.t(), strict=True)}
+    columns |= dict(zip((f"probability_{name}" for name in classes), probabilities.numpy().T, strict=True))
     if threshold is not None:
         order, sizes = probabilities.argsort(dim=1, descending=True, stable=True), (probabilities >= threshold).sum(1)
         sets = [names[ranked[:size]].tolist() for ranked, size in zip(order.numpy(), sizes.tolist(), strict=True)]
