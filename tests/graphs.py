@@ -1,5 +1,7 @@
 """Small graphs and models that the tests share."""
 
+import numpy as np
+import pandas as pd
 import torch
 from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
@@ -60,3 +62,17 @@ def levels(model, x, edge_index, edge_weight=None, engine="auto", seed=0):
         simulated = model.simulate(model.encode(Graph(x, edge_index, edge_weight)), seed, engine)
         chunks = list(simulated.engine.chunks(simulated.stack))
     return [torch.cat(parts) for parts in zip(*(chunk.levels for chunk in chunks), strict=True)]
+
+
+def people(folder, nodes=150):
+    """Tables of three teams, which age and site hint at. Person n joins on day n, and links to earlier ones."""
+    random, teams = np.random.default_rng(0), np.arange(nodes) % 3
+    sites = np.array(["north", "south", "west"])[np.where(random.random(nodes) < 0.6, teams, 0)]
+    table = {"id": [f"p{row}" for row in range(nodes)], "age": 30 + 8 * teams + random.integers(20, size=nodes)}
+    pd.DataFrame(table | {"site": sites, "team": np.array(["red", "green", "blue"])[teams]}).to_csv(
+        folder / "people.csv", index=False
+    )
+    links = {(row, row - 3 * int(back)) for row in range(nodes) for back in random.integers(1, 12, size=3)}
+    rows = [(f"p{one}", f"p{other}", one) for one, other in sorted(links) if other >= 0]
+    pd.DataFrame(rows, columns=["source", "target", "day"]).to_csv(folder / "links.csv", index=False)
+    return {"nodes": folder / "people.csv", "edges": folder / "links.csv", "label": "team"}

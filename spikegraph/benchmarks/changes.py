@@ -62,7 +62,9 @@ def _plain(dataset: str, seed: int) -> list[Row]:
 
 
 def _ours(dataset: str, settings: dict[str, Any], seed: int) -> list[Row]:
-    run = models.train(data := load(dataset, seed=seed), seed=seed, progress=False, **settings)
+    run = models.train(
+        data := load(dataset, seed=seed), calibrator="temperature", seed=seed, progress=False, **settings
+    )
     start, added = _held_back(data, seed)
     live = Live(run, start)
     for pair in added:
@@ -98,4 +100,4 @@ def run(table: str, datasets: Sequence[str], seeds: int | None, ledger: Ledger) 
     if table in ("time", "memory"):
         return change_costs.times() if table == "time" else change_costs.memory()
     make = {"operations": _operations, "replay": replays.replays, "going-on": replays.going_on}[table]
-    return make(datasets, seeds or 5, ledger)
+    return make(datasets, seeds or 3, ledger)

@@ -237,11 +237,13 @@ class LiveGraph:
         if self._ripple is None:
             raise InputError("There has been no update yet, so there is no ripple to show.")
         (ripple, reached, moved), edges = self._ripple, self.network.edges
+        readout_hears = self.bundle.require_blueprint().hops or self._probabilities.calibrator.reach
         names = "change", *(f"layer {depth + 1}" for depth in range(len(ripple.reached))), "prediction"
         rows = [(ripple.start, ripple.start), *zip(ripple.reached, ripple.changed, strict=True), (reached, moved)]
         stages = [Stage(names[0], start := self._named(ripple.start), start, [])]
         for name, ((_, senders), (receivers, changed)) in zip(names[1:], pairwise(rows), strict=True):
-            ends = np.concatenate([np.stack([senders, senders]), edges.ends(edges.out_of(senders))], axis=1)
+            crossed = edges.out_of(senders) if name != names[-1] or readout_hears else NO_ROWS
+            ends = np.concatenate([np.stack([senders, senders]), edges.ends(crossed)], axis=1)
             paths = zip(*map(self._named, ends[:, np.isin(ends[1], receivers)]), strict=True)
             stages.append(Stage(name, self._named(receivers), self._named(changed), list(paths)))
         return Spread(stages, len(self._rows))
