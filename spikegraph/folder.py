@@ -73,11 +73,16 @@ def _fill(folder: Path, manifest: dict[str, Any], files: Mapping[str, Content]) 
     return {_stored_name(*item) for item in checksums.items()}
 
 
+def require_run(folder: Path) -> Path:
+    """The path of its manifest."""
+    if not (path := folder / MANIFEST).is_file():
+        raise InputError(f"There is no run at {folder}: {MANIFEST} is missing. `spikegraph train` makes one.")
+    return path
+
+
 def read(folder: Path, newest_version: int) -> tuple[dict[str, Any], dict[str, Path]]:
     """The manifest, and where each file is. Every checksum has been verified."""
-    path = folder / MANIFEST
-    if not path.is_file():
-        raise InputError(f"There is no run at {folder}: {MANIFEST} is missing. `spikegraph train` makes one.")
+    path = require_run(folder)
     try:
         manifest = json.loads(path.read_bytes())
         newer = manifest["format_version"] > newest_version

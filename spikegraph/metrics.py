@@ -4,14 +4,32 @@ Each takes `probabilities`, [nodes, classes], and `labels`, [nodes] class number
 `bins` is the number of equal-width bins of confidence.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.ndimage import convolve1d
+from sklearn.metrics import average_precision_score, roc_auc_score
 
 from spikegraph.errors import InputError
 from spikegraph.settings import require_count
 
-__all__ = ["accuracy", "brier", "classwise_ece", "ece", "ece_floor", "ece_interval", "kde_ece", "nll", "summary"]
+__all__ = [
+    "accuracy",
+    "auc",
+    "average_precision",
+    "balanced_accuracy",
+    "brier",
+    "classwise_ece",
+    "confusion",
+    "ece",
+    "ece_floor",
+    "ece_interval",
+    "kde_ece",
+    "nll",
+    "recall",
+    "summary",
+]
 
 BINS = 15
 _DRAWS = 200
@@ -66,6 +84,44 @@ def accuracy(probabilities: ArrayLike, labels: ArrayLike) -> float:
     """The fraction of rows whose most probable class is their label."""
     predicted, classes = _checked(probabilities, labels)
     return float((predicted.argmax(1) == classes).mean())
+
+
+def confusion(probabilities: ArrayLike, labels: ArrayLike) -> NDArray:
+    """[classes, classes]: how many rows of each label, down, have each most probable class, across."""
+    predicted, classes = _checked(probabilities, labels)
+    count = predicted.shape[1]
+    return np.bincount(classes * count + predicted.argmax(1), minlength=count**2).reshape(count, count)
+
+
+def recall(probabilities: ArrayLike, labels: ArrayLike) -> list[float | None]:
+    """For each class, the fraction of its rows that are found, or None if it has no rows."""
+    predicted, classes = _checked(probabilities, labels)
+    found, rows = (np.bincount(classes, each, predicted.shape[1]) for each in (predicted.argmax(1) == classes, None))
+    return [float(part / whole) if whole else None for part, whole in zip(found, rows, strict=True)]
+
+
+def balanced_accuracy(probabilities: ArrayLike, labels: ArrayLike) -> float:
+    """The mean recall of the classes that have rows."""
+    return float(np.mean([each for each in recall(probabilities, labels) if each is not None]))
+
+
+def _against_the_rest(score: Callable[..., float], probabilities: ArrayLike, labels: ArrayLike) -> float | None:
+    predicted, classes = _checked(probabilities, labels)
+    present, counts = np.unique(classes, return_counts=True)
+    if len(present) < 2:
+        return None
+    ranked = [int(counts[1] <= counts[0])] if predicted.shape[1] == 2 else present
+    return float(np.mean([score(classes == label, predicted[:, label]) for label in ranked]))
+
+
+def auc(probabilities: ArrayLike, labels: ArrayLike) -> float | None:
+    """The area under the ROC curve. With more than two classes, the mean of each against the rest. None with one."""
+    return _against_the_rest(roc_auc_score, probabilities, labels)
+
+
+def average_precision(probabilities: ArrayLike, labels: ArrayLike) -> float | None:
+    """Of the rarer of two classes. With more, the mean of each against the rest. None with one."""
+    return _against_the_rest(average_precision_score, probabilities, labels)
 
 
 def ece(probabilities: ArrayLike, labels: ArrayLike, bins: int = BINS) -> float:
@@ -136,7 +192,7 @@ def brier(probabilities: ArrayLike, labels: ArrayLike) -> float:
 
 
 def summary(probabilities: ArrayLike, labels: ArrayLike) -> dict[str, float]:
-    """Every score by its function's name, with `ece_interval` as `ece_low` and `ece_high`."""
+    """Accuracy and each score of calibration by its name, with `ece_interval` as `ece_low` and `ece_high`."""
     low, high = ece_interval(probabilities, labels)
     scores = {"accuracy": accuracy(probabilities, labels), "ece": ece(probabilities, labels)}
     scores |= {"ece_floor": ece_floor(probabilities), "ece_low": low, "ece_high": high}

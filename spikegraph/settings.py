@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from numbers import Integral, Real
+from operator import ne
 from typing import Annotated, Any, TypeVar
 
 from spikegraph.errors import InputError, require_choice
@@ -37,9 +38,17 @@ def _widths(name: str, value: Any) -> tuple[int, ...]:
 require_positive = _number("above 0", lambda value: 0 < value < math.inf)
 
 
-def require_time_constants(name: str, value: Any) -> tuple[float, ...]:
+def require_positives(name: str, value: Any) -> tuple[float, ...]:
     values = value if isinstance(value, Iterable) else (value,)
     return tuple(float(require_positive(f"each of {name}", each)) for each in values)
+
+
+def _class_weights(name: str, value: Any) -> str | tuple[float, ...]:
+    if isinstance(value, str):
+        return require_choice(name, value, ("none", "balanced"))
+    if isinstance(value, Mapping):
+        raise InputError(f"{name} is 'balanced', or a weight for each class in the order of the classes.")
+    return require_positives(name, value)
 
 
 Count = Annotated[int, require_count]
@@ -114,6 +123,9 @@ class LearningSettings(Group):
     input_decay: Weight
     drive_gain: Positive
     rate_penalty: Weight
+    normalise: Flag
+    residual: Flag
+    class_weights: Annotated[str | tuple[float, ...], _class_weights]
 
 
 @dataclass(frozen=True)
@@ -131,7 +143,7 @@ class SetSettings(Group):
 
     readout: Annotated[str, partial(require_choice, choices=("auto", "by-node", "pooled"))]
     readout_dropout: Fraction
-    time_constants: Annotated[tuple[float, ...], require_time_constants]
+    time_constants: Annotated[tuple[float, ...], require_positives]
     learn_time_constants: Flag
     most_steps: Count
     windows: Count
@@ -154,6 +166,20 @@ class Settings:
         for name in flat:
             require_choice("setting", name, RELEASED["default"])
         return cls(*(group.of(flat) for group in cls.__annotations__.values()))
+
+    def __post_init__(self) -> None:
+        layers = self.layers
+        if self.folds and (
+            layers.backbone == "gat" or self.inputs.encoding != "graded" or self.backpropagates or not layers.spiking
+        ):
+            raise InputError("normalise and residual need spikes, graded input, the local rule, and no attention.")
+        if self.learning.residual and (layers.backbone == "gcn" or all(map(ne, layers.hidden, layers.hidden[1:]))):
+            raise InputError("residual needs the sage or sum backbone, and two layers in a row of one width.")
+
+    @property
+    def folds(self) -> bool:
+        """Whether it learns in another form, which is folded into its weights."""
+        return self.learning.normalise or self.learning.residual
 
     def flat(self) -> dict[str, Any]:
         return {name: value for group in vars(self).values() for name, value in vars(group).items()}
@@ -186,6 +212,7 @@ _DEFAULT: dict[str, Any] = (
     | {"input_decay": 3.0, "drive_gain": 1.0, "decay_falloff": 1.0, "least_progress": 0.0}
     | {"readout": "auto", "readout_dropout": 0.0, "time_constants": ()}
     | {"learn_time_constants": False, "most_steps": 50, "windows": 1, "early_weight": 0.0}
+    | {"class_weights": "none", "normalise": False, "residual": False}
 )
 RELEASED = {
     "default": _DEFAULT,
@@ -248,7 +275,37 @@ SET_PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 }
 
 
+# What `best` chooses among, as changes to `default`.
+BEST = "best"
+_NORMALISED = {"backbone": "sage", "normalise": True, "residual": True, "iterations": 15, "label_smoothing": 0.0}
+_NORMALISED |= {"learning_rate": 0.01, "weight_decay": 0.0, "epochs": 500, "patience": 60, "least_progress": 0.002}
+CANDIDATES: dict[str, dict[str, Any]] = {
+    "gcn": {},
+    "sage": {"backbone": "sage"},
+    "normalised sage": _NORMALISED | {"hidden": (64,) * 3, "input_dropout": 0.2, "hidden_dropout": 0.3},
+    "deep sage": _NORMALISED | {"hidden": (32,) * 8, "input_dropout": 0.0, "hidden_dropout": 0.3},
+}
+
+
+def candidates(given: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Each with the user's settings laid over it. Left out are those that then cannot be, or repeat another."""
+    valid: dict[Settings, tuple[str, dict[str, Any]]] = {}
+    refusals = []
+    for name, own in CANDIDATES.items():
+        for settings in (own | dict(given), own | {"residual": False} | dict(given)):
+            try:
+                valid.setdefault(from_preset("default", **settings), (name, settings))
+                break
+            except InputError as error:
+                refusals.append(error)
+    if not valid:
+        raise refusals[0]
+    return dict(valid.values())
+
+
 def from_preset(name: str, **overrides: Any) -> Settings:
+    if name == BEST:
+        raise InputError(f"The {BEST} preset is chosen on a graph's labels, so only `train` takes it.")
     return Settings.of(PRESETS[require_choice("preset", name, PRESETS)] | overrides)
 
 

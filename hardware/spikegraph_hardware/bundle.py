@@ -68,6 +68,7 @@ class Bundle:
     held_out: list[float]  # the probabilities of held-out nodes' labels, for prediction sets
     blueprint: Blueprint | None  # format 1 has none
     recording: Recording | None
+    held_out_labels: list[int] | None = None
 
     def __getattr__(self, name: str) -> Any:
         """The recording's parts, such as `network` and `node_ids`, are the bundle's own too."""

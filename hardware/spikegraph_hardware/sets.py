@@ -124,6 +124,7 @@ class SetBundle:
     blueprint: Blueprint | CarriedBlueprint
     readout: GraphReadout
     examples: Examples | None
+    held_out_labels: list[int] | None = None
 
     def prepared(self, graph: Graph) -> Graph:
         """For a recording, x becomes the input spikes, [nodes, the network's steps, features]."""

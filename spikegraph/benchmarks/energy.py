@@ -34,7 +34,7 @@ _CASES: tuple[tuple[str, dict[str, Any]], ...] = (
 
 
 @torch.no_grad()
-def _plain_operations(model: Baseline, graph: Graph, method: str) -> dict[str, Operations]:
+def plain_operations(model: Baseline, graph: Graph, method: str) -> dict[str, Operations]:
     counter, encoded, width = PlainCounter(graph, model.out_channels), model.encode(graph), model.settings.hidden[0]
     if len(model.convs) == 1:
         return {method: counter.linear(len(encoded.adjacencies))}
@@ -56,7 +56,7 @@ def _one_run(dataset: str, method: str, settings: dict[str, Any], seed: int) -> 
     assert isinstance(model, Baseline)
     return [
         row | {"method": kind, "rho": None, "energy_joules": COST_MODELS[HEADLINE].joules(operations)}
-        for kind, operations in _plain_operations(model, Graph.of(data), name).items()
+        for kind, operations in plain_operations(model, Graph.of(data), name).items()
     ]
 
 

@@ -28,8 +28,8 @@ def _default_folder() -> Path:
 
 
 class Ledger:
-    def __init__(self, folder: Path | None = None) -> None:
-        self.folder, self._noticed = folder or _default_folder(), -math.inf
+    def __init__(self, folder: Path | None = None, quiet: bool = False) -> None:
+        self.folder, self._noticed = folder or _default_folder(), math.inf if quiet else -math.inf
 
     def _kept(self, job: Sequence[object], suffix: str, compute: Callable[[], bytes]) -> bytes:
         path = self.folder / f"{'_'.join(map(str, job))}.{suffix}"

@@ -2,6 +2,7 @@
 
 from importlib import import_module
 from inspect import signature
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from spikegraph.errors import require_choice
@@ -9,7 +10,7 @@ from spikegraph.errors import require_choice
 if TYPE_CHECKING:
     from spikegraph.calibration.base import Calibrator
 
-__all__ = ["create", "names"]
+__all__ = ["create", "load", "names"]
 
 DEFAULT = "auto"
 # Each is a module of its name, imported on use so that `--help` can list them without torch.
@@ -30,3 +31,8 @@ def create(name: str, **options: Any) -> "Calibrator":
     for option in options:
         require_choice(f"option of {name}", option, signature(kind).parameters)
     return kind(**options)
+
+
+def load(path: str | Path) -> "Calibrator":
+    """The fitted calibrator that its `save` wrote there."""
+    return import_module(f"{__name__}.base").read(Path(path))

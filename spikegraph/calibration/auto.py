@@ -7,8 +7,10 @@ from torch import Tensor
 
 from spikegraph import calibration
 from spikegraph.calibration.base import Calibrator
+from spikegraph.calibration.class_bias import clear_bias
 from spikegraph.calibration.fitting import State, folds_of, sample_of
 from spikegraph.calibration.readout import Labelled, Readout
+from spikegraph.calibration.scaling import fit_temperature
 
 Member = tuple[str, dict[str, Any]]
 
@@ -55,16 +57,30 @@ def _joined(members: list[Calibrator]) -> State:
 class Auto(Calibrator):
     """Stays with one temperature unless a choice clearly beats its held-out NLL.
 
-    Of those that do, it takes the first that the best of them does not clearly beat.
+    Of those that do, it takes the first that the best of them does not clearly beat. Before that it takes out any
+    clear bias towards a class.
     """
 
     name = "auto"
 
+    @property
+    def can_change_class(self) -> bool:  # type: ignore[override]
+        return "bias" in self._state
+
     def _fit(self, readout: Readout, known: Labelled) -> State:
-        self.settings["chose"] = "temperature"
+        self.settings["chose"], temperature = "temperature", self.temperature
         if len(known.index) < _FEWEST_NODES:
             return {}
         sample = known.at(sample_of(len(known.index), _MOST_NODES))
+        if (bias := clear_bias(self._tempered(readout, sample.index), sample.labels)) is None:
+            return self._choose(readout, known, sample)
+        readout = readout.with_bias(bias := bias * temperature)
+        state = self._choose(readout, known, sample) | {"bias": bias}
+        unbiased = fit_temperature(readout.logits[known.index], known.labels)
+        self.settings |= {"temperature": temperature, "temperature_after_bias": unbiased}
+        return state
+
+    def _choose(self, readout: Readout, known: Labelled, sample: Labelled) -> State:
         of_label = _held_out(readout.of_nodes(sample.index), sample.labels).clamp_min(1e-12)
         gains = torch.stack([(of_label[list(choice)].mean(0) / of_label[0]).log() for choice in _CHOICES])
         clear = _clearly_positive(gains)
@@ -82,7 +98,8 @@ class Auto(Calibrator):
         members = [calibration.create(name) for name in self.settings["chose"].split(" + ")]
         for member in members:
             prefix, state = f"{member.name}.", self._state.items()
-            member._classes, member.settings = self._classes, self.settings
+            temperature = self.settings.get("temperature_after_bias", self.temperature)
+            member._classes, member.settings = self._classes, self.settings | {"temperature": temperature}
             member._state = {key.removeprefix(prefix): each for key, each in state if key.startswith(prefix)}
         return members
 
@@ -94,4 +111,5 @@ class Auto(Calibrator):
         return _joined([member.localised(readout) for member in self._members()])
 
     def _predict(self, readout: Readout) -> Tensor:
+        readout = readout.with_bias(self._state["bias"]) if "bias" in self._state else readout
         return torch.stack([member._probabilities(readout) for member in self._members()]).mean(0)

@@ -1,19 +1,23 @@
 """The interface that every calibrator has."""
 
+import json
 from abc import ABC, abstractmethod
 from copy import copy
+from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, nll_loss
 
-from spikegraph import calibration
+from spikegraph import atomic, calibration
 from spikegraph.calibration.fitting import State, require_weight
 from spikegraph.calibration.readout import CONTEXT_WIDTH, Labelled, Readout, checked_labels, checked_readout
 from spikegraph.calibration.scaling import fit_temperature
+from spikegraph.data.readers.limits import require_readable
 from spikegraph.errors import InputError
 
+FORMAT_KEY, FORMAT = "calibrator_format", 1
 Self = TypeVar("Self", bound="Calibrator")
 
 
@@ -27,7 +31,7 @@ class Calibrator(ABC):
     """
 
     name: ClassVar[str]
-    can_change_class: ClassVar[bool] = False
+    can_change_class = False
     _hops: ClassVar[int] = 0
     _walks_edges: ClassVar[bool] = False  # else it reads only what `Readout.of_nodes` keeps
 
@@ -67,7 +71,7 @@ class Calibrator(ABC):
     def fit(
         self: Self,
         logits: Tensor,
-        edge_index: Tensor,
+        edge_index: Tensor | None,
         index: Tensor,
         labels: Tensor,
         train_index: Tensor | None = None,
@@ -76,12 +80,25 @@ class Calibrator(ABC):
     ) -> Self:
         """Fit on the nodes `index` (positions or a mask), whose classes are `labels`.
 
-        `logits` covers the whole graph. `train_index` tells where the model was trained, and holds no labels.
+        `logits` covers the whole graph: [nodes, classes], or for two classes the [nodes] log-odds of the second.
+        `edge_index` may be None, unless the method is one for graphs.
+        `train_index` tells where the model was trained, and holds no labels.
         `signals`, [nodes, any], is whatever else may tell how far to trust a node. `node-wise` and `auto` read it.
         """
         with torch.inference_mode(False), torch.no_grad():
+            self._require_edges(edge_index, self._hops > 0)
             readout = checked_readout(logits, edge_index, signals)
-            return self._fit_checked(readout, checked_labels(readout, index, labels, train_index))
+            self._fit_checked(readout, checked_labels(readout, index, labels, train_index))
+        self.settings |= {"without_edges": True} if edge_index is None and self.reach else {}
+        return self
+
+    def _require_edges(self, edge_index: Tensor | None, needed: bool) -> None:
+        if edge_index is None and needed:
+            raise InputError(f"This {self.name} calibrator reads each node's neighbours, so it needs edge_index.")
+
+    def save(self, path: str | Path) -> None:
+        """Write the fitted calibrator as JSON, which `sg.calibration.load` opens."""
+        atomic.write_bytes(Path(path), json.dumps({FORMAT_KEY: FORMAT} | to_json(self)).encode())
 
     def _fit_checked(self: Self, readout: Readout, known: Labelled) -> Self:
         self._classes = readout.logits.shape[1]
@@ -94,9 +111,13 @@ class Calibrator(ABC):
             self._state, self.settings = {}, {"temperature": self.temperature, "fell_back_to_temperature": True}
         return self
 
-    def predict_proba(self, logits: Tensor, edge_index: Tensor, *, signals: Tensor | None = None) -> Tensor:
+    def predict_proba(
+        self, logits: Tensor, edge_index: Tensor | None = None, *, signals: Tensor | None = None
+    ) -> Tensor:
         """Probabilities, [nodes, classes], on the device of `logits`."""
         self._require_fitted()
+        edge_index = None if "without_edges" in self.settings else edge_index
+        self._require_edges(edge_index, self.reach > 0 and "without_edges" not in self.settings)
         readout = checked_readout(logits, edge_index, signals)
         if readout.logits.shape[1] != self._classes:
             raise InputError(f"The calibrator was fitted on {self._classes} classes, not {readout.logits.shape[1]}.")
@@ -144,3 +165,16 @@ def from_json(saved: dict[str, Any]) -> Calibrator:
     calibrator._classes, calibrator.settings = saved["classes"], saved["settings"]
     calibrator._state = {name: torch.tensor(value, dtype=torch.float64) for name, value in saved["state"].items()}
     return calibrator
+
+
+def read(path: Path) -> Calibrator:
+    require_readable(path)
+    try:
+        saved = json.loads(path.read_bytes())
+        if (version := saved[FORMAT_KEY]) <= FORMAT:
+            calibrator = from_json(saved)
+            calibrator.predict_proba(torch.zeros(1, saved["classes"]), torch.zeros(2, 0, dtype=torch.long))
+            return calibrator
+    except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
+        raise InputError(f"{path} is not a saved calibrator, or is damaged or cut short.") from error
+    raise InputError(f"{path} has format {version}, and this spikegraph reads up to {FORMAT}. Upgrade spikegraph.")

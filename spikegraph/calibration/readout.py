@@ -5,8 +5,10 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from spikegraph.data.checks import check_edges
+from spikegraph.engines.matrices import Pattern, SparseMatrix
 from spikegraph.errors import InputError
 
 _EDGE_BLOCK = 2**12
@@ -37,10 +39,16 @@ class Readout:
 
     def neighbour_mean(self, values: Tensor) -> Tensor:
         """Of [nodes, any] values. A node with no neighbours gets its own."""
-        total = torch.zeros_like(values)
-        for sources, targets in self.edge_index.split(_EDGE_BLOCK, dim=1):
-            total.index_add_(0, targets, values.index_select(0, sources))
-        return torch.where(self.degree[:, None] > 0, total.div_(self.degree[:, None]), values)
+        return self._means.with_values(self._means.values.to(values.dtype)) @ values
+
+    @cached_property
+    def _means(self) -> SparseMatrix:
+        alone, nodes = (self.degree == 0).nonzero().flatten(), len(self.logits)
+        sources, targets = torch.cat([self.edge_index, alone.expand(2, -1)], dim=1)
+        targets, order = targets.sort(stable=True)
+        return SparseMatrix(
+            Pattern.from_sorted(targets, sources[order], nodes, nodes), 1 / self.degree.clamp_min(1)[targets]
+        )
 
     @cached_property
     def typical_size(self) -> float:
@@ -50,7 +58,10 @@ class Readout:
         return float((self.logits - self.logits.mean(1, keepdim=True)).square().mean().sqrt().clamp_min(1e-30))
 
     def with_size(self, size: float) -> "Readout":
-        return self if size == self.typical_size else replace(self, given_size=size)
+        return self if size == (self.given_size or self.typical_size) else replace(self, given_size=size)
+
+    def with_bias(self, bias: Tensor) -> "Readout":
+        return replace(self, logits=self.logits + bias)
 
     @cached_property
     def context(self) -> Tensor:
@@ -90,6 +101,9 @@ class _Nodes(Readout):
     def with_size(self, size: float) -> Readout:
         return self if (whole := self.whole.with_size(size)) is self.whole else whole.of_nodes(self.index)
 
+    def with_bias(self, bias: Tensor) -> Readout:
+        return self.whole.with_bias(bias).of_nodes(self.index)
+
 
 @dataclass(frozen=True)
 class Labelled:
@@ -111,10 +125,14 @@ def products(logits: Tensor, edge_index: Tensor) -> Tensor:
     return found
 
 
-def checked_readout(logits: Tensor, edge_index: Tensor, signals: Tensor | None = None) -> Readout:
-    logits, edge_index = torch.as_tensor(logits).detach().cpu().double(), torch.as_tensor(edge_index).cpu()
+def checked_readout(logits: Tensor, edge_index: Tensor | None, signals: Tensor | None = None) -> Readout:
+    logits = torch.as_tensor(logits).detach().cpu().double()
+    logits = pad(logits[:, None], (1, 0)) if logits.dim() == 1 else logits  # the log-odds of class 1
+    edge_index = torch.zeros(2, 0, dtype=torch.long) if edge_index is None else torch.as_tensor(edge_index).cpu()
     if logits.dim() != 2 or 0 in logits.shape:
-        raise InputError(f"logits must have shape [nodes, classes], not {list(logits.shape)}.")
+        raise InputError(
+            f"logits must have shape [nodes, classes], or [nodes] for two classes, not {list(logits.shape)}."
+        )
     if not logits.isfinite().all():
         raise InputError(f"The logits of node {int((~logits.isfinite()).nonzero()[0, 0])} are not finite.")
     check_edges(edge_index, len(logits))
@@ -145,7 +163,7 @@ def checked_labels(readout: Readout, index: Tensor, labels: Tensor, train_index:
             f"labels must hold one class for each of the {len(index)} calibration nodes, such as y[index], "
             f"and has shape {list(labels.shape)}."
         )
-    if labels.is_floating_point() or ((labels < 0) | (labels >= classes)).any():
+    if ((labels < 0) | (labels >= classes) | (labels != labels.long())).any():
         raise InputError(f"labels must be whole numbers from 0 to {classes - 1}.")
     trained_on = index[:0] if train_index is None else positions(train_index, nodes, "train_index")
     return Labelled(index.clone(), labels.long().clone(), trained_on)

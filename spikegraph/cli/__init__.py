@@ -4,7 +4,7 @@ import os
 import sys
 import warnings
 
-from spikegraph.cli import bench, changes, hardware, models, predictions, training
+from spikegraph.cli import bench, changes, hardware, models, predictions, sweep, training
 from spikegraph.cli.app import app
 from spikegraph.errors import InputError
 from spikegraph.terminal import notice
@@ -14,7 +14,7 @@ __all__ = ["main"]
 
 _RUNS = training.demo, training.train, models.calibrate, models.evaluate
 _READERS = predictions.predict, predictions.explain, predictions.report
-for _command in (*_RUNS, *_READERS, changes.follow, hardware.export, hardware.deploy, hardware.profile):
+for _command in (*_RUNS, *_READERS, changes.follow, hardware.export, hardware.deploy, hardware.profile, sweep.sweep):
     app.command()(_command)
 app.add_typer(bench.app, name="bench")
 

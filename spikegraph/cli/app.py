@@ -8,21 +8,30 @@ from typing import Annotated, Any
 import typer
 
 from spikegraph import calibration
-from spikegraph.errors import InputError
+from spikegraph.cli import paths
+from spikegraph.errors import InputError, require_choice
 from spikegraph.settings import ENGINES
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object. Progress goes to standard error.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace what is already at --out.")]
-RunOrBundle = Annotated[Path, typer.Argument(metavar="RUN_OR_BUNDLE", help="A run's folder or a bundle.")]
-RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A folder written by `spikegraph train`.")]
+RunOrBundle = Annotated[
+    Path,
+    typer.Argument(metavar="RUN_OR_BUNDLE", help="A run's folder or a bundle.", callback=paths.existing_run_or_bundle),
+]
+RunFolder = Annotated[
+    Path, typer.Argument(metavar="RUN", help="A folder written by `spikegraph train`.", callback=paths.existing_run)
+]
 CALIBRATORS = f"One of: {', '.join(calibration.names())}."
 Pictures = Annotated[
     Path | None,
     typer.Option(metavar="PATH", help="Save the pictures in this folder, or in this .png, .svg or .pdf file."),
 ]
-Engine = Annotated[str, typer.Option(help=f"One of: {', '.join(ENGINES)}.")]
+Engine = Annotated[
+    str,
+    typer.Option(help=f"One of: {', '.join(ENGINES)}.", callback=lambda name: require_choice("engine", name, ENGINES)),
+]
 Device = Annotated[str, typer.Option(help="A torch device, such as cpu or cuda.")]
 Overrides = Annotated[
     list[str] | None,

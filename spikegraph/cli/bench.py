@@ -52,6 +52,9 @@ _RECORDINGS: dict[str, Sequence[str]] = {"accuracy": _STREAMS[:2]}
 _RECORDINGS |= dict.fromkeys(("stopping", "energy", "chip", "speed", "scale"), _STREAMS[:1]) | {"memory": ()}
 _TIMED = "pubmed-years", "school"
 _CHANGES = {"operations": ("cora", "photo"), "replay": _TIMED, "going-on": _TIMED[:1], "time": (), "memory": ()}
+_FILES = "cora-linqs", "polbooks", "airports", "twitch-en", "chameleon-filtered"
+_EVERY_GRAPH = "digits", *_SEVEN, *_CALIBRATION["heterophilous"], "minesweeper", *_FILES
+_BEST = {"accuracy": _EVERY_GRAPH, "depth": ("minesweeper",), "cross-fit": ("cora", "citeseer", "photo")}
 _OOD = {"detection": ("cora",), "mistakes": _CITATIONS, "explanations": ("cora",)}
 
 
@@ -177,5 +180,6 @@ _add_cached("chip", "Placement and rounding, whole graphs in Lava, the memory of
 _add_cached("graphs", "Sets of graphs with a label each, beside a GIN.", {"accuracy": _FOLDED}, 1, _FOLDED)
 _add_cached("recordings", "Events and readings: accuracy, stopping, the chip, speed.", _RECORDINGS, 2, _STREAMS)
 _add_cached("changes", "Graphs that change: operations, replays, time, memory.", _CHANGES, 1, (*NAMES, *_TIMED))
+_add_cached("best", "The best preset beside plain methods; depth; cross-fitting.", _BEST, 1, (*NAMES, *_FILES))
 _add_cached("loop", "The closed loop against the open one, with exact neurons and with varied ones.", _LOOP, 2)
 _add_cached("ood", "How well scores find unfamiliar nodes and mistakes, and explanations causes.", _OOD, 2, _CITATIONS)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from spikegraph.cli import graphs, output
+from spikegraph.cli import graphs, output, paths
 from spikegraph.cli.app import Force, Json, RunOrBundle
 from spikegraph.errors import InputError
 from spikegraph.terminal import notice, with_unit
@@ -37,7 +37,8 @@ def follow(
         Path | None,
         typer.Argument(
             help="A table or a .jsonl file of changes, or - for JSON lines on standard input. Left out, a graph that "
-            "has times is replayed from where training ended, and for any other standard input is read."
+            "has times is replayed from where training ended, and for any other standard input is read.",
+            callback=paths.existing_file,
         ),
     ] = None,
     graph: Annotated[

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from spikegraph.cli import paths
 from spikegraph.data.named import NAMES, SET_NAMES
 
 
@@ -61,7 +62,11 @@ def with_options(command: Command, renamed: Mapping[str, str] | None = None) -> 
 
     @wraps(command)
     def wrapped(**given: Any) -> None:
-        command({name: value for name in options if (value := given.pop(name)) not in (None, (), [])}, **given)
+        reading = {name: value for name in options if (value := given.pop(name)) not in (None, (), [])}
+        paths.known_graph(given.get("graph"))
+        for value in reading.values():
+            paths.existing_file(value if isinstance(value, Path) else None)
+        command(reading, **given)
 
     added = (Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind) for name, kind in options.items())
     vars(wrapped)["__signature__"] = Signature([*list(signature(command).parameters.values())[1:], *added])

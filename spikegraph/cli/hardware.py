@@ -9,8 +9,11 @@ import typer
 from spikegraph import atomic
 from spikegraph.cli import chip_text, graphs, output
 from spikegraph.cli.app import Force, Json, Pictures, RunFolder, RunOrBundle
+from spikegraph.errors import require_choice
+from spikegraph.report import spreadsheet
 from spikegraph.settings import DEPLOY_KEYWORDS
 from spikegraph_hardware.errors import LavaError
+from spikegraph_hardware.lava import TARGETS
 
 
 def export(
@@ -55,11 +58,11 @@ def deploy(
 
     Uses $SPIKEGRAPH_LAVA_PYTHON, or an installed Lava, or else installs one in your cache, once.
     """
-    from spikegraph.report import spreadsheet
-    from spikegraph.workflow import chips
-
+    require_choice("target", target, TARGETS)
     if out:
         atomic.require_replaceable(out, spreadsheet.SIGNATURES, force)
+    from spikegraph.workflow import chips
+
     deployment = chips.deploy(source, graph, target=target, nodes=node or None, timeout=timeout, **reading)
     written = out if out and not deployment.spikes_mismatched else None
     if written:

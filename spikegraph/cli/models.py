@@ -7,7 +7,7 @@ import typer
 from spikegraph import calibration
 from spikegraph.cli import output, run_text
 from spikegraph.cli.app import CALIBRATORS, Engine, Json, Pictures, RunFolder, parse_overrides
-from spikegraph.errors import InputError
+from spikegraph.errors import InputError, require_choice
 
 
 def calibrate(
@@ -25,6 +25,8 @@ def calibrate(
     as_json: Json = False,
 ) -> None:
     """Fit another calibrator on a run's validation nodes, and keep it in the run."""
+    require_choice("calibrator", method or calibration.DEFAULT, calibration.names())
+    overrides = parse_overrides(options)
     from spikegraph.runs import load_run
     from spikegraph.workflow import models
 
@@ -32,7 +34,7 @@ def calibrate(
     if only_looking and options:
         raise InputError("--set gives an option of one method. Name it with --method.")
     if not only_looking:
-        loaded = models.calibrate(loaded, method or calibration.DEFAULT, **parse_overrides(options))
+        loaded = models.calibrate(loaded, method or calibration.DEFAULT, **overrides)
         loaded.save(run, force=True)
     result = models.summary(loaded) | {"run": str(run)}
     if compare or out:

@@ -10,6 +10,7 @@ from rich.table import Table
 from spikegraph.terminal import percent, plain_console, printable, with_unit
 
 Result = dict[str, Any]
+_MOST_CLASSES_SHOWN = 10
 
 
 def show(result: Result, as_json: bool, describe: Callable[[Result], None]) -> None:
@@ -39,6 +40,23 @@ def score_table(title: str, rows: dict[str, dict[str, float]]) -> None:
     forms = "{accuracy:.1%} {ece:.1%} {ece_low:.1%}–{ece_high:.1%} {ece_floor:.1%} {nll:.3f} {brier:.3f}"
     cells = ((name, *forms.format_map(row).split()) for name, row in rows.items())
     table((title, "accuracy", "ECE", "95% interval", "floor", "NLL", "Brier"), cells)
+
+
+def class_tables(test: Result, baselines: Sequence[Result]) -> None:
+    """What accuracy hides: the scores beside plain methods', and what becomes of each class."""
+    keys = "accuracy", "balanced_accuracy", "auc", "average_precision"
+    rows = ([row["method"], *(percent(row[key]) for key in keys)] for row in ({"method": "SIGHT"} | test, *baselines))
+    table(("beside", "accuracy", "balanced", "AUC", "average precision"), rows)
+    recalls, confusion = test["recall"], test["confusion"]
+    if len(recalls) <= _MOST_CLASSES_SHOWN:
+        cells = (
+            [name, percent(recalls[name]), *(f"{each:,}" for each in row)]
+            for name, row in zip(recalls, confusion, strict=True)
+        )
+        table(("class", "recall", *(f"as {name[:12]}" for name in recalls)), cells)
+    else:
+        worst = sorted((each for each in recalls.items() if each[1] is not None), key=lambda each: each[1])[:5]
+        line("Recall", "lowest for " + ", ".join(f"{name} ({percent(recall)})" for name, recall in worst))
 
 
 def stopping_table(rows: Sequence[Result]) -> None:

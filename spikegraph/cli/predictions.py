@@ -7,10 +7,11 @@ from typing import Annotated, Any
 import typer
 
 from spikegraph import atomic
-from spikegraph.cli import graphs, output, run_text
+from spikegraph.cli import graphs, output, paths, run_text
 from spikegraph.cli.app import Force, Json, Pictures, RunFolder, RunOrBundle
 from spikegraph.cli.graphs import NewGraph
 from spikegraph.errors import DriftWarning
+from spikegraph.report import spreadsheet
 
 
 @graphs.with_options
@@ -25,6 +26,21 @@ def predict(
         float | None,
         typer.Option(metavar="FRACTION", help="Add sets of classes that hold the true one this often, as in 0.9."),
     ] = None,
+    per_class: Annotated[
+        bool, typer.Option("--per-class", help="Make --coverage hold within each class, however rare.")
+    ] = False,
+    rank_by: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="List only the unlabelled, the likeliest of this class first.")
+    ] = None,
+    recall: Annotated[
+        float | None, typer.Option(metavar="FRACTION", help="Flag enough to find this much of the positive class.")
+    ] = None,
+    precision: Annotated[
+        float | None, typer.Option(metavar="FRACTION", help="Flag as many as leave this much of the flags right.")
+    ] = None,
+    positive: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="The class to flag. Default: --rank-by, or the rarest.")
+    ] = None,
     scores: Annotated[
         bool, typer.Option(help="Add each node's uncertainty scores, and check a new graph for drift.")
     ] = True,
@@ -35,13 +51,16 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Write each node's or graph's class, calibrated confidence, probabilities and uncertainty scores to a CSV file."""
-    from spikegraph.report import spreadsheet
+    fractions = {"coverage": coverage, "recall": recall, "precision": precision, "stop_at": stop_at}
+    for name, value in fractions.items():
+        paths.fraction(value, f"--{name.replace('_', '-')}")
+    atomic.require_replaceable(out, spreadsheet.SIGNATURES, force)
     from spikegraph.workflow import predictions
 
-    atomic.require_replaceable(out, spreadsheet.SIGNATURES, force)
+    wanted: dict[str, Any] = fractions | {"per_class": per_class, "rank_by": rank_by, "positive": positive}
     with warnings.catch_warnings(record=True) as raised:
         warnings.simplefilter("always", DriftWarning)
-        table = predictions.predict(run, graph, coverage=coverage, scores=scores, stop_at=stop_at, **reading)
+        table = predictions.predict(run, graph, scores=scores, **wanted, **reading)
     for each in raised:
         warnings.showwarning(each.message, each.category, each.filename, each.lineno)
     atomic.write_bytes(out, spreadsheet.csv_bytes(table))
@@ -52,6 +71,8 @@ def predict(
         "mean_confidence": float(table["confidence"].mean()),
         "mean_set_size": None if coverage is None else float(table["prediction_set"].map(len).mean()),
         "drifted": any(each.category is DriftWarning for each in raised) if "unfamiliar" in table else None,
+        "threshold": table.attrs.get("threshold"),
+        "flagged": int(table["flagged"].sum()) if "flagged" in table else None,
     }
     if stop_at is not None:
         result |= {"mean_steps": float(table["steps"].mean()), "stopped": table.attrs["stopped"]}
@@ -70,6 +91,9 @@ def explain(
     ],
     graph: NewGraph = None,
     top: Annotated[int, typer.Option(min=1, help="How many features, neighbours and edges to list.")] = 5,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Really remove each item, even where that is slow, as near a hub.")
+    ] = False,
     out: Pictures = None,
     as_json: Json = False,
 ) -> None:
@@ -77,7 +101,7 @@ def explain(
     from spikegraph.runs import load_run
     from spikegraph.workflow import predictions
 
-    explanation, pictures = predictions.explain(load_run(run), node, graph, top=top, **reading), []
+    explanation, pictures = predictions.explain(load_run(run), node, graph, top=top, exact=exact, **reading), []
     if out:
         from spikegraph.report import canvas
         from spikegraph.workflow.reports import explanation_pictures

@@ -1,6 +1,7 @@
 """A run, its predictions and an explanation, as a person reads them."""
 
-from spikegraph.cli.output import Result, line, list_pictures, score_table, stopping_table, table
+from spikegraph.cli.output import Result, class_tables, line, list_pictures, score_table, stopping_table, table
+from spikegraph.settings import from_preset
 from spikegraph.terminal import percent
 
 
@@ -20,6 +21,10 @@ def describe_run(result: Result) -> None:
         line("Time", f"{steps.format_map(time)}; time constants {constants}")
     how = "best of {epochs} epochs was {best_epoch}; {seconds:.1f} s, {engine} engine on {device}".format_map(training)
     line("Training", f"{training['preset']} preset, seed {result['seed']}; {how}")
+    if choice := training["choice"]:
+        _describe_choice(choice, result["nodes"])
+    if training["cross_fitted"]:
+        line("Cross-fit", "it learnt from the validation nodes too, and is calibrated on five folds of all the labels")
     settings = ", ".join(
         f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}"
         for name, value in calibrator["settings"].items()
@@ -34,6 +39,8 @@ def describe_run(result: Result) -> None:
         rows = {"uncalibrated": result["uncalibrated"], calibrator["method"]: result["test"]}
         rows |= {"shifted nodes": result["ood"]} if result["ood"] else {}
         score_table(f"{result['test']['nodes' if unit == 'nodes' else 'graphs']:,} test {unit}", rows)
+        if "recall" in result["test"]:
+            class_tables(result["test"], result["baselines"])
         if result.get("stopping"):
             stopping_table(result["stopping"])
     else:
@@ -41,6 +48,20 @@ def describe_run(result: Result) -> None:
     if result.get("run"):
         line("Run", result["run"])
     list_pictures(result)
+
+
+def _describe_choice(choice: Result, nodes: int) -> None:
+    def tried(trial: Result) -> str:
+        loss = "diverged" if trial["validation_loss"] is None else f"{trial['validation_loss']:.3f}"
+        return f"{trial['name']} {loss} at epoch {trial['epochs']}"
+
+    settings = from_preset("default", **choice["settings"])
+    shape = f"{settings.backbone} backbone, layers {'-'.join(map(str, settings.hidden))}"
+    shape += ", normalised" * settings.normalise + ", residual" * settings.residual
+    line("Chose", f"{choice['name']}: {shape}, dropout {settings.input_dropout:g} and {settings.hidden_dropout:g}")
+    if len(choice["candidates"]) > 1:
+        sample = f" on a sample of {choice['nodes']:,} nodes" * (choice["nodes"] < nodes)
+        line("", f"validation loss{sample}: {', '.join(map(tried, choice['candidates']))}")
 
 
 def _describe_comparison(rows: list[Result], unit: str) -> None:
@@ -63,7 +84,22 @@ def describe_predictions(result: Result) -> None:
     if stopped := result.get("stopped"):
         line("Scored", f"on {stopped['graphs']:,} labelled recordings; of a run's own, the test ones")
         stopping_table([stopped])
+    if threshold := result.get("threshold"):
+        bar = "whose probability of {class!r} is {probability:.3g} or more".format_map(threshold)
+        line("Flagged", f"{result['flagged']:,} {bar}")
+        rows = [
+            (part, percent(each["recall"]), percent(each["precision"]), each["flagged"], each["positives"])
+            for part in ("validation", "test")
+            if (each := threshold[part])
+        ]
+        table(("", "recall", "precision", "flagged", "of the class"), rows)
     line("File", result["out"])
+
+
+def _feature_values(feature: Result) -> str:
+    near = "" if feature["neighbours"] is None else f"neighbours {feature['neighbours']:.4g}, "
+    value = "missing" if feature["value"] is None else f"{feature['value']:.6g}"
+    return f"{feature['feature']}: {value} ({near}typical {feature['typical']:.4g})"
 
 
 def describe_explanation(result: Result) -> None:
@@ -72,7 +108,15 @@ def describe_explanation(result: Result) -> None:
     line("Prediction", f"{result['prediction']} at {percent(result['confidence'])}; next is {result['runner_up']}")
     names = {"features": [each["feature"] for each in result["features"]]}
     if of_node:
-        names["neighbours"] = [f"{each['node']} ({each['prediction']})" for each in result["neighbours"]]
+        line(
+            "Known",
+            "no label" if result["label"] is None else f"{result['label']}, a {result['split'] or 'labelled'} node",
+        )
+        names["features"] = [_feature_values(each) for each in result["features"]]
+        names["neighbours"] = [
+            ("{node} (predicted {prediction})" if each["label"] is None else "{node} (known {label})").format_map(each)
+            for each in result["neighbours"]
+        ]
         names["edges"] = [" – ".join(each["ends"]) for each in result["edges"]]
     else:
         names["nodes"] = [each["node"] for each in result["nodes"]]
@@ -84,6 +128,8 @@ def describe_explanation(result: Result) -> None:
         table((kind, "support", "doubt"), rows or [("none matters", "", "")])
     line("Support", "the points by which the class's probability falls without it")
     line("Doubt", "the nats by which the entropy falls without it")
+    if result.get("estimated"):
+        line("Estimated", "from gradients, as this neighbourhood is large. --exact removes each item, slowly.")
     if times := result.get("times"):
         rows = [(each["steps"], each["prediction"], percent(each["confidence"])) for each in times]
         table(("after step", "prediction", "confidence"), rows, text_columns=2)

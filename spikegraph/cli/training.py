@@ -8,11 +8,11 @@ import typer
 from platformdirs import user_cache_path
 
 from spikegraph import calibration, folder
-from spikegraph.cli import chip_text, graphs, output, run_text
+from spikegraph.cli import chip_text, graphs, output, paths, run_text
 from spikegraph.cli.app import CALIBRATORS, Device, Engine, Force, Json, Overrides, parse_overrides
 from spikegraph.cli.hardware import require_exact
 from spikegraph.errors import DivergenceError, InputError, require_choice
-from spikegraph.settings import BACKBONES, ENGINES, PRESETS, from_preset
+from spikegraph.settings import BACKBONES, BEST, PRESETS, candidates, from_preset
 from spikegraph.terminal import notice
 
 
@@ -64,10 +64,18 @@ def train(
     reading: dict[str, Any],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The folder to write the run to.")],
     graph: Annotated[str | None, typer.Argument(help=graphs.GRAPHS)] = None,
-    preset: Annotated[str | None, typer.Option(help=f"One of: {', '.join(PRESETS)}. Default: default.")] = None,
+    preset: Annotated[
+        str | None,
+        typer.Option(help=f"{BEST}, the default, which tries a few networks, or one of: {', '.join(PRESETS)}."),
+    ] = None,
     start_from: Annotated[
         Path | None,
-        typer.Option("--from", metavar="RUN", help="Go on from this run's weights, with its classes and columns."),
+        typer.Option(
+            "--from",
+            metavar="RUN",
+            help="Go on from this run's weights, with its classes and columns.",
+            callback=paths.existing_run,
+        ),
     ] = None,
     backbone: Annotated[
         str | None, typer.Option(help=f"One of: {', '.join(BACKBONES)}. Default: the preset's.")
@@ -83,6 +91,14 @@ def train(
     self_training: Annotated[
         int, typer.Option(min=0, metavar="ROUNDS", help="Take confident predictions as labels, and train again.")
     ] = 0,
+    class_weights: Annotated[
+        str | None,
+        typer.Option(metavar="WEIGHTS", help="balanced, or a weight for each class in order, as in 1,10."),
+    ] = None,
+    cross_fit: Annotated[
+        bool | None,
+        typer.Option(help="Learn from every label, and calibrate on five folds. Default: where labels are few."),
+    ] = None,
     overrides: Overrides = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on from the checkpoint of a training that was stopped.")
@@ -92,11 +108,15 @@ def train(
 ) -> None:
     """Train SIGHT on a graph, many graphs or recordings, calibrate it on the validation data, and save the run."""
     flags: dict[str, Any] = {"backbone": backbone, "epochs": epochs, "batch_size": batch_size}
+    overrides = [*(overrides or []), *([f"class_weights={class_weights}"] if class_weights else [])]
     settings = parse_overrides(overrides) | {name: value for name, value in flags.items() if value is not None}
-    from_preset(preset or "default", **settings)
+    preset = preset or (None if start_from else BEST)
+    if preset and require_choice("preset", preset, (BEST, *PRESETS)) == BEST:
+        candidates(settings)
+    elif preset:
+        from_preset(preset, **settings)
     require_choice("calibrator", calibrator or calibration.DEFAULT, calibration.names())
-    require_choice("engine", engine, ENGINES)
-    settings |= {"preset": preset, "calibrator": calibrator, "seed": seed, "engine": engine}
+    settings |= {"preset": preset, "calibrator": calibrator, "seed": seed, "engine": engine, "cross_fit": cross_fit}
     folder.check_writable(out, force)
     checkpoint = Path(f"{out.resolve()}.checkpoint")
     if checkpoint.exists() and not (resume or force):

@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 from spikegraph.data import review
 from spikegraph.data.checks import SPLITS, check_features
 from spikegraph.data.edges import merged
-from spikegraph.data.node_splits import split_nodes
+from spikegraph.data.node_splits import GIVEN, split_nodes
 from spikegraph.data.readers.limits import MAX_CLASSES
 from spikegraph.data.readers.numbers import MISSING
 from spikegraph.data.readers.source import Source, natural_order, plain_name, some
@@ -89,6 +89,8 @@ def assemble(
         parts, how = split_nodes(source, labels, seed, timeline, like)
         for part, name in enumerate(SPLITS):
             data[name] = parts == part
+        if how != GIVEN:  # `train` may use a split of ours otherwise, if it is still the same
+            data.dealt_train_mask = data.train_mask.clone()
         understood = [*review.describe(source, schema, data, how), *([timeline.describe()] if timeline else [])]
         source.notes = [*understood, *source.notes, *review.giveaways(schema, data)]
     data.notes = source.notes

@@ -34,6 +34,10 @@ class Number:
         features = [filled if self.tail_unit is None else np.arcsinh(filled / self.tail_unit), np.isnan(values)]
         return np.stack(features[: 1 + self.flag_missing], axis=1)
 
+    def decode(self, features: NDArray) -> NDArray:
+        values = (features[:, 0] if self.tail_unit is None else np.sinh(features[:, 0]) * self.tail_unit) + self.origin
+        return np.where(features[:, 1:].any(1), np.nan, values)
+
 
 @dataclass(frozen=True)
 class Category:

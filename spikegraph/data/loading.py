@@ -152,10 +152,7 @@ def _read_graph(graph: GraphLike | None, choices: Choices, seed: int) -> Source:
             f"{path} is not a .graphml, .gml or .npz file. Give tables with --nodes FILE --edges FILE, "
             "or to `deploy` with --node-table and --edge-table."
         )
-    raise InputError(
-        f"Unknown dataset {str(graph)!r}, and there is no such file. "
-        f"The datasets are: {', '.join((*named.NAMES, *named.SET_NAMES))}."
-    )
+    raise named.unknown(str(graph))
 
 
 def _named(name: str, seed: int) -> Data:

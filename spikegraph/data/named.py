@@ -30,6 +30,7 @@ SOURCES = {
     **{name.lower(): Source("Coauthor", name) for name in ("CS", "Physics")},
     **{name: Source("WebKB", name) for name in ("texas", "wisconsin", "cornell")},
     **{name: Source("WikipediaNetwork", name) for name in ("chameleon", "squirrel")},
+    "minesweeper": Source("HeterophilousGraphDataset", "Minesweeper"),
     **{name.lower(): Source(name) for name in ("CoraFull", "Actor", "Reddit", "Arxiv", "twitch")},
 }
 NAMES = ("digits", *SOURCES)
@@ -37,6 +38,12 @@ NAMES = ("digits", *SOURCES)
 _TU_NAMES = "MUTAG PROTEINS NCI1 NCI109 IMDB-BINARY IMDB-MULTI ENZYMES DD PTC_MR COLLAB REDDIT-BINARY Mutagenicity"
 _TU = {name.lower(): name for name in _TU_NAMES.split()}
 SET_NAMES = ("swipes", *_TU)
+
+
+def unknown(name: str) -> InputError:
+    return InputError(
+        f"Unknown dataset {name!r}, and there is no such file. The datasets are: {', '.join((*NAMES, *SET_NAMES))}."
+    )
 
 
 def data_root() -> Path:

@@ -12,6 +12,7 @@ from spikegraph.data.records import Names
 from spikegraph.data.splits import TRAIN_FRACTION, VAL_FRACTION, stratified_parts
 from spikegraph.data.timeline import Timeline
 
+GIVEN = "as given"
 _TRAIN_OF_KNOWN = 0.75  # where the test nodes are settled already
 _FEWEST_LATER = 0.1  # of the labelled nodes, for those that arrive after training to be the whole test
 
@@ -35,7 +36,7 @@ def split_nodes(
         if not (parts == 1).any():
             source.notes.append("The split has no validation nodes, so a quarter of its training nodes serve.")
             parts = stratified(parts == 0, (_TRAIN_OF_KNOWN,)).where(parts == 0, parts)
-        return parts, "as given"
+        return parts, GIVEN
     if timeline is not None and later.sum() >= _FEWEST_LATER * labelled.sum():
         shuffled = by_id[(labelled & ~later)[by_id]]
         shuffled = shuffled[torch.randperm(len(shuffled), generator=torch.Generator().manual_seed(seed))]
@@ -58,6 +59,6 @@ def earlier_parts(earlier: Data, ids: list[str]) -> Tensor:
     parts = torch.full((earlier.num_nodes + 1,), -1)
     for name, part in (("conformal_mask", 1), *zip(SPLITS, range(3), strict=True)):
         if name in earlier:
-            parts[:-1][earlier[name]] = part
+            parts[:-1][earlier[name]] = 0 if name == "val_mask" and "out_of_fold" in earlier else part
     known = pd.Series(range(earlier.num_nodes), Names.of(earlier).nodes)
     return parts[torch.tensor(known[~known.index.duplicated()].reindex(ids, fill_value=-1).to_numpy())]

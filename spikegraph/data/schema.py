@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from torch_geometric.data import Data
 
-from spikegraph.data.columns import Column, column_from_json, encode_columns, learn_columns
+from spikegraph.data.columns import Column, Number, column_from_json, encode_columns, learn_columns
 from spikegraph.data.readers.source import Source, some
 from spikegraph.data.structure import Structure, structural_names
 from spikegraph.errors import InputError
@@ -54,6 +54,15 @@ class Schema:
             return structural_names(self.landmarks)
         of_columns = [name for column in self.columns for name in column.feature_names()]
         return [*of_columns, *self.listed, *(f"feature {place}" for place in range(self.array_width))]
+
+    def as_written(self, x: NDArray) -> NDArray:
+        """These rows of features, with numbers back on the file's own scale, and NaN where one was missing."""
+        values, start = x.astype(np.float64), 0
+        for column in self.columns:
+            if isinstance(column, Number):
+                values[:, start] = column.decode(values[:, start : start + 1 + column.flag_missing])
+            start += len(column.feature_names())
+        return values
 
     def features(self, source: Source) -> NDArray:
         """Float32. An array that is the only features is passed on as it is, so that it can stay on disk."""

@@ -46,7 +46,7 @@ class Exported:
     def on(self, data: Data) -> "Exported":
         blueprint = self.bundle.require_blueprint()
         arrays = as_arrays(graph := Graph.of(data, blueprint.features))
-        labels = _labels(data, self.bundle.class_names)
+        labels = known_labels(data, self.bundle.class_names)
         tested = array(mask) if (mask := data.get("test_mask")) is not None and mask.dim() == 1 else True
         recording = Recording(
             **vars(blueprint.wire(arrays)),
@@ -77,7 +77,7 @@ class Exported:
         return replace(self, bundle=replace(self.bundle, recording=recording), graph=graph)
 
 
-def _labels(data: Data, classes: list[str]) -> NDArray:
+def known_labels(data: Data, classes: list[str]) -> NDArray:
     """As positions in `classes`, and -1 where there is none."""
     if data.y is None or data.y.numel() != data.num_nodes or data.y.is_floating_point():
         return np.full(data.num_nodes, -1)

@@ -95,6 +95,13 @@ class Pass(ABC):
             kept.append(self.engine.draw(keys, 1 - self.dropout.hidden, _DROPOUT_STEP).view(cells.height, -1))
         return kept
 
+    def graded_input(self) -> Any:
+        """The input's rates as one step's spikes give them, with dropout."""
+        fired = self.engine.fire(spike_source(self.settings, self.input_rates.detach(), lambda: self.keys), range(1))[0]
+        return self.graph.rates.with_values(
+            fired.float().mul_(1 / (top_level(self.settings) * (1 - self.dropout.inputs)))
+        )
+
     def gain(self, depth: int) -> Tensor | float:
         """What dropout multiplies a layer's rates by."""
         return self.kept[depth] / (1 - self.dropout.hidden) if self.kept else 1.0
@@ -239,8 +246,7 @@ class LearningPass(SpikingPass):
             levels = self.engine.look_up(conv.populations, sums.summed + conv.bias)
             return (levels.mul_(self.kept[depth]) if self.kept else levels).float().mul_(self.scales[depth + 1])
 
-        fired = self.engine.fire(self._source, range(1))[0].float().mul_(self.scales[0])
-        return walk(self.convs, self.graph.adjacencies, self.graph.rates.with_values(fired), step)
+        return walk(self.convs, self.graph.adjacencies, self.graded_input(), step)
 
 
 def warn_if_silent(activity: Activity, first: int = 0) -> None:

@@ -42,6 +42,8 @@ class Sight(Model):
         for name, value in vars(self.settings.sets).items() if self._classifies_nodes else ():
             if value != RELEASED["default"][name]:
                 raise InputError(f"The setting {name} is for many graphs or recordings, and this is one graph.")
+        if self.settings.folds and not self._classifies_nodes:
+            raise InputError("The settings normalise and residual are for the nodes of one graph.")
         self._preset = preset
         self._given = {name: getattr(self.settings, name) for name in (*settings, "hidden", "backbone", "heads")}
         self._given.pop("error_neuron", None)  # a state_dict holds the buffers of its own kind

@@ -5,13 +5,13 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, NullFormatter, PercentFormatter, ScalarFormatter
 
-from spikegraph.report.canvas import BESIDE, COLOURS, GREY, axes
+from spikegraph.report.canvas import BESIDE, COLOURS, GREY, axes, literal
 
 Row = dict[str, Any]
 _MARKERS = "oD^v<>pPhX*d"
 
 
-def accuracy_against_energy(rows: list[Row], ax: Axes | None = None) -> Axes:
+def accuracy_against_energy(rows: list[Row], ax: Axes | None = None, of_set: bool = False) -> Axes:
     ax = axes(ax)
     families = list(dict.fromkeys(row["method"].split()[0] for row in rows))
     for number, row in enumerate(rows):
@@ -20,10 +20,14 @@ def accuracy_against_energy(rows: list[Row], ax: Axes | None = None) -> Axes:
         style: dict[str, Any] = {"color": colour, "mfc": "white" if changes else colour, "ms": 6 if changes else 8}
         point = row["energy_joules"], row["accuracy"], row["accuracy_sd"]
         ax.errorbar(*point, fmt=_MARKERS[number % len(_MARKERS)], elinewidth=0.8, label=row["method"], **style)
-    ax.set(xscale="log", xlabel="estimated energy for all nodes, 45 nm costs", ylabel="test accuracy (mean ± sd)")
+    ax.set(
+        xscale="log",
+        xlabel=f"estimated energy for {'one of the set' if of_set else 'all nodes'}, 45 nm costs",
+        ylabel="test accuracy (mean ± sd)",
+    )
     ax.xaxis.set_major_formatter(EngFormatter("J"))
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=1))
-    ax.set_title(f"Accuracy against energy on {rows[0]['dataset']}", loc="left")
+    ax.set_title(f"Accuracy against energy on {literal(rows[0]['dataset'])}", loc="left")
     ax.legend(**BESIDE)
     return ax
 

@@ -2,8 +2,10 @@
 
 import json
 import re
+from typing import TYPE_CHECKING
 
-import pandas as pd
+if TYPE_CHECKING:
+    import pandas as pd
 
 SIGNATURES = b"node,prediction,confidence", b"graph,prediction,confidence"
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
@@ -15,8 +17,10 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 
-def csv_bytes(predictions: pd.DataFrame) -> bytes:
-    cells = predictions.assign(**{name: predictions[name].map(as_text) for name in predictions.columns[:2]})
+def csv_bytes(predictions: "pd.DataFrame") -> bytes:
+    cells = predictions.assign(
+        **{name: predictions[name].map(as_text) for name in (*predictions.columns[:2], *{"label"} & {*predictions})}
+    )
     if "prediction_set" in cells:
         cells["prediction_set"] = cells["prediction_set"].map(lambda names: json.dumps(names, ensure_ascii=False))
     # With this line ending, a cell that holds either of its characters is quoted.

@@ -23,7 +23,16 @@ from spikegraph.settings import RELEASED
 from spikegraph_hardware.archive import Manifest
 
 VERSION = 2
-_GRAPH_TENSORS = ("edge_index", "edge_weight", "y", *SPLITS, *SHIFTED_SPLITS, "conformal_mask", *timeline.TENSORS)
+_GRAPH_TENSORS = (
+    "edge_index",
+    "edge_weight",
+    "y",
+    *SPLITS,
+    *SHIFTED_SPLITS,
+    "conformal_mask",
+    "out_of_fold",
+    *timeline.TENSORS,
+)
 
 
 class Contents(NamedTuple):

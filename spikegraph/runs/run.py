@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from torch import Tensor
 from torch_geometric.data import Data
@@ -30,6 +30,9 @@ class Training(TypedDict):
     best_epoch: int
     seconds: float
     self_training: list[Round]
+    # A run of format 1 has neither:
+    choice: Any  # what `best` tried and chose, or None
+    cross_fitted: bool
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
@@ -17,6 +18,7 @@ from spikegraph.nn.model import Model
 # "conformal" is new to both model and calibrator, and "ood" is out of distribution.
 Part = Literal["train", "validation", "conformal", "test", "ood"]
 _FEWEST_HELD, _MOST_HELD = 9, 1000  # nine rows are the fewest that can promise 90%
+_MOST_CONFUSED = 100  # classes, for a confusion matrix
 
 
 class Split(NamedTuple):
@@ -25,6 +27,11 @@ class Split(NamedTuple):
 
     def at(self, positions: Tensor | slice) -> "Split":
         return Split(self.rows[positions], self.targets[positions])
+
+    def joined(self, other: "Split") -> "Split":
+        """Sorted by row."""
+        rows, targets = map(torch.cat, zip(self, other, strict=True))
+        return Split(rows, targets).at(rows.argsort())
 
 
 def conformal_places(count: int, seed: int) -> Tensor:
@@ -54,6 +61,7 @@ class Batches(ABC):
 
 class Task(ABC):
     graph: Graph  # what the model reads, where the rows are the nodes of one
+    class_names: list[str]
     unit = "nodes"  # what the rows are
     links: Tensor  # [2, edges] between rows, for the calibrators that read neighbours
 
@@ -84,16 +92,51 @@ class Task(ABC):
         """The part that training and calibration may see, where the data has times. Its rows are its own."""
         return self
 
+    @property
+    def cross_fitted(self) -> bool:
+        """Whether the model learnt from the validation rows too."""
+        return False
+
+    def out_of_fold(self, logits: Tensor) -> Tensor:
+        """These logits, but after cross-fitting with each labelled row's from the model that left it out."""
+        return logits
+
     def inputs(self) -> Iterable[Tensor | None]:
         """Every tensor that the model reads."""
         return vars(self.graph).values()
 
-    def loss(self, logits: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
-        return cross_entropy(logits, targets, label_smoothing=smoothing)
+    def loss(self, logits: Tensor, targets: Tensor, smoothing: float = 0.0, weights: Tensor | None = None) -> Tensor:
+        """With a weight for each class, the weighted loss of the logits plus the weights' logarithms.
 
-    def score(self, part: Part, probabilities: Tensor) -> dict[str, float] | None:
+        Weights make a model lean towards the heavy classes by just that much, so its own logits stay calibrated.
+        """
+        if weights is None:
+            return cross_entropy(logits, targets, label_smoothing=smoothing)
+        losses = cross_entropy(logits + weights.log(), targets, reduction="none", label_smoothing=smoothing)
+        return (losses * weights[targets]).mean()
+
+    def class_scores(self, probabilities: Tensor, targets: Tensor) -> dict[str, Any]:
+        """Those that show a rare class."""
+        scores = metrics.accuracy, metrics.balanced_accuracy, metrics.auc, metrics.average_precision
+        few = len(self.class_names) <= _MOST_CONFUSED
+        return {score.__name__: score(probabilities, targets) for score in scores} | {
+            "recall": dict(zip(self.class_names, metrics.recall(probabilities, targets), strict=True)),
+            "confusion": metrics.confusion(probabilities, targets).tolist() if few else None,
+        }
+
+    def score(self, part: Part, probabilities: Tensor) -> dict[str, Any] | None:
         rows, targets = self.split(part)
-        return metrics.summary(probabilities[rows], targets) | {self.unit: len(rows)} if len(rows) else None
+        if not len(rows):
+            return None
+        given = probabilities[rows], targets
+        return metrics.summary(*given) | self.class_scores(*given) | {self.unit: len(rows)}
+
+    def split_names(self, count: int) -> list[str]:
+        """For each of the task's `count` rows, the part that it is in, or nothing."""
+        names = np.full(count, "", object)
+        for part in get_args(Part):
+            names[self.split(part).rows.numpy()] = part
+        return names.tolist()
 
     def calibrate(self, calibrator: Calibrator, logits: Tensor, signals: Tensor | None = None) -> Calibrator:
         return calibrator.fit(logits, self.links, *self.split("validation"), self.split("train").rows, signals=signals)

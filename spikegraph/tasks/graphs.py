@@ -60,6 +60,7 @@ class GraphClassification(Task):
         for name, member in zip(graphs.ids, graphs.members, strict=True):
             model.require_fit(member, f"The {graphs.kind[:-1]} {name!r}")
         self.graphs, self.links = graphs, torch.zeros(2, 0, dtype=torch.long)
+        self.class_names = graphs.class_names
 
     def split(self, part: Part) -> Split:
         rows = self.graphs.rows(part)

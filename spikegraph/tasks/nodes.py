@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from spikegraph.calibration.base import Calibrator
 from spikegraph.data import timeline
 from spikegraph.data.checks import SHIFTED_SPLITS
-from spikegraph.data.records import Graph
+from spikegraph.data.records import Graph, class_names
 from spikegraph.errors import InputError
 from spikegraph.nn.encoder import rows_of
 from spikegraph.nn.model import Model
@@ -22,6 +23,8 @@ _MASKS = _REQUIRED | {"conformal": "conformal_mask", "test": "test_mask", "ood":
 class NodeClassification(Task):
     def __init__(self, data: Data, features: int, classes: int) -> None:
         self.graph, self._data, self._classes = Graph.of(data, features), data, classes
+        names = class_names(data) if "class_names" in data else []
+        self.class_names = names if len(names) == classes else list(map(str, range(classes)))
         self.links = self.graph.edge_index
         self._splits: dict[Part, Split] = {}
 
@@ -67,9 +70,28 @@ class NodeClassification(Task):
         return self if data is self._data else NodeClassification(data, data.num_features, self._classes)
 
     def taught(self, added: Split) -> Task:
-        task, (rows, targets) = copy(self), map(torch.cat, zip(self.split("train"), added, strict=True))
-        task._splits = self._splits | {"train": Split(rows, targets).at(rows.argsort())}
+        return self.learning_from(self.split("train").joined(added))
+
+    def learning_from(self, rows: Split) -> Task:
+        task = copy(self)
+        task._splits = self._splits | {"train": rows}
         return task
+
+    def pool(self) -> Split:
+        """The rows that cross-fitting both learns from and calibrates on."""
+        return self.split("train").joined(self.split("validation"))
+
+    @property
+    def cross_fitted(self) -> bool:
+        return "out_of_fold" in self._data
+
+    def out_of_fold(self, logits: Tensor) -> Tensor:
+        return logits.index_copy(0, self.pool().rows, self._data.out_of_fold) if self.cross_fitted else logits
+
+    def calibrate(self, calibrator: Calibrator, logits: Tensor, signals: Tensor | None = None) -> Calibrator:
+        if self.cross_fitted:  # the signals would be those of a model that has learnt these rows
+            return calibrator.fit(self.out_of_fold(logits), self.links, *self.pool())
+        return super().calibrate(calibrator, logits, signals)
 
     def hold_out(self, seed: int) -> Data:
         data = self._data = Data(**self._data.to_dict())  # a shallow copy: the caller's graph stays as it is

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from spikegraph.data.readers.source import some
+from spikegraph.errors import InputError
 from spikegraph.nn.model import Model
 from spikegraph.tasks.base import Batch, Task
 
@@ -14,15 +16,34 @@ from spikegraph.tasks.base import Batch, Task
 FULL_DECAY_ROWS = 150
 
 
+def _class_weights(model: Model, task: Task) -> Tensor | None:
+    """Scaled so that the training rows' mean weight is 1."""
+    given, labels = model.settings.learning.class_weights, task.split("train").targets
+    if given == "none":
+        return None
+    counts = labels.bincount(minlength=model.out_channels)
+    weights = 1 / counts.where(counts > 0, counts.max()) if isinstance(given, str) else torch.tensor(given)
+    if len(weights) != len(counts):
+        raise InputError(f"class_weights needs a weight for each of {some(task.class_names)}, and has {len(weights)}.")
+    return (weights / weights[labels].mean()).float().to(model.device)
+
+
+def copy_parameters(source: nn.Module, target: nn.Module) -> None:
+    for value, parameter in zip(source.parameters(), target.parameters(), strict=True):
+        parameter.copy_(value)
+
+
 class Learner(ABC):
     """One model on one task. It reads no test label, and starts the model afresh."""
 
     groups: list[dict[str, Any]]  # the optimiser's parameter groups
+    unfolded = nn.Module()  # what it learns in place of the model's own parameters, if anything
     average_over = 10  # the updates that the running average of the weights spans
 
     def __init__(self, model: Model, task: Task, seed: int, engine: str) -> None:
         self.model, self.task, self.seed, self.engine = model, task, seed, engine
         self.batches = task.batches(model)
+        self.class_weights = _class_weights(model, task)
 
     @abstractmethod
     def updates(self, seed: int) -> Iterator[None]:
@@ -33,16 +54,27 @@ class Learner(ABC):
 
     def loss(self, batch: Batch, embedding: Tensor) -> Tensor:
         logits = self.task.head(self.model, embedding, batch)
-        return self.task.loss(logits, batch.targets, self.model.settings.learning.label_smoothing)
+        return self.task.loss(logits, batch.targets, self.model.settings.learning.label_smoothing, self.class_weights)
 
     def validate(self, model: Model) -> Tensor:
         """Over this rank's validation rows, under a copy of the model: how many are right, their loss, their number."""
-        totals = torch.zeros(3, device=model.device)
+        logits, targets = self.validation_logits(model)
+        loss = self.task.loss(logits, targets, weights=self.class_weights) if len(targets) else logits.sum()
+        return torch.stack([(logits.argmax(1) == targets).sum(), loss * len(logits), loss.new_full((), len(logits))])
+
+    def validation_logits(self, model: Model) -> tuple[Tensor, Tensor]:
+        """Of this rank's validation rows, and their targets."""
+        parts = [(torch.zeros(0, model.out_channels, device=model.device), torch.zeros(0, device=model.device).long())]
         for batch in self.batches.validation():
-            logits = self.task.head(model, model.embed(batch.graph, self.seed, self.engine), batch)
-            right, loss = (logits.argmax(1) == batch.targets).sum(), self.task.loss(logits, batch.targets)
-            totals += torch.stack([right, loss * len(logits), loss.new_full((), len(logits))])
-        return totals
+            parts.append(
+                (self.task.head(model, model.embed(batch.graph, self.seed, self.engine), batch), batch.targets)
+            )
+        logits, targets = map(torch.cat, zip(*parts, strict=True))
+        return logits, targets
+
+    def go_on_from(self, earlier: Model) -> None:
+        """Start from these weights after all."""
+        copy_parameters(earlier, self.model)
 
     def group(self, parameters: Sequence[Tensor], rate: float = 1.0, decay: float = 1.0) -> dict[str, Any]:
         """With these multiples of the learning rate and the weight decay."""

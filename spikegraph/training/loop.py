@@ -14,11 +14,12 @@ from spikegraph.nn.sight import Sight
 from spikegraph.settings import ScheduleSettings, require_count
 from spikegraph.tasks import Task, task_for
 from spikegraph.training.checkpoint import Checkpoint, digest
-from spikegraph.training.learner import Learner
+from spikegraph.training.deep import DeepLearner
+from spikegraph.training.learner import Learner, copy_parameters
 from spikegraph.training.plain import BaselineLearner
 from spikegraph.training.sets import CarriedLearner, GraphSetLearner
 from spikegraph.training.spiking import SightLearner
-from spikegraph.training.state import History, State, copy_parameters
+from spikegraph.training.state import History, State
 
 VALIDATE_EVERY = 4  # updates. The average of the weights moves too slowly to need a look at each.
 _LEAST_PATIENCE = 5  # epochs, however many batches each has
@@ -69,40 +70,72 @@ def fit_task(
     earlier: Model | None = None,
 ) -> History:
     """With `earlier`, of which `model` is a copy, training goes on from its weights."""
-    epochs = require_count("epochs", model.settings.schedule.epochs if epochs is None else epochs)
     progress = progress and ranks.rank() == 0
     with terminal.progress("Training", progress) as update:
-        state = start(model, task, seed, engine, earlier)
-        job = model.settings.flat() | {"seed": int(seed), "epochs": epochs, "classes": model.out_channels}
+        fit = Fit(model, task, seed, engine, epochs, earlier)
+        if checkpoint is not None:
+            job = model.settings.flat() | {"seed": int(seed), "epochs": fit.epochs, "classes": model.out_channels}
+            job |= {} if earlier is None else {"earlier run": digest(earlier.parameters())}
+            fit.checkpoint = Checkpoint(Path(checkpoint), job, task)
+            fit.checkpoint.restore(fit.state, progress)
+        fit.run(fit.epochs, update)
+    fit.end_with(fit.state.best)
+    return fit.history
+
+
+class Fit:
+    """One model's training, which can be run a part at a time."""
+
+    checkpoint: Checkpoint | None = None
+
+    @torch.no_grad()
+    def __init__(
+        self, model: Model, task: Task, seed: int, engine: str, epochs: int | None = None, earlier: Model | None = None
+    ) -> None:
+        self.epochs = require_count("epochs", model.settings.schedule.epochs if epochs is None else epochs)
+        self.state, self._seed = start(model, task, seed, engine, earlier), seed
         if earlier is not None:
-            job["earlier run"] = digest(earlier.parameters())
-            state.validate()  # so that its weights stay, unless others do better
-        saved = None if checkpoint is None else Checkpoint(Path(checkpoint), job, task)
-        if saved:
-            saved.restore(state, progress)
-        history, note = state.history, ""
-        while history.epochs < epochs and not _stalled(history, model.settings.schedule):
-            state.run_epoch(seed)
+            self.state.validate()  # so that its weights stay, unless others do better
+
+    @property
+    def history(self) -> History:
+        return self.state.history
+
+    @torch.no_grad()
+    def run(self, until: int, update: Callable[..., None]) -> None:
+        state, history, note = self.state, self.history, ""
+        while history.epochs < min(until, self.epochs) and not _stalled(history, state.model.settings.schedule):
+            state.run_epoch(self._seed)
             between_checks = math.ceil(VALIDATE_EVERY * history.epochs / history.updates)
-            if history.epochs % between_checks == 0 or history.epochs == epochs:
+            if history.epochs % between_checks == 0 or history.epochs == self.epochs:
                 note = f", validation accuracy {state.validate():.1%}"
-            update(history.epochs / epochs, f"epoch {history.epochs}{note}")
-            if saved:
-                saved.save_if_due(state)
-    copy_parameters(state.best, model)
-    model.zero_grad()
-    return history
+            update(history.epochs / self.epochs, f"epoch {history.epochs}{note}")
+            if self.checkpoint:
+                self.checkpoint.save_if_due(state)
+
+    @torch.no_grad()
+    def run_unwatched(self, epochs: int) -> None:
+        """With no validation, so it ends with the latest weights."""
+        for _ in range(epochs):
+            self.state.run_epoch(self._seed)
+        self.end_with(self.state.averaged)
+
+    @torch.no_grad()
+    def end_with(self, weights: Model) -> None:
+        copy_parameters(weights, self.state.model)
+        self.state.model.zero_grad()
 
 
 @torch.no_grad()
 def start(model: Model, task: Task, seed: int, engine: str = "auto", earlier: Model | None = None) -> State:
     """The model at its starting weights, ready for the first epoch."""
     kind = next(learner for known, learner in _LEARNERS.items() if isinstance(model, known))
+    kind = DeepLearner if model.settings.folds else kind
     model.encoder.keeps_range = earlier is not None
     learner = kind(model.eval(), task, seed, engine)  # its learning rates are scaled by a fresh start's weights
     model.encoder.keeps_range = False
     if earlier is not None:
-        copy_parameters(earlier, model)
+        learner.go_on_from(earlier)
     return State(learner)
 
 

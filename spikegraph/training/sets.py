@@ -70,7 +70,7 @@ class _SetLearner(Learner):
             )
             gain = (chances >= dropped) / (1 - dropped)
         logits = head(self.model.counts(embedding), batch.graph, gain)
-        loss = partial(self.task.loss, smoothing=settings.learning.label_smoothing)
+        loss = partial(self.task.loss, smoothing=settings.learning.label_smoothing, weights=self.class_weights)
         if logits.shape[1] == 1:
             return loss(logits[:, 0], batch.targets)
         early = loss(logits[:, :-1].flatten(0, 1), batch.targets.repeat_interleave(logits.shape[1] - 1))
@@ -78,12 +78,10 @@ class _SetLearner(Learner):
 
     def validate(self, model: Any) -> Tensor:
         """The loss is at the best of a few temperatures: calibration will mend the logits' scale, and nothing else."""
-        batches = list(self.batches.validation())
-        logits = torch.cat(
-            [self.task.head(model, model.embed(each.graph, self.seed, self.engine), each) for each in batches]
-        )
-        targets = torch.cat([each.targets for each in batches])
-        loss = torch.stack([self.task.loss(logits / temperature, targets) for temperature in TEMPERATURES]).min()
+        logits, targets = self.validation_logits(model)
+        loss = torch.stack(
+            [self.task.loss(logits / temperature, targets, weights=self.class_weights) for temperature in TEMPERATURES]
+        ).min()
         return torch.stack([(logits.argmax(1) == targets).sum(), loss * len(logits), loss.new_full((), len(logits))])
 
     def updates(self, seed: int) -> Iterator[None]:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from spikegraph import ranks
 from spikegraph.errors import DivergenceError
-from spikegraph.training.learner import Learner
+from spikegraph.training.learner import Learner, copy_parameters
 from spikegraph_hardware.hashing import derive_seed
 
 
@@ -35,11 +35,6 @@ class History:
     updates: int = 0
     best_epoch: int = 0
     validation: list[Check] = field(default_factory=list)
-
-
-def copy_parameters(source: nn.Module, target: nn.Module) -> None:
-    for value, parameter in zip(source.parameters(), target.parameters(), strict=True):
-        parameter.copy_(value)
 
 
 class State:
@@ -70,7 +65,9 @@ class State:
         return check["accuracy"]
 
     def _copies(self) -> nn.Module:
-        return nn.ModuleDict({"model": self.model, "averaged": self.averaged, "best": self.best})
+        return nn.ModuleDict(
+            {"model": self.model, "averaged": self.averaged, "best": self.best, "unfolded": self.learner.unfolded}
+        )
 
     def tensors(self) -> dict[str, Tensor]:
         moments = self.optimiser.state_dict()["state"]

@@ -1,23 +1,38 @@
 """Which features, neighbours and edges drive one node's class and its uncertainty.
 
-The rate model's gradient draws up a short list. Each item is then really removed, and the spiking network run again.
+The rate model's gradient draws up a short list. Each item is then really removed, and the spiking network run again,
+unless the neighbourhood is large.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from spikegraph.calibration.base import Calibrator
-from spikegraph.data.records import Names
+from spikegraph.calibration.fitting import sample_of
+from spikegraph.data.records import Graph, Names
+from spikegraph.data.schema import Schema
+from spikegraph.nn.encoder import rows_of, sample_of_rows
 from spikegraph.uncertainty.neighbourhood import Neighbourhood, pairs_of
 from spikegraph.uncertainty.output import Output
 
 _SHORT_LIST = 30
 _MOST_DRAWN = 60
+_SAMPLED_ROWS = 1024
+_MOST_EDGES_RERUN = 2**13  # over all layers. Removing items takes some 250 passes over them.
+
+
+class Known(NamedTuple):
+    """Of the graph, beyond what the model reads."""
+
+    labels: NDArray  # -1 where there is none
+    splits: list[str]
+    schema: Schema
 
 
 class Effects(NamedTuple):
@@ -47,6 +62,9 @@ class Explanation:
     prediction: str
     confidence: float
     runner_up: str
+    label: str | None
+    split: str | None
+    estimated: bool
     features: list[dict[str, Any]]
     neighbours: list[dict[str, Any]]
     edges: list[dict[str, Any]]
@@ -67,32 +85,63 @@ def _greatest(values: Tensor, most: int) -> list[int]:
     return [place for place in values.argsort(descending=True, stable=True)[:most].tolist() if values[place] > 0]
 
 
-def measure_effects(near: Neighbourhood, label: int, temperature: float, top: int) -> dict[str, Effects]:
-    before = (near.logits() / temperature).softmax(0)
+def _removed(before: Tensor, label: int, top: int, items: Tensor, probabilities: Callable[[Tensor], Tensor]) -> Effects:
+    after = torch.stack([before, *(probabilities(items[[place]]) for place in range(len(items)))])
+    support, entropy = before[label] - after[1:, label], torch.special.entr(after).sum(1)
+    # Items overlap, as two edges on one path do. So each next one is what hurts most once the earlier have gone.
+    waiting, ranked = _greatest(support, 3 * top), list[int]()
+    while waiting and len(ranked) < top:
+        ranked.append(min(waiting, key=lambda place: probabilities(items[[*ranked, place]])[label].item()))
+        waiting.remove(ranked[-1])
+    return Effects(items, support, entropy[0] - entropy[1:], ranked)
+
+
+def _estimated(tempered: Tensor, label: int, top: int, items: Tensor, log_odds: Tensor) -> Effects:
+    """As if each item's slope held all the way to its removal."""
+    logits = tempered.repeat(1 + len(items), 1)
+    logits[1:, label] -= log_odds
+    after = logits.softmax(1)
+    support, entropy = after[0, label] - after[1:, label], torch.special.entr(after).sum(1)
+    return Effects(items, support, entropy[0] - entropy[1:], _greatest(support, top))
+
+
+def measure_effects(
+    near: Neighbourhood, label: int, temperature: float, top: int, estimate: bool = False
+) -> dict[str, Effects]:
+    logits, by_feature, by_edge = near.slopes(label)
 
     def tried(items: Tensor, slopes: Tensor, without: Callable[[Tensor], Tensor]) -> Effects:
-        def probabilities(removed: Tensor | list[int]) -> Tensor:
-            return (without(items[removed]) / temperature).softmax(0)
-
         count = min(max(_SHORT_LIST, 3 * top), int(slopes.count_nonzero()))
-        items = items[slopes.abs().argsort(descending=True, stable=True)[:count]]
-        after = torch.stack([before, *(probabilities([place]) for place in range(count))])
-        support, entropy = before[label] - after[1:, label], torch.special.entr(after).sum(1)
-        # Items overlap, as two edges on one path do. So each next one is what hurts most once the earlier have gone.
-        waiting, ranked = _greatest(support, 3 * top), list[int]()
-        while waiting and len(ranked) < top:
-            ranked.append(min(waiting, key=lambda place: probabilities([*ranked, place])[label].item()))
-            waiting.remove(ranked[-1])
-        return Effects(items, support, entropy[0] - entropy[1:], ranked)
+        listed = slopes.abs().argsort(descending=True, stable=True)[:count]
+        if estimate:
+            return _estimated(logits / temperature, label, top, items[listed], slopes[listed] / temperature)
+        before = (logits / temperature).softmax(0)
+        return _removed(before, label, top, items[listed], lambda gone: (without(gone) / temperature).softmax(0))
 
-    by_feature, by_edge = near.slopes(label)
     senders, between = near.edges[0], near.edges[0] != near.edges[1]
     others = (senders != near.node) & between & torch.isin(senders, near.nodes)
+    by_sender = by_edge[others] if estimate else by_edge[others].abs()
     return {
         "features": tried(torch.arange(len(by_feature)), by_feature, near.without_features),
-        "neighbours": tried(*_totals(senders[others], by_edge[others].abs()), near.without_nodes),
+        "neighbours": tried(*_totals(senders[others], by_sender), near.without_nodes),
         "edges": tried(*_totals(pairs_of(near.edges)[between], by_edge[between]), near.without_edges),
     }
+
+
+def _feature_values(graph: Graph, schema: Schema, node: int) -> Callable[[int], dict[str, float | None]]:
+    """For a feature: the node's own value, its neighbours' mean, and the median of all nodes."""
+    senders = graph.edge_index[0, (graph.edge_index[1] == node) & (graph.edge_index[0] != node)].long()
+    rows = rows_of(graph.x, torch.tensor([node])), rows_of(graph.x, senders[sample_of(len(senders), _SAMPLED_ROWS)])
+    tables = [
+        schema.as_written(each.to_dense().float().numpy()) for each in (*rows, sample_of_rows(graph.x, _SAMPLED_ROWS))
+    ]
+
+    def values(column: int) -> dict[str, float | None]:
+        present = [each[~np.isnan(each[:, column]), column] for each in tables]
+        parts: Any = zip(("value", "neighbours", "typical"), (np.mean, np.mean, np.median), present, strict=True)
+        return {name: float(f"{average(each):.7g}") if len(each) else None for name, average, each in parts}
+
+    return values
 
 
 def _listed(effects: Effects, top: int, describe: Callable[[int], dict[str, Any]]) -> list[dict[str, Any]]:
@@ -115,12 +164,16 @@ def _nearest_first(near: Neighbourhood, weighty: Tensor) -> list[int]:
 
 
 @torch.no_grad()
-def explain_node(output: Output, calibrator: Calibrator, names: Names, node: int, top: int) -> Explanation:
+def explain_node(
+    output: Output, calibrator: Calibrator, names: Names, known: Known, node: int, top: int, exact: bool
+) -> Explanation:
     ids, classes, features = names.nodes, names.classes, names.features
     model, observed, probabilities = output.model, output.observed, output.probabilities(calibrator)
     label, second = probabilities[node].argsort(descending=True, stable=True).repeat(2)[:2].tolist()
     near = Neighbourhood(model, output.task.graph, node, output.seed)
-    effects = measure_effects(near, label, calibrator.temperature, top)
+    estimate = not exact and near.edges.shape[1] * len(model.layers) > _MOST_EDGES_RERUN
+    effects = measure_effects(near, label, calibrator.temperature, top, estimate)
+    values = _feature_values(output.task.graph, known.schema, node)
     layers, trains = [], []
     for depth, (layer, drives) in enumerate(zip(model.layers, near.drives(), strict=True)):
         spikes = torch.stack([torch.stack(each, dim=1) for each in layer.populations.trace(drives)], dim=1)
@@ -139,13 +192,24 @@ def explain_node(output: Output, calibrator: Calibrator, names: Names, node: int
     drawn = _nearest_first(near, weighty.items[weighty.support.abs().argsort(descending=True)])
     place = {row: number for number, row in enumerate(drawn)}
     inside = near.edges[:, torch.isin(near.edges, torch.tensor(drawn)).all(0)].t().tolist()
+
+    def labelled(row: int) -> dict[str, Any]:
+        return {
+            "label": classes[known.labels[row]] if known.labels[row] >= 0 else None,
+            "split": known.splits[row] or None,
+        }
+
     return Explanation(
+        **labelled(node),
+        estimated=estimate,
         node=ids[node],
         prediction=classes[label],
         confidence=probabilities[node, label].item(),
         runner_up=classes[second],
-        features=_listed(effects["features"], top, lambda column: {"feature": features[column]}),
-        neighbours=_listed(weighty, top, lambda row: {"node": ids[row], "prediction": classes[predicted[row]]}),
+        features=_listed(effects["features"], top, lambda column: {"feature": features[column]} | values(column)),
+        neighbours=_listed(
+            weighty, top, lambda row: {"node": ids[row], "prediction": classes[predicted[row]]} | labelled(row)
+        ),
         edges=_listed(effects["edges"], top, lambda pair: {"ends": [ids[row] for row in divmod(pair, 2**32)]}),
         layers=layers,
         _drawing=Drawing(

@@ -71,8 +71,8 @@ class Neighbourhood:
         return self.logits(self.graph(kept=~torch.isin(self.edges, nodes).any(0)))
 
     @torch.enable_grad()
-    def slopes(self, label: int) -> tuple[Tensor, Tensor]:
-        """By the rate model, how much of the class's log-odds each feature and each edge gives."""
+    def slopes(self, label: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The logits, and by the rate model how much of the class's log-odds each feature and each edge gives."""
         values, weights = self.rates.values.clone().requires_grad_(), self.weights.clone().requires_grad_()
         graph = self.graph(replace(self.rates, values=values), weights)
         logits = self.model.classify(self.model.simulate(graph, self.seed).rate_model(), graph.adjacencies)[0]
@@ -80,7 +80,7 @@ class Neighbourhood:
         by_value, by_weight = torch.autograd.grad(log_odds, (values, weights), materialize_grads=True)
         columns = self.feature_of_entry()
         gains = by_value * (self.rates.values - self.typical[columns])
-        return torch.zeros_like(self.typical).index_add_(0, columns, gains), by_weight * self.weights
+        return logits.detach(), torch.zeros_like(self.typical).index_add_(0, columns, gains), by_weight * self.weights
 
     @torch.no_grad()
     def drives(self) -> list[Tensor]:

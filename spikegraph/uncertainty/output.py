@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from torch import Tensor
 
@@ -16,10 +16,10 @@ MOST_NODES_WITH_SIGNALS = 2**17  # they take a whole pass, and a larger graph is
 
 
 class Scores(TypedDict):
-    validation: dict[str, float] | None
-    test: dict[str, float] | None
-    uncalibrated: dict[str, float] | None
-    ood: dict[str, float] | None
+    validation: dict[str, Any] | None
+    test: dict[str, Any] | None
+    uncalibrated: dict[str, Any] | None
+    ood: dict[str, Any] | None
 
 
 @dataclass
@@ -31,6 +31,8 @@ class Output:
 
     @cached_property
     def logits(self) -> Tensor:
+        if "observed" in vars(self):
+            return self.observed.logits
         return self.task.logits(self.model, self.seed, self.engine)
 
     @cached_property
@@ -56,10 +58,18 @@ class Output:
     def probabilities(self, calibrator: Calibrator) -> Tensor:
         return calibrator.predict_proba(self.logits, self.task.links, signals=self.signals)
 
+    def held_out_probabilities(self, calibrator: Calibrator) -> Tensor:
+        """At the validation rows, those of a model that has not learnt them."""
+        if not self.task.cross_fitted:
+            return self.probabilities(calibrator)
+        return calibrator.predict_proba(self.task.out_of_fold(self.logits), self.task.links)
+
     def scores(self, calibrator: Calibrator) -> Scores:
         calibrated, score = self.probabilities(calibrator), self.task.score
         return Scores(
-            validation=score("validation", calibrated),
+            validation=score(
+                "validation", self.held_out_probabilities(calibrator) if self.task.cross_fitted else calibrated
+            ),
             test=score("test", calibrated),
             uncalibrated=score("test", self.logits.softmax(1)),
             ood=score("ood", calibrated),

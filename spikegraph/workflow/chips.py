@@ -84,7 +84,8 @@ def export_bundle(
     activity = rules.check(recording.network)
     if isinstance(source, Run) and graph is None and bundle.calibrator:
         probabilities = calibrated(bundle, recording.readout.logits(activity.counts))
-        bundle = replace(bundle, held_out=probabilities[source.output().task.split("conformal")].tolist())
+        held = source.output().task.split("conformal")
+        bundle = replace(bundle, held_out=probabilities[held].tolist(), held_out_labels=held.targets.tolist())
     chip = chip_fit(bundle, Placement(Circuit(recording.network)), activity)
     atomic.write_bytes(
         path, storage.to_bytes(replace(bundle, recording=export.whole_recording() if with_graph else None))

@@ -5,6 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from spikegraph import atomic, calibration
 from spikegraph.errors import InputError
 from spikegraph.export.assessment import placed
@@ -15,12 +17,13 @@ from spikegraph.runs.run import SetRun
 from spikegraph.uncertainty.output import Output
 from spikegraph.uncertainty.set_explanation import SetExplanation
 from spikegraph.workflow import chips, models, predictions, sets, sources
+from spikegraph.workflow.actions import rarest_class
 from spikegraph_hardware import rules
 from spikegraph_hardware.circuit import Circuit
 from spikegraph_hardware.errors import BundleError, LavaError
 from spikegraph_hardware.placement import Cores, Placement
 
-_LEAST_CERTAIN = 15
+_LEAST_CERTAIN, _TOP_CASES = 15, 10
 
 Drawings = dict[str, Callable[..., object]]
 
@@ -47,13 +50,22 @@ def _add_costs(profile: Profile, placement: Cores, fired: Any, pictures: Drawing
     sections["chip"] = placed(placement, fired, summary["energy_joules"])
 
 
+def _top_cases(run: Run, table: pd.DataFrame) -> dict[str, Any]:
+    """The likeliest of the rarest class, among the unlabelled rows, or if there are none the test rows."""
+    name, unlabelled = run.output().task.class_names[rarest_class(run)], (table["label"] == "").any()
+    rows = table[table["label"] == ""] if unlabelled else table[table["split"] == "test"]
+    rows = rows.nlargest(_TOP_CASES, column := f"probability_{name}")
+    listed = rows[[table.columns[0], column, "prediction", "label"]].itertuples(index=False, name=None)
+    return {"class": name, "unlabelled": unlabelled, "rows": list(listed)}
+
+
 def _of_nodes(run: Any, output: Output, pictures: Drawings, sections: dict[str, Any]) -> None:
     table = predictions.predict(run)
     unlabelled = table[~(run.data.train_mask | run.data.val_mask).numpy()]
     doubtful = (unlabelled if len(unlabelled) else table).nlargest(_LEAST_CERTAIN, "probably_wrong")
     tempered = table.assign(confidence=(output.logits / run.calibrator.temperature).softmax(1).amax(1).numpy())
     pictures |= {error: partial(doubt.error_against_confidence, tempered, error) for error in ("mismatch", "residual")}
-    sections["doubtful"] = doubtful.to_dict("records")
+    sections |= {"doubtful": doubtful.to_dict("records"), "top": _top_cases(run, table)}
     model = sources.exported(run, None, {})
     assert model.graph is not None
     profile, network = profile_of(model.bundle, model.graph), model.bundle.require_recording().network
@@ -66,7 +78,7 @@ def _of_set(run: Any, output: Output, pictures: Drawings, sections: dict[str, An
     unseen = table[((run.data.parts < 0) | (run.data.parts > 1)).numpy()]
     doubtful = (unseen if len(unseen) else table).nsmallest(_LEAST_CERTAIN, "confidence")
     pictures |= explanation_pictures(predictions.explain(run, doubtful["graph"].iloc[0]))
-    sections["doubtful"] = doubtful.to_dict("records")
+    sections |= {"doubtful": doubtful.to_dict("records"), "top": _top_cases(run, table)}
     profile = sets.profile(run, model := sets.exported(run, None, {}))
     _add_costs(profile, *model.placement(), pictures, sections)
     if sections["profile"]["stopping"]:
@@ -90,6 +102,7 @@ def write_report(run: Run, path: str | Path, *, lava: bool | dict[str, Any] = Tr
     path = Path(path)
     atomic.require_replaceable(path, (page.SIGNATURE,), force)
     sections: dict[str, Any] = dict.fromkeys(("profile", "chip", "failure"))
+    run = run if "recall" in (run.scores["validation"] or {}) else models.evaluate(run)  # format 1 has fewer scores
     sections["deployment"] = lava if isinstance(lava, dict) else None
     output, describe = run.output(), _of_set if isinstance(run, SetRun) else _of_nodes
     pictures = calibration_pictures(run, output)

@@ -2,27 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
 from spikegraph import terminal
 from spikegraph.calibration.base import from_json
 from spikegraph.data.loading import load
 from spikegraph.data.readers.source import some
 from spikegraph.data.records import Graph
-from spikegraph.data.sets.graphs import Graphs, as_arrays
+from spikegraph.data.sets.graphs import PARTS, Graphs, as_arrays
 from spikegraph.errors import InputError
 from spikegraph.export.sets import ExportedSet, bundle_of
 from spikegraph.profiling.set_profile import SetProfile, set_profile
 from spikegraph.runs.run import SetRun
-from spikegraph.uncertainty.scorers import conformal_threshold
 from spikegraph.uncertainty.set_explanation import SetExplanation, explain_graph
 from spikegraph.uncertainty.stopping import Beliefs
 from spikegraph.uncertainty.table import prediction_table
+from spikegraph.uncertainty.thresholds import HeldOut, Sets
+from spikegraph.workflow.actions import with_known
 from spikegraph.workflow.sources import is_given, warn_of
 from spikegraph_hardware.sets import Examples, Packed, SetBundle
 
@@ -93,7 +95,11 @@ def to_store(run: SetRun, model: ExportedSet, with_graphs: bool) -> SetBundle:
     bundle, graphs, held = model.bundle, model.graphs, run.data.part("conformal")
     if len(held):
         probabilities = model.calibrated(ExportedSet(bundle, held).simulated[0][:, -1])
-        bundle = replace(bundle, held_out=probabilities[torch.arange(len(held)), held.labels].tolist())
+        bundle = replace(
+            bundle,
+            held_out=probabilities[torch.arange(len(held)), held.labels].tolist(),
+            held_out_labels=held.labels.tolist(),
+        )
     examples = Examples(Packed.of([as_arrays(each) for each in graphs.members]), graphs.ids, graphs.labels.numpy())
     return replace(bundle, examples=examples if with_graphs else None)
 
@@ -107,36 +113,39 @@ def _beliefs(source: SetSource, graphs: Graphs) -> Beliefs:
     return Beliefs.of(torch.from_numpy(logits), graphs.lengths(), source.readout.layout.timing, *calibration)
 
 
-def _held_out(source: SetSource, stop_at: float | None) -> Tensor:
+def _held_out(source: SetSource, stop_at: float | None) -> HeldOut:
     """The held-out graphs are stopped by the same rule, so the sets keep their guarantee."""
     if isinstance(source, SetBundle):
         if stop_at is not None:
             raise InputError("A bundle's prediction sets are for whole recordings. To stop early too, use its run.")
-        return torch.tensor(source.held_out, dtype=torch.float64)
+        return HeldOut.listed(source.held_out, source.held_out_labels)
     if not len(held := source.data.part("conformal")):
-        return torch.zeros(0)
-    return _beliefs(source, held).stopped(stop_at).probabilities[torch.arange(len(held)), held.labels]
+        return HeldOut(torch.zeros(0), None)
+    probabilities = _beliefs(source, held).stopped(stop_at).probabilities
+    return HeldOut(probabilities[torch.arange(len(held)), held.labels], held.labels)
 
 
 def predict(
-    source: SetSource, graph: Any, coverage: float | None, scores: bool, stop_at: float | None, reading: dict[str, Any]
+    source: SetSource, graph: Any, wanted: Sets | None, scores: bool, stop_at: float | None, reading: dict[str, Any]
 ) -> pd.DataFrame:
     graphs = graphs_for(source, graph, reading)
     if stop_at is not None and graphs.kind != "recordings":
         raise InputError("Only a recording can be stopped early, and these graphs have no time.")
-    threshold = None if coverage is None else conformal_threshold(_held_out(source, stop_at), coverage, "graphs")
+    bars = None if wanted is None else wanted.bars(_held_out(source, stop_at), graphs.class_names, "graphs")
     decisions = (beliefs := _beliefs(source, graphs)).stopped(stop_at)
-    table = prediction_table(graphs.ids, graphs.class_names, decisions.probabilities, threshold, "graph")
+    table = prediction_table(graphs.ids, graphs.class_names, decisions.probabilities, bars, "graph")
+    splits = np.array([*PARTS, ""])[graphs.parts.numpy()].tolist() if (graphs.parts >= 0).any() else None
+    known = partial(with_known, classes=graphs.class_names, labels=graphs.labels, splits=splits)
     if stop_at is not None:  # the scores would read what came after the stop
         scored = (graphs.parts == 2 if (graphs.parts >= 0).any() else graphs.labels >= 0) & (graphs.labels >= 0)
         table.attrs["stopped"] = beliefs.at(scored).score(stop_at, graphs.labels[scored]) if scored.any() else None
-        return table.assign(steps=decisions.steps.numpy())
+        return known(table.assign(steps=decisions.steps.numpy()))
     if scores and isinstance(source, SetBundle):
         terminal.notice("A bundle has no float model, so the uncertainty scores are left out.")
     if not (scores and isinstance(source, SetRun)):
-        return table
+        return known(table)
     columns = source.output(graphs).columns(decisions.probabilities)
-    return table.assign(**{name: column.float().numpy() for name, column in columns.items()})
+    return known(table.assign(**{name: column.float().numpy() for name, column in columns.items()}))
 
 
 def explain(run: SetRun, name: str | int, graph: Any, top: int, reading: dict[str, Any]) -> SetExplanation:
