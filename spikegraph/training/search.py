@@ -15,7 +15,7 @@ from spikegraph.tasks import Task
 from spikegraph.training.loop import Fit
 
 # After so many epochs, a candidate goes on if its loss is within this fraction of the best one's.
-RUNGS = (20, 0.2), (48, 0.07), (100, 0.0)
+RUNGS = (20, 0.15), (48, 0.05), (100, 0.0)
 
 
 class Trial(TypedDict):

@@ -29,7 +29,7 @@ class Choice(TypedDict):
 
 
 def sample_of_graph(data: Data, seed: int, most_nodes: int = _MOST_NODES, most_edges: int = _MOST_EDGES) -> Data:
-    """Labelled nodes with the two rings of neighbours that they hear from, until the sample is full."""
+    """Labelled nodes with their neighbours and some of theirs, until the sample is full."""
     nodes, (senders, receivers) = data.num_nodes, data.edge_index.numpy()
     size = min(most_nodes, nodes * most_edges // max(1, len(senders)))
     if nodes <= size:
@@ -42,8 +42,8 @@ def sample_of_graph(data: Data, seed: int, most_nodes: int = _MOST_NODES, most_e
     inside, count = np.zeros(nodes, bool), 0
     for start in range(0, max(len(train), len(validation)), _SEEDS_A_ROUND):
         ring = np.concatenate([each[start : start + _SEEDS_A_ROUND] for each in (train, validation)])
-        for _ in range(3):
-            ring = random.permutation(np.unique(ring[~inside[ring]]))[: max(2 * _SEEDS_A_ROUND, size // 32)]
+        for most in (len(ring), size // 4, size // 32):
+            ring = random.permutation(np.unique(ring[~inside[ring]]))[:most]
             inside[ring], count, ring = True, count + len(ring), heard[ring].indices
         if count >= size:
             break

@@ -10,7 +10,8 @@ import spikegraph as sg
 from graphs import SMALL_FLAGS, communities
 
 COMMANDS = ["demo", "train", "calibrate", "evaluate", "predict", "explain", "report", "export", "deploy", "profile"]
-BENCHES = ["speed", "accuracy", "energy", "calibration", "shift", "ood", "loop", "chip"]
+COMMANDS += ["follow", "sweep"]
+BENCHES = ["speed", "accuracy", "energy", "calibration", "shift", "ood", "loop", "chip", "changes", "best"]
 CLASSES = ["=1+1", "[red]$x^$", "\x1b[2Jclear"]
 
 
@@ -44,9 +45,12 @@ def test_each_command_prints_its_keys_and_a_readable_summary(cli, saved, tmp_pat
         ]["clusters"]
         == 3
     )
-    assert cli("evaluate", saved, "--engine", "tensor", "--json").json["test"] == pytest.approx(
-        sg.load_run(saved).scores["test"], abs=0.01
+    again, before = (
+        cli("evaluate", saved, "--engine", "tensor", "--json").json["test"],
+        sg.load_run(saved).scores["test"],
     )
+    assert (again.pop("confusion"), again.pop("recall")) == (before.pop("confusion"), before.pop("recall"))
+    assert again == pytest.approx(before, abs=0.01)
     assert "Loihi 2" in cli("export", saved, "--out", bundle).out
     cli("export", saved, "--out", bundle).refuses("--force")
     deployed = cli("deploy", bundle, "--json").json
@@ -85,7 +89,7 @@ def test_each_command_prints_its_keys_and_a_readable_summary(cli, saved, tmp_pat
         ("deploy nowhere", "no run or bundle"),
         ("deploy run --node ghost", "no node 'ghost'"),
         ("deploy run digits", "24 features"),
-        ("deploy run --node-table nodes.csv", "--edge-table"),
+        ("deploy run --node-table run/run.json", "--edge-table"),
         ("deploy run --out run/run.json", "holds something else"),
         ("export run --out model.NIR", "NIR cannot hold"),
         ("predict nowhere --out p.csv", "no run or bundle"),
@@ -170,7 +174,7 @@ def test_a_new_graph_is_read_by_the_saved_columns(own, cli, tmp_path):
     own.drop(columns="team").iloc[:, ::-1].rename(columns=str.upper).assign(extra=1).to_csv(
         tables["nodes"], index=False
     )
-    assert sg.predict(run, **tables).equals(sg.predict(run))
+    assert sg.predict(run, **tables).equals(sg.predict(run).drop(columns=["label", "split"]))
     own.assign(town="b").to_csv(tables["nodes"], index=False)
     assert sg.load(**tables, like=run.data).x[:, -2:].unique(dim=0).equal(torch.tensor([[0.0, 1.0]]))
     with pytest.raises(sg.InputError, match=r"like=run\.data"):

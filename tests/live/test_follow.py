@@ -33,7 +33,7 @@ UPDATES = [
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("follow")
     files = people(folder)
-    trained(sg.load(**files, quiet=True), calibrator="temperature").save(folder / "run")
+    trained(sg.load(**files, quiet=True), calibrator="temperature", cross_fit=False).save(folder / "run")
     trained(sg.load(**files, time="day", quiet=True), calibrator="temperature").save(folder / "timed")
     return folder
 

@@ -61,7 +61,7 @@ def test_a_replay_ends_at_the_whole_graph_and_a_saved_run_keeps_its_times(files,
     live, timeline = sg.Live(run, rewind=True), Timeline.of(run.data)
     assert len(live.predict()) < run.data.num_nodes
     assert len(list(live.replay())) == len({*timeline.times[timeline.times > timeline.until]})
-    whole = sg.predict(bundle_of(run), scores=False).set_index("node")
+    whole = sg.predict(bundle_of(run), scores=False).set_index("node").drop(columns="label")
     pd.testing.assert_frame_equal(live.predict().set_index("node").loc[whole.index], whole, atol=1e-8)
     assert set(live.graph().edge_weight.tolist()) == {0.5}
 

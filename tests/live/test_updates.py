@@ -48,7 +48,7 @@ def test_changes_by_column_give_what_the_edited_tables_give(staff, files, tmp_pa
     nodes.drop("p9").to_csv(tmp_path / "nodes.csv")
     edges[(edges[["source", "target"]] != "p9").all(axis=1)].to_csv(tmp_path / "edges.csv", index=False)
     fresh = sg.predict(bundle_of(staff), nodes=tmp_path / "nodes.csv", edges=tmp_path / "edges.csv", scores=False)
-    pd.testing.assert_frame_equal(live.predict(), fresh, atol=1e-8)
+    pd.testing.assert_frame_equal(live.predict(), fresh.drop(columns="label"), atol=1e-8)
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,8 @@ def test_structural_features_stay_until_they_are_refreshed():
     assert live.graph().x[:34].equal(run.data.x)
     assert len(live.refresh())
     club.add_edges_from([("guest", 0), ("guest", 1)])
-    pd.testing.assert_frame_equal(live.predict(), sg.predict(bundle_of(run), club, scores=False), atol=1e-8)
+    fresh = sg.predict(bundle_of(run), club, scores=False).drop(columns="label")
+    pd.testing.assert_frame_equal(live.predict(), fresh, atol=1e-8)
 
 
 def test_an_edge_expires_a_window_after_it_was_last_added(staff):

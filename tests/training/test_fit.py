@@ -33,7 +33,8 @@ def test_scrambled_test_labels_change_nothing_that_is_fitted(options, data):
     one, other = trained(data, **options), trained(scrambled, **options)
     assert same_weights(one.model, other.model)
     assert one.scores["test"]["accuracy"] != other.scores["test"]["accuracy"]
-    assert sg.predict(one, coverage=0.9).equals(sg.predict(other, coverage=0.9))
+    first, second = (sg.predict(each, coverage=0.9).drop(columns="label") for each in (one, other))
+    assert first.equals(second)
     for name in () if options else sg.calibration.names():
         assert to_json(sg.calibrate(one, name).calibrator) == to_json(sg.calibrate(other, name).calibrator)
 
