@@ -11,8 +11,12 @@ from spikegraph.calibration.readout import checked_readout
 from spikegraph.data.records import Graph
 from spikegraph.uncertainty.neighbourhood import Neighbourhood
 from spikegraph.uncertainty.pc_errors import observe
-from spikegraph.uncertainty.scorers import conformal_threshold
 from spikegraph.uncertainty.scores import propagated_energy
+from spikegraph.uncertainty.thresholds import HeldOut, Sets
+
+
+def conformal_threshold(of_label, coverage):
+    return Sets(coverage, per_class=False).bars(HeldOut(of_label, None), ["only"]).item()
 
 
 def test_pc_errors_worked_out_by_hand():
