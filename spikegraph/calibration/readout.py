@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
+from scipy.sparse import csr_matrix
 from torch import Tensor
 from torch.nn.functional import pad
 
 from spikegraph.data.checks import check_edges
-from spikegraph.engines.matrices import Pattern, SparseMatrix
 from spikegraph.errors import InputError
 
 _EDGE_BLOCK = 2**12
@@ -39,16 +39,13 @@ class Readout:
 
     def neighbour_mean(self, values: Tensor) -> Tensor:
         """Of [nodes, any] values. A node with no neighbours gets its own."""
-        return self._means.with_values(self._means.values.to(values.dtype)) @ values
+        return torch.from_numpy(self._means.astype(values.numpy().dtype, copy=False) @ values.numpy())
 
     @cached_property
-    def _means(self) -> SparseMatrix:
-        alone, nodes = (self.degree == 0).nonzero().flatten(), len(self.logits)
-        sources, targets = torch.cat([self.edge_index, alone.expand(2, -1)], dim=1)
-        targets, order = targets.sort(stable=True)
-        return SparseMatrix(
-            Pattern.from_sorted(targets, sources[order], nodes, nodes), 1 / self.degree.clamp_min(1)[targets]
-        )
+    def _means(self) -> csr_matrix:
+        """SciPy's, since torch has no quick product in doubles."""
+        sources, targets = torch.cat([self.edge_index, (self.degree == 0).nonzero().t().expand(2, -1)], dim=1).numpy()
+        return csr_matrix((1 / self.degree.clamp_min(1).numpy()[targets], (targets, sources)), (len(self.logits),) * 2)
 
     @cached_property
     def typical_size(self) -> float:
