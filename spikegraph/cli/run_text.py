@@ -56,7 +56,8 @@ def _describe_choice(choice: Result, nodes: int) -> None:
         return f"{trial['name']} {loss} at epoch {trial['epochs']}"
 
     settings = from_preset("default", **choice["settings"])
-    shape = f"{settings.backbone} backbone, layers {'-'.join(map(str, settings.hidden))}"
+    widths = " and ".join(map(str, dict.fromkeys(settings.hidden)))
+    shape = f"{settings.backbone} backbone, {len(settings.hidden)} layer(s) {widths} wide"
     shape += ", normalised" * settings.normalise + ", residual" * settings.residual
     line("Chose", f"{choice['name']}: {shape}, dropout {settings.input_dropout:g} and {settings.hidden_dropout:g}")
     if len(choice["candidates"]) > 1:

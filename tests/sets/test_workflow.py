@@ -161,7 +161,7 @@ def test_the_report_keeps_names_as_text(either, tmp_path):
         replace(either, data=replace(either.data, ids=ids)), tmp_path / "page.html", lava=False
     ).read_text(encoding="utf-8")
     assert "<b>" not in page
-    assert page.count("&lt;b&gt;") == 15
+    assert page.count("&lt;b&gt;") == 15 + 10  # the least certain, and the top cases
     assert page.count("<img") == (11 if either.data.kind == "recordings" else 6)
 
 
