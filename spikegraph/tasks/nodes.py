@@ -89,8 +89,10 @@ class NodeClassification(Task):
         return logits.index_copy(0, self.pool().rows, self._data.out_of_fold) if self.cross_fitted else logits
 
     def calibrate(self, calibrator: Calibrator, logits: Tensor, signals: Tensor | None = None) -> Calibrator:
-        if self.cross_fitted:  # the signals would be those of a model that has learnt these rows
-            return calibrator.fit(self.out_of_fold(logits), self.links, *self.pool())
+        if self.cross_fitted:
+            # The signals, and the neighbours' logits, are those of a model that has learnt these rows.
+            links = None if calibrator.name == "auto" else self.links
+            return calibrator.fit(self.out_of_fold(logits), links, *self.pool())
         return super().calibrate(calibrator, logits, signals)
 
     def hold_out(self, seed: int) -> Data:

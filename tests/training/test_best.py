@@ -97,7 +97,9 @@ def test_each_logit_that_calibrates_comes_from_a_model_that_left_its_node_out(da
     left_out = torch.stack([~torch.isin(pool, rows) for rows, _ in seen[:-1]])
     assert (left_out.sum(0) == 1).all()
     for held, (_, logits) in zip(left_out, seen, strict=False):
-        assert run.data.out_of_fold[held].equal(logits[pool[held]])
+        others = ~(run.data.train_mask | run.data.val_mask)
+        last, own = (each[others].sub(each[others].mean(1, keepdim=True)).norm() for each in (seen[-1][1], logits))
+        torch.testing.assert_close(run.data.out_of_fold[held], logits[pool[held]] * last / own)
     run.save(tmp_path / "run")
     expected = sg.calibration.create("temperature").fit(
         run.data.out_of_fold, None, torch.arange(len(pool)), data.y[pool]
