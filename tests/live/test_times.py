@@ -107,7 +107,7 @@ def test_training_goes_on_from_a_run_and_never_tests_on_what_that_learnt(files):
 
 def test_the_command_goes_on_with_the_runs_columns_and_names_a_new_class(cli, files, tmp_path):
     tables = "--nodes", files["nodes"], "--edges", files["edges"]
-    first = cli("train", *tables, "--label", "team", "--out", tmp_path / "first", *SMALL_FLAGS, "--json").json
+    first = cli("train", *tables, "--label", "team", "--out", tmp_path / "first", *SMALL_FLAGS[:-2], "--json").json
     rewritten(files["nodes"], lambda nodes: nodes.assign(team=nodes["team"].mask(nodes.index < 2, "amber")))
     second = cli("train", *tables, "--from", tmp_path / "first", "--out", tmp_path / "second", "--json")
     assert second.json["classes"] == first["classes"] and "no class 'amber'" in second.err
