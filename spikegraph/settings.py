@@ -275,15 +275,15 @@ SET_PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 }
 
 
-# What `best` chooses among, as changes to `default`.
+# What `best` chooses among, as changes to `default`. Of those that are about as good, the earliest wins.
 BEST = "best"
 _NORMALISED = {"backbone": "sage", "normalise": True, "residual": True, "iterations": 15, "label_smoothing": 0.0}
 _NORMALISED |= {"learning_rate": 0.01, "weight_decay": 0.0, "epochs": 500, "patience": 40, "least_progress": 0.002}
 CANDIDATES: dict[str, dict[str, Any]] = {
     "gcn": {},
-    "sage": {"backbone": "sage"},
     "cautious sage": _NORMALISED
     | {"hidden": (64, 64), "input_dropout": 0.5, "hidden_dropout": 0.5, "weight_decay": 0.01},
+    "sage": {"backbone": "sage"},
     "normalised sage": _NORMALISED | {"hidden": (64,) * 3, "input_dropout": 0.0, "hidden_dropout": 0.3},
     "deep sage": _NORMALISED | {"hidden": (32,) * 12, "input_dropout": 0.0, "hidden_dropout": 0.3},
 }

@@ -26,7 +26,7 @@ from spikegraph.report import benchmarks, canvas
 from spikegraph.report.spreadsheet import as_text
 from spikegraph.tasks import Task, task_for
 from spikegraph.training.checkpoint import digest
-from spikegraph.training.search import RUNGS, race, validation_loss
+from spikegraph.training.search import RUNGS, race, validation_losses
 from spikegraph.workflow import chips, models
 from spikegraph_hardware.archive import checksum
 from spikegraph_hardware.errors import BundleError
@@ -51,7 +51,7 @@ def _ours(data: Any, preset: str, settings: dict[str, Any], seed: int, device: t
         run = models.train(data, preset=preset, seed=seed, device=device, cross_fit=False, progress=False, **settings)
         output, test = run.output(), run.scores["test"] or {}
         rows, labels = output.task.split("validation")
-        row |= {"validation_loss": validation_loss(output.task, output.logits[rows], labels)}
+        row |= {"validation_loss": validation_losses(output.logits[rows], labels).mean().item()}
         row |= {"accuracy": test["accuracy"], "auroc": test["auc"], "ece": test["ece"]}
         row["energy_joules"] = chips.profile(run).summary()["energy_joules"] if run.model.settings.spiking else None
     except (DivergenceError, BundleError) as error:  # the rest of the grid still stands

@@ -6,6 +6,8 @@ from functools import partial
 from typing import Any, TypedDict
 
 import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from spikegraph import ranks, terminal
 from spikegraph.calibration.scaling import fit_temperature
@@ -14,7 +16,7 @@ from spikegraph.nn.model import Model
 from spikegraph.tasks import Task
 from spikegraph.training.loop import Fit
 
-# After so many epochs, a candidate goes on if its loss is within this fraction of the best one's.
+# After so many epochs, a candidate goes on if its loss is within this fraction, or a standard error, of the best one's.
 RUNGS = (20, 0.15), (48, 0.05), (100, 0.0)
 
 
@@ -26,21 +28,32 @@ class Trial(TypedDict):
 
 
 @torch.no_grad()
-def validation_loss(task: Task, logits: torch.Tensor, labels: torch.Tensor) -> float:
-    """At the best temperature, since calibration will mend the logits' scale."""
-    return task.loss(logits.double() / fit_temperature(logits.double(), labels), labels).item()
+def validation_losses(logits: Tensor, labels: Tensor) -> Tensor:
+    """Each row's, at the best temperature, since calibration will mend the logits' scale."""
+    temperature = fit_temperature(logits.double(), labels) if len(labels) else 1.0
+    return cross_entropy(logits.double() / temperature, labels, reduction="none")
 
 
-def _loss_after(fit: Fit, epochs: int, update: Callable[..., None]) -> float:
+def _losses_after(fit: Fit, epochs: int, update: Callable[..., None]) -> Tensor | None:
     try:
         fit.run(epochs, update)
     except DivergenceError:
-        return math.inf
-    # Each rank holds its own rows, so their losses are pooled.
+        return None
     logits, labels = fit.state.learner.validation_logits(fit.state.best)
-    loss = validation_loss(fit.state.learner.task, logits.cpu(), labels.cpu()) if len(labels) else 0.0
-    total, rows = ranks.add_up(logits.new_tensor([loss * len(labels), len(labels)])).tolist()
-    return total / rows
+    return validation_losses(logits.cpu(), labels.cpu()).to(logits.device, torch.float32)
+
+
+def _mean_and_error(values: Tensor) -> tuple[float, float]:
+    """Over the rows of every rank."""
+    sums = torch.stack([values.sum(), values.square().sum(), values.new_tensor(len(values))])
+    total, squares, rows = ranks.add_up(sums).tolist()
+    return total / rows, math.sqrt(max(0, squares - total**2 / rows) / (rows * max(1, rows - 1)))
+
+
+def _close_to_best(losses: Mapping[str, Tensor], means: Mapping[str, float], margin: float) -> list[str]:
+    best = min(means, key=means.__getitem__)
+    gaps = {name: _mean_and_error(each - losses[best]) for name, each in losses.items()}
+    return [name for name, (gap, error) in gaps.items() if gap <= max(margin * means[best], error)]
 
 
 def race(
@@ -50,22 +63,28 @@ def race(
     progress: bool,
     rungs: Sequence[tuple[int, float]] = RUNGS,
 ) -> list[Trial]:
-    """Every candidate's last loss, the best first. Of those that tie, the earlier wins."""
+    """Every candidate's last loss. Those that were never clearly beaten come first, in the order given.
+
+    So list the plainest first: a few dozen validation rows would otherwise pick a large model by chance.
+    """
     fits: dict[str, Any] = dict.fromkeys(candidates)
     trials = {name: Trial(name=name, epochs=0, validation_loss=None, kept=True) for name in candidates}
     with terminal.progress("Choosing", progress and ranks.rank() == 0) as update:
         for number, (epochs, margin) in enumerate(rungs):
             if len(fits) == 1:
                 break
-            losses = {}
+            losses, means = {}, {}
             for place, name in enumerate(fits):
                 fit = fits[name] = fits[name] or Fit(*candidates[name](), seed, engine)
                 done = (number + place / len(fits)) / len(rungs)
-                losses[name] = loss = _loss_after(fit, epochs, partial(_told, update, done, name))
-                trials[name] |= {"epochs": fit.history.epochs, "validation_loss": loss if loss < math.inf else None}
-            fits = {name: fit for name, fit in fits.items() if losses[name] <= min(losses.values()) * (1 + margin)}
+                if (found := _losses_after(fit, epochs, partial(_told, update, done, name))) is not None:
+                    losses[name], means[name] = found, _mean_and_error(found)[0]
+                trials[name] |= {"epochs": fit.history.epochs, "validation_loss": means.get(name)}
+            if not losses:  # training the first again then says why
+                break
+            fits = {name: fits[name] for name in _close_to_best(losses, means, margin)}
     ranked = [trial | {"kept": name in fits} for name, trial in trials.items()]
-    return sorted(ranked, key=lambda trial: (not trial["kept"], trial["validation_loss"] or math.inf))
+    return sorted(ranked, key=lambda trial: 0 if trial["kept"] else trial["validation_loss"] or math.inf)
 
 
 def _told(update: Callable[..., None], done: float, name: str, _: float, note: str) -> None:

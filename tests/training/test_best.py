@@ -14,7 +14,7 @@ from spikegraph.benchmarks.generated import generated_graph
 from spikegraph.cli.sweep import parse_grid
 from spikegraph.settings import candidates
 from spikegraph.tasks import task_for
-from spikegraph.training import cross_fit
+from spikegraph.training import cross_fit, search
 from spikegraph.training.loop import Fit
 from spikegraph.workflow.choosing import sample_of_graph
 
@@ -64,6 +64,15 @@ def test_best_sees_that_the_edges_mislead_and_reads_no_test_label(data):
     assert (gcn["kept"], gcn["epochs"]) == (False, 20)
     scrambled = copy(data).update({"y": data.y.where(~data.test_mask, 0)})
     assert sg.train(scrambled, preset="best", epochs=24, progress=False).training["choice"] == choice
+
+
+def test_a_gap_within_its_standard_error_drops_no_candidate():
+    best = torch.tensor([1.0, 3.0, 1.0, 3.0])
+    # Both are 0.5 behind. The errors of those gaps are 0 and sqrt(1/3).
+    losses = {"steadily behind": best + 0.5, "by chance": best + torch.tensor([1.5, -0.5, -0.5, 1.5]), "best": best}
+    means = {name: each.mean().item() for name, each in losses.items()}
+    assert search._close_to_best(losses, means, margin=0.0) == ["by chance", "best"]
+    assert search._close_to_best(losses, means, margin=0.25) == list(losses)
 
 
 def test_candidates_keep_what_the_user_gives_and_have_two_layers_or_more():
