@@ -83,7 +83,7 @@ def _rows(plan: Tables, make: Callable[[str, Sequence[str]], Rows]) -> Rows:
 @graphs.with_options
 def accuracy(
     reading: dict[str, Any],
-    graph: Annotated[str | None, typer.Argument(help="Your own GraphML, GML or npz file.")] = None,
+    graph: Annotated[str | None, typer.Argument(help="Your own graph file.")] = None,
     datasets: Datasets = None,
     methods: Annotated[
         list[str] | None, typer.Option("--method", metavar="NAME", help=f"{', '.join(_METHODS)}. Repeatable.")

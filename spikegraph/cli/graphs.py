@@ -17,12 +17,13 @@ def _option(metavar: str, text: str, name: str) -> Any:
 
 
 GRAPHS = (
-    f"A GraphML, GML or npz file, or a dataset: {', '.join(NAMES)}. Sets of graphs: {', '.join(SET_NAMES)}, tu:NAME."
+    f"A GraphML, GEXF, GML, Pajek, JSON, xlsx or npz file, or a dataset: {', '.join(NAMES)}. "
+    f"Sets of graphs: {', '.join(SET_NAMES)}, tu:NAME."
 )
 _FILES = {
-    "nodes": "A table with a row for each node: CSV, TSV, plain text or Parquet.",
-    "edges": "A table with a row for each edge.",
-    "features": "Rows of (node, feature, value), or a .npy array.",
+    "nodes": "A table with a row for each node: CSV, TSV, plain text, xlsx or Parquet. Any may be compressed.",
+    "edges": "A table with a row for each edge, an adjacency matrix, or a Matrix Market file.",
+    "features": "Rows of (node, feature, value), or a matrix: .npy or .mtx.",
     "graphs": "For many graphs or recordings: a table with a row and a label for each.",
     "events": "The recordings' events, as rows of (recording, time, node, channel).",
     "readings": "In place of --events: rows of (recording, time, node), and a column for each sampled value.",
@@ -33,7 +34,7 @@ _COLUMNS = {
     "id": "The column of node ids.",
     "source": "The column of an edge's first end.",
     "target": "The column of its second end.",
-    "weight": "The column of edge weights.",
+    "weight": "The column of edge weights, or `repeats` to count how often each pair is listed.",
     "time": "The column of the edges' times, as numbers or dates. Training then sees only the past.",
 }
 NewGraph = Annotated[str | None, typer.Argument(help=f"{GRAPHS} Default: the one that it was trained on.")]
@@ -48,6 +49,8 @@ def _options(renamed: Mapping[str, str]) -> dict[str, Any]:
             options[name] = Annotated[kind, _option(metavar, text, f"--{name.replace('_', '-')}")]
     directed = _option("", "Whether messages flow only from source to target.", "--directed/--undirected")
     ignore = _option("COLUMN", "A column to leave out. Repeatable.", "--ignore")
+    keep = _option("COLUMN", "A column to use although it looks like a drawing's. Repeatable.", "--keep")
+    options["keep"] = Annotated[list[str] | None, keep]
     step = _option("TIME", "The length of a step, in the unit of the times. Default: chosen from them.", "--step")
     nearest = _option("COUNT", "How many neighbours --positions gives a node. Default: 4.", "--nearest")
     until = _option("TIME", "With --time, where the past ends. Default: after 60% of the edges.", "--until")

@@ -5,55 +5,51 @@ from dataclasses import replace
 
 import pandas as pd
 import torch
-from torch import Tensor
 from torch_geometric.data import Data
 
 from spikegraph.data import review
 from spikegraph.data.checks import SPLITS, check_features
-from spikegraph.data.edges import merged
+from spikegraph.data.classes import class_numbers, classes_of
+from spikegraph.data.edges import merged_with_notice
 from spikegraph.data.node_splits import GIVEN, split_nodes
 from spikegraph.data.readers.limits import MAX_CLASSES
-from spikegraph.data.readers.numbers import MISSING
-from spikegraph.data.readers.source import Source, natural_order, plain_name, some
+from spikegraph.data.readers.numbers import MISSING, is_number
+from spikegraph.data.readers.source import Source, plain_name, some
+from spikegraph.data.readers.times import as_number
 from spikegraph.data.records import class_names
 from spikegraph.data.schema import Schema
 from spikegraph.data.timeline import Timeline
 from spikegraph.errors import InputError
 
 
-def merged_edges(source: Source) -> dict[str, Tensor]:
-    weighted = source.weights is not None and bool((source.weights != 1).any())
-    tensors, repeats = merged(source.edges, source.weights if weighted else None, len(source.ids), source.directed)
-    if repeats:
-        source.notes.append(
-            f"{repeats:,} repeated edge(s) were merged{', and their weights added' if weighted else ''}."
-        )
-    return tensors
+def _roughly(label: str) -> str | float:
+    return as_number(label) if is_number(label) else plain_name(label)
 
 
 def _classes(source: Source) -> list[str]:
     assert source.labels is not None
-    counts = Counter(label for label in source.labels if label.strip())
-    origin, labelled = source.attributes.origin, counts.total()
+    classes, origin = classes_of(source.labels), source.attributes.origin
+    labelled = sum(bool(label.strip()) for label in source.labels)
     place = f"{origin}: column {source.roles['label']!r}" if "label" in source.roles else origin
-    if len(counts) < 2:
-        raise InputError(f"{place} has {len(counts)} class(es), and at least 2 are needed. Check --label.")
-    if len(counts) > MAX_CLASSES or len(counts) == labelled or len(counts) > max(20, labelled / 2):
+    if len(classes) < 2:
+        raise InputError(f"{place} has {len(classes)} class(es), and at least 2 are needed. Check --label.")
+    if len(classes) > MAX_CLASSES or len(classes) == labelled or len(classes) > max(20, labelled / 2):
+        too_few = labelled < len(source.ids) and len(classes) <= MAX_CLASSES
+        advice = "Label more nodes of each class" if too_few else "Name a column of classes with --label"
         raise InputError(
-            f"{place} has {len(counts):,} different labels for {labelled:,} nodes. "
-            "Name a column of classes with --label; "
-            f"the limit is {MAX_CLASSES:,}, with two nodes a class on average."
+            f"{place} has {len(classes):,} different labels for {labelled:,} nodes. {advice}: training needs two "
+            f"nodes a class on average, and takes up to {MAX_CLASSES:,} classes."
         )
-    spellings = Counter(map(plain_name, counts))
-    if alike := sorted(label for label in counts if spellings[plain_name(label)] > 1):
+    spellings = Counter(map(_roughly, classes))
+    if alike := sorted(label for label in classes if spellings[_roughly(label)] > 1):
         source.notes.append(
-            f"Warning: these classes differ only in letter case or spaces, and are kept apart: {some(alike)}."
+            f"Warning: these classes differ only in letter case, spaces or zeros, and are kept apart: {some(alike)}."
         )
-    if blanks := [label for label in counts if plain_name(label) in MISSING]:
+    if blanks := [label for label in classes if plain_name(label) in MISSING]:
         source.notes.append(
             f"Warning: {some(blanks)} is taken as a class. Only an empty label marks a node to predict."
         )
-    return natural_order(counts)
+    return classes
 
 
 def _past(source: Source, timeline: Timeline | None) -> Source:
@@ -71,7 +67,7 @@ def assemble(
     """`like` is a run's graph, whose schema and classes this one then takes."""
     classes = _classes(source) if like is None else class_names(like)
     texts = pd.Series([""] * len(source.ids)) if source.labels is None else source.labels
-    labels = torch.tensor(pd.Index(classes, dtype=object).get_indexer(pd.Index(texts, dtype=object))).long()
+    labels = torch.from_numpy(class_numbers(texts, classes))
     earlier = None if like is None else Timeline.of(like)
     timeline = None if source.times is None else Timeline.from_source(source, until, earlier)
     schema = Schema.learn(_past(source, timeline)) if like is None else Schema.of(like)
@@ -80,7 +76,10 @@ def assemble(
         check_features(x)
     except InputError as error:
         raise InputError(f"{source.name}: {error}") from None
-    edges = merged_edges(source) if timeline is None else timeline.merged_edges() | timeline.tensors()
+    if timeline is None:
+        edges = merged_with_notice(source.edges, source.weights, len(source.ids), source.directed, source.notes)
+    else:
+        edges = timeline.merged_edges() | timeline.tensors()
     data = Data(x, y=labels, **edges, name=source.name, node_ids=source.ids, class_names=classes)
     data.feature_names, data.schema = schema.feature_names(), schema.to_json()
     if split:

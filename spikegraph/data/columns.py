@@ -49,7 +49,7 @@ class Category:
 
     def encode(self, table: Table, column: str, notes: list[str]) -> NDArray:
         words = _words(table, column)
-        places = pd.Index(self.values, dtype=object).get_indexer(pd.Index(words, dtype=object))
+        places = words.map({plain_name(value): place for place, value in enumerate(self.values)}).fillna(-1).to_numpy()
         if unseen := sorted(set(words[places < 0]) - {""}):
             notes.append(
                 f"Warning: {column!r} has values that training did not see, which count as empty: {some(unseen)}."

@@ -6,6 +6,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 from torch import Tensor
 
+from spikegraph.data.readers.links import REPEATS
+
 
 def merged(edges: NDArray, weights: NDArray | None, nodes: int, directed: bool) -> tuple[dict[str, Tensor], int]:
     """`edge_index` and any `edge_weight`, and how many edges were repeats.
@@ -18,3 +20,16 @@ def merged(edges: NDArray, weights: NDArray | None, nodes: int, directed: bool) 
     tensors = {"edge_index": torch.from_numpy(np.stack([entries.row, entries.col])).long()}
     tensors |= {} if weights is None else {"edge_weight": torch.from_numpy(entries.data).float()}
     return tensors, edges.shape[1] - matrix.nnz
+
+
+def merged_with_notice(
+    edges: NDArray, weights: NDArray | None, nodes: int, directed: bool, notes: list[str]
+) -> dict[str, Tensor]:
+    """With no `edge_weight` if every weight is 1."""
+    tensors, repeats = merged(edges, weights, nodes, directed)
+    if weights is not None and (tensors["edge_weight"] == 1).all():
+        del tensors["edge_weight"]
+    if repeats:
+        how = f". --weight {REPEATS} keeps their counts" if weights is None else ", and their weights added"
+        notes.append(f"{repeats:,} repeated edge(s) were merged{how}.")
+    return tensors

@@ -9,12 +9,14 @@ from typing import Any, TypeAlias
 
 import networkx as nx
 from torch_geometric.data import Data, Dataset
+from torch_geometric.utils import to_undirected
 
 from spikegraph import terminal
 from spikegraph.data import named
 from spikegraph.data.assembly import assemble
 from spikegraph.data.checks import SPLITS
-from spikegraph.data.readers import arrays, networks, tables
+from spikegraph.data.readers import arrays, formats, matrices, networks, tables, workbooks
+from spikegraph.data.readers.files import kind_of
 from spikegraph.data.readers.source import Choices, Source
 from spikegraph.data.readers.times import as_time
 from spikegraph.data.schema import Schema
@@ -52,6 +54,7 @@ def load(
     time: str | int | None = None,
     until: float | str | date | None = None,
     ignore: str | Sequence[str] = (),
+    keep: str | Sequence[str] = (),
     directed: bool | None = None,
     seed: int = 0,
     like: Data | Graphs | None = None,
@@ -63,18 +66,20 @@ def load(
     Many graphs or recordings, with a label each, give a sequence of `Data`. docs/recordings.md has their forms.
 
     Args:
-        graph: A dataset's name; a GraphML, GML or npz file; or a NetworkX or PyG graph. For a set: a TU dataset's
+        graph: A dataset's name; a graph file; or a NetworkX or PyG graph. For a set: a TU dataset's
             name, a PyG dataset, a list of `Data`, or Tonic's (events, label) pairs.
-        nodes, edges: In place of `graph`, two tables.
-        features: A table of (node, feature, value) rows, or a .npy array, which is memory-mapped.
+        nodes, edges: In place of `graph`, two tables. The edges may also be an adjacency matrix or a graph file.
+        features: A table of (node, feature, value) rows, or a matrix. A .npy file is memory-mapped.
         graphs: A table with a row for each graph or recording of a set.
         events, readings: A table of the recordings' events, or of their sampled values.
         positions, nearest: In place of `edges`, a table of the nodes' places, and how many neighbours each gets.
         step: The length of a step, in the unit of the times. Left out, it is chosen from them.
         label, id, source, target, weight, ignore: Columns or attributes, where the usual names do not settle it.
+            The weight "repeats" counts how often each pair is listed.
+        keep: Columns to use as features although they look like a drawing's.
         time: The column or attribute that says when each edge came. Training then sees nothing after `until`.
         until: A number or a date. Left out, the time by which 60% of the edges had come.
-        directed: Left out, a table's edges go both ways, and a graph file's as it says.
+        directed: Left out, a table's edges go both ways, and a graph file's or a dataset's as it says.
         seed: Seeds the split where none is given, and picks one where there are several.
         like: A run's `data`. The graph is read with its columns and classes, to predict on, and gets no split.
         split: With `like`, give it a split after all, to go on training.
@@ -82,8 +87,8 @@ def load(
     """
     given = {"label": label, "id": id, "source": source, "target": target, "weight": weight, "time": time}
     columns: dict[str, Any] = {role: str(name) for role, name in given.items() if name is not None}
-    ignored = (ignore,) if isinstance(ignore, str) else tuple(map(str, ignore))
-    choices = Choices(**columns, ignore=ignored, directed=directed)
+    ignored, kept = ((each,) if isinstance(each, str) else tuple(map(str, each)) for each in (ignore, keep))
+    choices = Choices(**columns, ignore=ignored, keep=kept, directed=directed)
     if until is not None and time is None and not (split and like is not None and Timeline.of(like)):
         raise InputError("--until needs the edges' times. Name their column with --time.")
     paths = graphs, nodes, edges, events, readings, positions
@@ -103,12 +108,19 @@ def load(
         return _told(load_set(graph, files, choices, step, nearest, seed, like), quiet)
     if step is not None or nearest is not None:
         raise InputError("--step and --nearest are for recordings. Give --events or --readings.")
+    if isinstance(graph, str | PathLike) and edges is None and Path(graph).is_file():
+        if nodes is not None:
+            graph, edges = None, graph
+        elif kind_of(Path(graph)) in workbooks.KINDS:
+            graph, nodes, edges = None, graph, graph
     if (graph is None) == (nodes is None and edges is None) or (nodes is None) != (edges is None):
         raise InputError("Give either a dataset's name or a graph file, or two tables with --nodes and --edges.")
     if isinstance(graph, str) and graph.lower() in named.NAMES and not Path(graph).is_file():
-        if choices != Choices() or features is not None:
+        if choices != Choices(directed=directed) or features is not None:
             raise InputError(f"{graph} is a named dataset, which has no columns to choose.")
-        return _named(graph.lower(), seed)
+        if directed is None and like is not None and like.num_edges and like.is_undirected():
+            directed = False
+        return _told(_named(graph.lower(), seed, directed), quiet)
     if like is not None:
         schema = Schema.of(like)
         directed = schema.directed if directed is None else directed
@@ -120,15 +132,15 @@ def load(
     else:
         read = _read_graph(graph, choices, seed)
     if features is not None:
-        is_array = Path(features).suffix.lower() == ".npy"
+        is_array = kind_of(Path(features)) in matrices.KINDS
         read = (arrays.with_array_features if is_array else tables.with_listed_features)(read, Path(features))
     if time is not None and read.times is None:
-        raise InputError(f"{read.name} has no column of times. --time is for tables, GraphML and GML.")
+        raise InputError(f"{read.name} has no column of times. --time is for tables and graph files.")
     return _told(assemble(read, seed, like, choices.split, None if until is None else as_time(until, "--until")), quiet)
 
 
 def _told(data: Any, quiet: bool) -> Any:
-    for note in () if quiet else data.notes:
+    for note in () if quiet else getattr(data, "notes", ()):
         terminal.notice(note)
     return data
 
@@ -137,26 +149,37 @@ def _read_graph(graph: GraphLike | None, choices: Choices, seed: int) -> Source:
     if isinstance(graph, Data):
         return arrays.from_pyg(graph, choices, seed)
     if isinstance(graph, nx.Graph):
-        return networks.from_networkx(graph, choices)
+        return networks.source_of("networkx", networks.from_networkx(graph), choices)
     if not isinstance(graph, str | PathLike):
         raise InputError(
             f"The graph must be a name, a path, a NetworkX graph or a PyG Data, not {type(graph).__name__}."
         )
     path = Path(graph)
-    if path.suffix.lower() == ".npz":
+    if not path.exists():
+        raise named.unknown(str(graph))
+    if (kind := kind_of(path)) == ".npz":
         return arrays.read_npz(path, choices, seed)
-    if path.suffix.lower() in networks.READERS:
-        return networks.read_network_file(path, choices)
-    if path.exists():
-        raise InputError(
-            f"{path} is not a .graphml, .gml or .npz file. Give tables with --nodes FILE --edges FILE, "
-            "or to `deploy` with --node-table and --edge-table."
-        )
-    raise named.unknown(str(graph))
+    if kind in formats.READERS:
+        return networks.source_of(path.name, formats.read_network(path), choices)
+    raise InputError(
+        f"{path} is not a graph file: {', '.join((*formats.READERS, '.npz', '.xlsx'))}. Give tables, or a table and a "
+        "matrix, with --nodes FILE --edges FILE, or to `deploy` with --node-table and --edge-table."
+    )
 
 
-def _named(name: str, seed: int) -> Data:
+def _named(name: str, seed: int, directed: bool | None) -> Data:
     data = named.read(name)
+    if directed and name not in named.DIRECTED:
+        raise InputError(f"{name} has no directions to keep. The directed datasets are: {', '.join(named.DIRECTED)}.")
+    if name in named.DIRECTED and directed is False:
+        data.edge_index = to_undirected(data.edge_index, num_nodes=data.num_nodes)
+    elif name in named.DIRECTED:
+        senders, receivers = data.edge_index
+        unreached = 1 - len(receivers[senders != receivers].unique()) / data.num_nodes
+        data.notes = [
+            f"{name} is directed, and {unreached:.0%} of its nodes hear from no other. Simi-Mailbox is defined on "
+            "undirected graphs. --undirected makes every edge go both ways."
+        ]
     if "train_mask" not in data:
         add_split(data, NAMED_TRAIN_FRACTION, NAMED_VAL_FRACTION, seed)
     for split in SPLITS:

@@ -1,4 +1,4 @@
-"""Datasets known by name. All but `digits` are downloaded once, through PyG."""
+"""Datasets known by name. All but `digits` are downloaded once, and most are read by PyG."""
 
 import os
 import re
@@ -34,6 +34,7 @@ SOURCES = {
     **{name.lower(): Source(name) for name in ("CoraFull", "Actor", "Reddit", "Arxiv", "twitch")},
 }
 NAMES = ("digits", *SOURCES)
+DIRECTED = ("texas", "wisconsin", "cornell", "chameleon", "squirrel", "actor")
 # Sets of graphs from Morris et al. 2020. Any other of theirs is "tu:NAME".
 _TU_NAMES = "MUTAG PROTEINS NCI1 NCI109 IMDB-BINARY IMDB-MULTI ENZYMES DD PTC_MR COLLAB REDDIT-BINARY Mutagenicity"
 _TU = {name.lower(): name for name in _TU_NAMES.split()}
@@ -89,6 +90,7 @@ def read_set(name: str) -> Any:
 def _downloaded(name: str, source: Source, pick: Callable[[Any], Any] = itemgetter(0), **options: Any) -> Any:
     from torch_geometric import datasets
 
+    from spikegraph.data import downloads
     from spikegraph.data.published_files import READERS
 
     folder = data_root() / source.folder
@@ -100,7 +102,9 @@ def _downloaded(name: str, source: Source, pick: Callable[[Any], Any] = itemgett
             unfinished = folder / f".{name}.unfinished"
             interrupted = unfinished.exists()
             unfinished.touch()
-            if interrupted:
+            for place, address in (missing := downloads.missing(folder, source.name or name)).items():
+                downloads.fetch(folder, place, address)
+            if interrupted or missing:
                 for processed in (folder / (source.name or "")).glob("**/processed"):
                     shutil.rmtree(processed)
             data = (
@@ -110,8 +114,8 @@ def _downloaded(name: str, source: Source, pick: Callable[[Any], Any] = itemgett
             )
             unfinished.unlink()
             return data
-    except Exception as error:  # urllib, aiohttp, fsspec and each file format raise their own kinds
+    except Exception as error:  # requests, PyG and each file format raise their own kinds
         raise InputError(
-            f"Could not download or read {name} in {folder} ({type(error).__name__}: {error}). Check the network, "
-            "delete a damaged copy there, or set SPIKEGRAPH_DATA to a writable folder that holds the dataset."
+            f"{name} is missing or damaged in {folder}. Could not download or read it ({type(error).__name__}: "
+            f"{error}). Check the network, or set SPIKEGRAPH_DATA to a writable folder that holds the dataset."
         ) from error

@@ -1,5 +1,7 @@
 """Which of a user's nodes train, validate and test."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 import torch
@@ -28,15 +30,17 @@ def split_nodes(
 
     labelled = labels >= 0
     later = labelled & (False if timeline is None else torch.from_numpy(timeline.arrivals > timeline.until))
-    if source.parts is not None and (source.parts == 0).any():
-        parts = torch.tensor(source.parts).where(labelled, -1)
+    if source.parts is not None and (source.parts >= 0).any():
+        parts, how = torch.tensor(source.parts).where(labelled, -1), GIVEN
+        if not (source.parts == 0).any():
+            parts, how = _with_the_rest(parts, labelled & (parts < 0), stratified, source.ids, earlier)
         if unseen := int((too_late := later & ((parts == 0) | (parts == 1))).sum()):
             source.notes.append(f"{unseen:,} training or validation node(s) arrive after --until, and are left out.")
             parts[too_late] = -1
         if not (parts == 1).any():
             source.notes.append("The split has no validation nodes, so a quarter of its training nodes serve.")
             parts = stratified(parts == 0, (_TRAIN_OF_KNOWN,)).where(parts == 0, parts)
-        return parts, GIVEN
+        return parts, how
     if timeline is not None and later.sum() >= _FEWEST_LATER * labelled.sum():
         shuffled = by_id[(labelled & ~later)[by_id]]
         shuffled = shuffled[torch.randperm(len(shuffled), generator=torch.Generator().manual_seed(seed))]
@@ -52,6 +56,18 @@ def split_nodes(
     # What was learnt from never tests. As time goes on, what tested may be learnt from.
     kept = before if timeline is None else before.minimum(parts)
     return kept.where(labelled & (before >= 0) & ~later, parts), f"{how}, and in keeping with the earlier run's"
+
+
+def _with_the_rest(
+    given: Tensor, rest: Tensor, stratified: Callable[..., Tensor], ids: list[str], earlier: Data | None
+) -> tuple[Tensor, str]:
+    """For a split that names no training nodes. The rest train, and fill the other part that it lacks, if any."""
+    lacking = [part for part in (1, 2) if not (given == part).any()]
+    drawn = torch.tensor([0, *lacking, 0])[stratified(rest, (_TRAIN_OF_KNOWN,))]
+    if earlier is not None:  # what was learnt from never tests
+        drawn = drawn.where(earlier_parts(earlier, ids) != 0, 0)
+    named = " and ".join(name for part, name in ((1, "validation"), (2, "test")) if part not in lacking) or "unlabelled"
+    return drawn.where(rest, given), f"the {named} nodes that were marked, and the rest by the seed"
 
 
 def earlier_parts(earlier: Data, ids: list[str]) -> Tensor:

@@ -3,34 +3,22 @@
 import json
 import zipfile
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pandas as pd
 import torch
 from torch import Tensor
-from torch_geometric.data import Batch, Data, download_url
+from torch_geometric.data import Batch, Data
 from torch_geometric.utils import index_to_mask, to_undirected
 
 from spikegraph.data.checks import SPLITS
+from spikegraph.data.downloads import TWITCH_LANGUAGES
 
-TWITCH_LANGUAGES = ("DE", "ENGB", "ES", "FR", "PTBR", "RU")
-_ARXIV = "https://snap.stanford.edu/ogb/data/nodeproppred"
-_TWITCH = "https://raw.githubusercontent.com/benedekrozemberczki/MUSAE/master/input"
 _TWITCH_FEATURES = 3170
-
-
-def _fetched(path: Path, address: str) -> Path:
-    """The file takes its name only once it is whole."""
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=path.parent) as draft:
-            Path(download_url(address, draft)).replace(path)
-    return path
 
 
 def arxiv(folder: Path) -> Data:
     """ogbn-arxiv with its split by year. Citations are made undirected, as is usual."""
-    with zipfile.ZipFile(_fetched(folder / "arxiv.zip", f"{_ARXIV}/arxiv.zip")) as archive:
+    with zipfile.ZipFile(folder / "arxiv.zip") as archive:
 
         def table(name: str) -> Tensor:
             with archive.open(f"arxiv/{name}.csv.gz") as file:
@@ -43,14 +31,14 @@ def arxiv(folder: Path) -> Data:
 
 
 def _twitch_language(folder: Path, language: str) -> Data:
-    def file(kind: str, suffix: str) -> Path:
-        return _fetched(folder / language / f"{language}{suffix}", f"{_TWITCH}/{kind}/{language}{suffix}")
+    def file(suffix: str) -> Path:
+        return folder / language / f"{language}{suffix}"
 
-    mature = pd.read_csv(file("target", "_target.csv")).drop_duplicates("new_id").sort_values("new_id")["mature"]
+    mature = pd.read_csv(file("_target.csv")).drop_duplicates("new_id").sort_values("new_id")["mature"]
     x = torch.zeros(len(mature), _TWITCH_FEATURES)
-    for node, features in json.loads(file("features", ".json").read_bytes()).items():
+    for node, features in json.loads(file(".json").read_bytes()).items():
         x[int(node), features] = 1
-    edges = torch.tensor(pd.read_csv(file("edges", "_edges.csv")).to_numpy()).t()
+    edges = torch.tensor(pd.read_csv(file("_edges.csv")).to_numpy()).t()
     return Data(x, to_undirected(edges), y=torch.tensor(mature.to_numpy()).long())
 
 

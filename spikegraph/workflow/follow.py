@@ -18,8 +18,8 @@ from torch_geometric.data import Data
 from spikegraph import metrics, terminal
 from spikegraph.data.loading import GraphLike
 from spikegraph.data.readers import changes as readers
-from spikegraph.data.readers import limits
 from spikegraph.data.readers.changes import Entry
+from spikegraph.data.readers.files import kind_of, opened
 from spikegraph.data.readers.times import as_window, written
 from spikegraph.data.records import Names
 from spikegraph.data.timeline import Timeline
@@ -105,9 +105,8 @@ class Follower:
             if sys.stdin.isatty():
                 terminal.notice("Reading a change from each line of standard input, as JSON. Ctrl-D ends it.")
             return readers.from_json_lines(sys.stdin.buffer, "Standard input", reader), None, True
-        if self._changes.suffix.lower() in readers.JSON_SUFFIXES:
-            limits.require_readable(self._changes)
-            lines = files.enter_context(self._changes.open("rb"))
+        if kind_of(self._changes) in readers.JSON_SUFFIXES:
+            lines = files.enter_context(opened(self._changes, 0))
             return readers.from_json_lines(lines, str(self._changes), reader), None, True
         return *readers.from_table(self._changes, reader), False
 

@@ -82,6 +82,8 @@ def train(
     preset = preset or (earlier.training["preset"] if earlier else "default")
     calibrator = calibrator or (earlier.calibrator.name if earlier else calibration.DEFAULT)
     unfitted, device, choice = calibration.create(calibrator), find_device(device), None
+    if isinstance(data, Data) and not isinstance(data.y, torch.Tensor | None):  # labels as text
+        data = load(data, seed=seed, quiet=not progress)
     if of_set := is_set(data):
         require_no_neighbours(calibrator)
         data = load(data, seed=seed, quiet=not progress or isinstance(data, Graphs))

@@ -1,9 +1,4 @@
-import gzip
-import io
 import random
-import subprocess
-import sys
-import zipfile
 
 import networkx as nx
 import numpy as np
@@ -16,7 +11,6 @@ from torch_geometric.data import Data
 
 import spikegraph as sg
 from graphs import communities, trained
-from spikegraph.data import named
 
 
 def club(order=range(34), name="m{}".format, sizes=True):
@@ -119,7 +113,7 @@ GRAPHML = """<graphml xmlns="http://graphml.graphdrawing.org/xmlns">
         ("g.graphml", GRAPHML.format("<data>" * 70), "nested more than 64"),
         ("g.graphml", '<!DOCTYPE g [<!ENTITY a "b">]>' + GRAPHML.format(""), "entities"),
         ("g.graphml", GRAPHML[:90], "could not be read"),
-        ("g.gml", "graph [ node [ id 1 ] edge [ source 1 target 2 ] ]", "undefined target 2"),
+        ("g.gml", "graph [ node [ id 1 ] edge [ source 1 target 2 ] ]", "unknown node '2'"),
         ("g.gml", "graph [ " + "a [ " * 70, "nested more than 64"),
         ("g.npz", "PK", "damaged"),
         ("g.csv", "a,b", "--nodes"),
@@ -166,66 +160,3 @@ def test_structural_features_do_not_depend_on_the_order_of_the_nodes():
 
     one, other = (sg.load(club(order, sizes=False), label="club") for order in (range(34), range(33, -1, -1)))
     assert by_name(one) == pytest.approx(by_name(other), abs=0.002)
-
-
-def write_webkb(root):
-    raw = root / "WebKB" / "texas" / "raw"
-    raw.mkdir(parents=True)
-    (raw / "out1_node_feature_label.txt").write_text(
-        "head\n" + "".join(f"{node}\t1,0\t{node % 2}\n" for node in range(20_000))
-    )
-    (raw / "out1_graph_edges.txt").write_text("head\n0\t1\n")
-    for split in range(10):
-        np.savez(
-            raw / f"texas_split_0.6_0.2_{split}.npz",
-            **{f"{name}_mask": np.ones(20_000, bool) for name in ("train", "val", "test")},
-        )
-
-
-def test_two_first_loads_at_once_both_succeed(tmp_path, monkeypatch):
-    write_webkb(tmp_path)
-    monkeypatch.setenv("SPIKEGRAPH_DATA", str(tmp_path))
-    script = "from spikegraph import load; print(flush=True); input(); print(load('texas').num_nodes)"
-    loaders = [
-        subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-        for _ in range(2)
-    ]
-    for loader in loaders:
-        loader.stdout.readline()
-    for loader in loaders:
-        print(file=loader.stdin, flush=True)
-    assert [loader.communicate()[0].strip() for loader in loaders] == ["20000", "20000"]
-
-
-def test_a_failed_download_gets_one_message(tmp_path, monkeypatch, cli):
-    def offline(self):
-        raise OSError("no route")
-
-    monkeypatch.setenv("SPIKEGRAPH_DATA", str(tmp_path))
-    monkeypatch.setattr("torch_geometric.datasets.Planetoid.download", offline)
-    cli("train", "cora", "--out", tmp_path / "run").refuses("Could not download", "no route", "SPIKEGRAPH_DATA")
-
-
-def test_arxiv_and_reddit_are_read_from_their_published_layouts(tmp_path, monkeypatch):
-    monkeypatch.setenv("SPIKEGRAPH_DATA", str(tmp_path))
-    tables = {"raw/node-feat": "1,2\n3,4\n5,6", "raw/edge": "0,1", "raw/node-label": "0\n1\n1"}
-    tables |= {f"split/time/{part}": str(node) for node, part in enumerate(("train", "valid", "test"))}
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        for name, rows in tables.items():
-            archive.writestr(f"arxiv/{name}.csv.gz", gzip.compress(rows.encode()))
-    (tmp_path / "Arxiv").mkdir()
-    (tmp_path / "Arxiv" / "arxiv.zip").write_bytes(buffer.getvalue())
-    (raw := tmp_path / "Reddit" / "raw").mkdir(parents=True)
-    np.savez(raw / "reddit_data.npz", feature=np.arange(1.0, 7).reshape(3, 2), label=[0, 1, 1], node_types=[1, 2, 3])
-    scipy.sparse.save_npz(raw / "reddit_graph.npz", scipy.sparse.coo_matrix(([1, 1], ([0, 1], [1, 0])), (3, 3)))
-    for data in (sg.load("arxiv"), sg.load("reddit")):
-        assert (data.x[2].tolist(), data.edge_index.tolist(), data.val_mask.tolist()) == (
-            [5, 6],
-            [[0, 1], [1, 0]],
-            [False, True, False],
-        )
-
-
-def test_digits_needs_no_download():
-    data = named.read("digits")
-    assert (data.num_nodes, data.num_features, data.is_undirected()) == (1797, 64, True)

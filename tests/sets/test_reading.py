@@ -182,8 +182,8 @@ def test_a_given_split_is_kept_and_validation_comes_from_training():
         each.split = "test" if number < 10 else "train"
     assert [[each.split for each in part].count("val") for part in (load(graphs)[:10], load(graphs)[10:])] == [0, 6]
     assert [each.split for each in load(graphs)[:10]] == ["test"] * 10
-    graphs[11].split = "dev"
-    with pytest.raises(sg.InputError, match="'11' has the split 'dev'"):
+    graphs[11].split = "spare"
+    with pytest.raises(sg.InputError, match="'11' has the split 'spare'"):
         load(graphs)
 
 

@@ -1,7 +1,6 @@
 """Graphs that are numbers already: npz files in two layouts, .npy features and PyG objects. Nothing is unpickled."""
 
-import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,11 +9,14 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_matrix, issparse
+from torch import Tensor
 from torch_geometric.data import Data
 
 from spikegraph.data.checks import SPLITS, check_edges
-from spikegraph.data.readers import limits
+from spikegraph.data.readers import files, limits
+from spikegraph.data.readers.given_splits import from_masks, given_parts, mask_names
+from spikegraph.data.readers.matrices import read_matrix
 from spikegraph.data.readers.source import Choices, Source, Table, as_texts, some
 from spikegraph.errors import InputError
 from spikegraph.memory import require_room
@@ -22,6 +24,7 @@ from spikegraph.memory import require_room
 _LAYOUTS = (
     "An npz graph has node_features, node_labels and edges, or adj_data, adj_indices, adj_indptr, adj_shape and labels."
 )
+_OURS = ("notes", "feature_names", "dealt_train_mask", "conformal_mask", "out_of_fold")  # of a graph from `load`
 
 
 def _matrix(values: Any, what: str, nodes: int) -> NDArray:
@@ -44,21 +47,39 @@ def _labels(values: NDArray, names: Any, origin: str) -> pd.Series:
     return labels.map(named | {"": ""}).fillna(labels)
 
 
-def _parts(masks: list[NDArray | None], nodes: int, seed: int, origin: str) -> NDArray | None:
+def _parts(find: Callable[..., NDArray | None], nodes: int, seed: int, origin: str, notes: list[str]) -> NDArray | None:
     """Of several splits, along either axis, `seed` picks one."""
-    if masks[0] is None:
-        return None
-    parts = np.full(nodes, -1)
-    for part, mask in reversed(list(enumerate(masks))):
-        if mask is None:
+    masks = {}
+    for part, name in enumerate(SPLITS):
+        if (mask := find(*mask_names(part))) is None:
             continue
         if mask.ndim == 2:
             splits = mask if mask.shape[1] == nodes else mask.T
             mask = splits[seed % len(splits)]
-        if mask.shape != (nodes,):
-            raise InputError(f"{origin}: {SPLITS[part]} must hold one boolean for each of the {nodes} nodes.")
-        parts[mask.astype(bool)] = part
-    return parts
+        if mask.shape != (nodes,) or mask.dtype.kind not in "biuf" or not np.isin(mask, (0, 1)).all():
+            raise InputError(f"{origin}: {name} must hold one boolean for each of the {nodes} nodes.")
+        masks[part] = mask.astype(bool)
+    return from_masks(masks, notes)
+
+
+class _Arrays:
+    """A file's or a graph's arrays by name. It remembers which were asked for, so that the rest can be named."""
+
+    def __init__(self, origin: str, names: Iterable[str], get: Callable[[str], NDArray]) -> None:
+        self.origin, self.names, self._get, self._used = origin, list(names), get, set[str]()
+
+    def first(self, *names: str) -> NDArray | None:
+        found = [name for name in names if name in self.names][:1]
+        self._used.update(found)
+        return self._get(found[0]) if found else None
+
+    def chosen(self, choices: Choices, role: str, *usual: str) -> NDArray | None:
+        if (name := getattr(choices, role)) is not None and name not in self.names:
+            raise InputError(f"{self.origin} has no {name!r} for --{role}. It has {some(self.names, 20)}.")
+        return self.first(*[each for each in ([name] if name else usual) if each not in choices.ignore])
+
+    def unused(self, choices: Choices) -> list[str]:
+        return [name for name in self.names if name not in self._used and name not in choices.ignore]
 
 
 def _source(
@@ -77,63 +98,63 @@ def _source(
     return Source(Path(origin).name, ids, weights=weights, directed=directed, **more)
 
 
-def _csr(arrays: Mapping[str, NDArray], name: str) -> csr_matrix | None:
+def _csr(arrays: _Arrays, name: str) -> csr_matrix | None:
     for prefix in (f"{name}_", f"{name}_matrix."):
-        if f"{prefix}data" in arrays:
-            *parts, shape = (arrays[prefix + part] for part in ("data", "indices", "indptr", "shape"))
+        if f"{prefix}data" in arrays.names:
+            *parts, shape = (np.asarray(arrays.first(prefix + part)) for part in ("data", "indices", "indptr", "shape"))
             matrix = csr_matrix(tuple(parts), tuple(shape))
             matrix.check_format()
             return matrix
     return None
 
 
-def _from_archive(path: Path, arrays: Mapping[str, NDArray], choices: Choices, seed: int) -> Source:
-    def first(*names: str) -> NDArray | None:
-        return next((arrays[name] for name in names if name in arrays), None)
+def _dense(features: Any, path: Path) -> NDArray:
+    if not issparse(features):
+        return features
+    require_room(4 * features.shape[0] * features.shape[1], f"Holding the features of {path}", "Keep fewer features.")
+    return features.astype(np.float32).toarray()
 
+
+def _from_archive(path: Path, arrays: _Arrays, choices: Choices, seed: int) -> Source:
     def names(key: str) -> NDArray | None:
         try:
-            found = first(key)
+            found = arrays.first(key)
         except ValueError:  # pickled
             notes.append(f"{key} is stored as a pickle, and was not read.")
             return None
         return None if found is None else found.astype(str)
 
     notes: list[str] = []
-    labels = first(choices.label) if choices.label else first("node_labels", "labels")
-    features = first("node_features", "attr_matrix")
-    if labels is None and (choices.label or choices.saved is None):
-        raise InputError(
-            f"{path} has no array {choices.label or 'of labels'}; it has {some(list(arrays), 20)}. {_LAYOUTS}"
-        )
+    labels = arrays.chosen(choices, "label", "node_labels", "labels")
+    features = arrays.first("node_features", "attr_matrix")
+    if labels is None and choices.saved is None:
+        raise InputError(f"{path} has no array of labels; it has {some(arrays.names, 20)}. {_LAYOUTS}")
     if (sparse := _csr(arrays, "attr")) is not None:
-        require_room(4 * sparse.shape[0] * sparse.shape[1], f"Holding the features of {path}", "Keep fewer features.")
-        features = sparse.astype(np.float32).toarray()
-    weights = None
+        features = _dense(sparse, path)
+    weights = arrays.chosen(choices, "weight", "edge_weight", "edge_weights")
     if (adjacency := _csr(arrays, "adj")) is not None:
         entries, nodes = adjacency.tocoo(), adjacency.shape[0]
         edges, weights = np.stack([entries.row, entries.col]), entries.data.astype(np.float64)
-    elif "edges" in arrays and (sized := labels if features is None else features) is not None:
-        edges, nodes = arrays["edges"], len(sized)
+    elif "edges" in arrays.names and (sized := labels if features is None else features) is not None:
+        edges, nodes = np.asarray(arrays.first("edges")), len(sized)
         edges = edges.T if edges.shape[-1] == 2 else edges
     else:
-        raise InputError(f"{path} has {some(list(arrays), 20)}. {_LAYOUTS}")
+        raise InputError(f"{path} has {some(arrays.names, 20)}. {_LAYOUTS}")
     origin, ids = str(path), names("node_names")
     texts = None if labels is None else _labels(labels, names("class_names"), origin)
-    parts = _parts([first(f"{name}s", name) for name in SPLITS], nodes, seed, origin)
+    parts = _parts(arrays.first, nodes, seed, origin, notes)
     matrix = None if features is None else _matrix(features, f"The features in {path}", nodes)
     source = _source(origin, nodes, edges, weights, bool(choices.directed), ids, labels=texts, parts=parts)
+    notes += [f"Arrays not used: {some(unused)}."] if (unused := arrays.unused(choices)) else []
     return replace(source, array=matrix, notes=notes)
 
 
 def read_npz(path: Path, choices: Choices, seed: int) -> Source:
-    limits.require_readable(path)
     try:
-        with zipfile.ZipFile(path) as archive:
-            size = sum(each.file_size for each in archive.infolist())
-            require_room(2 * size, f"Unpacking {path}", "Give the features as a .npy file.")
-        with np.load(path, allow_pickle=False) as arrays:
-            return _from_archive(path, arrays, choices, seed)
+        with files.opened(path, 0) as file:
+            limits.require_room_to_unzip(path, file, 2)
+            with np.load(file, allow_pickle=False) as held:
+                return _from_archive(path, _Arrays(str(path), held, held.__getitem__), choices, seed)
     except (InputError, PermissionError):
         raise
     except Exception as error:  # zipfile, zlib, NumPy and SciPy each raise their own kinds
@@ -143,8 +164,9 @@ def read_npz(path: Path, choices: Choices, seed: int) -> Source:
 
 
 def with_array_features(source: Source, path: Path) -> Source:
-    """A row for each node, in the nodes' order. It stays on disk if it is float32."""
-    limits.require_readable(path)
+    """A row for each node, in the nodes' order. A .npy file of float32 stays on disk."""
+    if files.is_packed(path) or files.kind_of(path) != ".npy":
+        return replace(source, array=_matrix(_dense(read_matrix(path), path), str(path), len(source.ids)))
     try:
         values = np.lib.format.open_memmap(path, mode="c")
     except (ValueError, EOFError) as error:
@@ -152,21 +174,30 @@ def with_array_features(source: Source, path: Path) -> Source:
     return replace(source, array=_matrix(values, str(path), len(source.ids)))
 
 
-def from_pyg(data: Data, choices: Choices, seed: int) -> Source:
-    def array(name: str) -> NDArray | None:
-        value = data.get(name)
-        return None if value is None else torch.as_tensor(value).detach().cpu().to_dense().numpy()
+def _as_array(value: Any) -> NDArray:
+    return value.detach().cpu().to_dense().numpy() if isinstance(value, Tensor) else np.asarray(value)
 
-    origin, edges, labels, features = "The graph", array("edge_index"), array(choices.label or "y"), array("x")
+
+def from_pyg(data: Data, choices: Choices, seed: int) -> Source:
+    origin, notes = "The graph", list[str]()
+    arrays = _Arrays(origin, data.to_dict(), lambda name: _as_array(data[name]))
+    edges, labels, features = arrays.first("edge_index"), arrays.chosen(choices, "label", "y"), arrays.first("x")
     if edges is None or (labels is None and choices.saved is None):
-        raise InputError(f"The graph needs `edge_index` and labels `{choices.label or 'y'}`.")
+        raise InputError("The graph needs `edge_index` and labels `y`.")
     nodes = len(labels) if features is None and labels is not None else data.num_nodes
-    texts = None if labels is None else _labels(labels, data.get("class_names"), origin)
-    parts = _parts([array(name) for name in SPLITS], nodes, seed, origin)
+    texts = None if labels is None else _labels(labels, arrays.first("class_names"), origin)
+    parts = _parts(arrays.first, nodes, seed, origin, notes)
+    if parts is None and (split := arrays.first("split")) is not None and split.shape == (nodes,):
+        table = Table(origin, {"split": as_texts(pd.Series(split))}, np.arange(nodes), "node")
+        parts = given_parts(table, ["split"] * (split.dtype.kind in "UO"), notes)[1]
     matrix = None if features is None else _matrix(features, "x", nodes)
-    weights, directed = array(choices.weight or "edge_weight"), choices.directed is not False
-    source = _source(origin, nodes, edges, weights, directed, data.get("node_ids"), labels=texts, parts=parts)
-    times = None if choices.time is None else array(choices.time)
-    if choices.time is not None and (times is None or times.shape != edges.shape[1:] or not np.isfinite(times).all()):
+    weights, ids = arrays.chosen(choices, "weight", "edge_weight"), arrays.chosen(choices, "id", "node_ids")
+    source = _source(origin, nodes, edges, weights, choices.directed is not False, ids, labels=texts, parts=parts)
+    times = arrays.chosen(choices, "time")
+    if times is not None and (times.shape != edges.shape[1:] or not np.isfinite(times).all()):
         raise InputError(f"The graph's `{choices.time}` must hold a finite time for each of its edges.")
-    return replace(source, array=matrix, name=data.get("name") or "pyg", times=times)
+    unused = [name for name in arrays.unused(choices) if name not in _OURS and not name.startswith("timeline_")]
+    sizes = {name: len(data[name]) for name in unused if isinstance(data[name], list) or np.ndim(data[name])}
+    if unread := [name for name, size in sizes.items() if size in (nodes, edges.shape[1])]:
+        notes.append(f"Attributes not used: {some(unread)}. Features are read from `x` alone, so join them to it.")
+    return replace(source, array=matrix, name=data.get("name") or "pyg", times=times, notes=notes)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from spikegraph import terminal
-from spikegraph.data.readers import roles
+from spikegraph.data.readers import links, roles
 from spikegraph.data.readers.delimited import read_table
 from spikegraph.data.readers.numbers import is_number
 from spikegraph.data.readers.source import plain_name, some
@@ -20,10 +20,10 @@ KEYWORDS = ("add_edges", "remove_edges", "nodes", "remove_nodes")
 _VERBS = {"": False, "add": False, "set": False, "update": False, "remove": True, "delete": True}  # whether it removes
 _USUAL = {
     "change": ("change", "op", "operation", "action"),
-    "source": tuple(pair[0] for pair in roles.ENDS),
-    "target": tuple(pair[1] for pair in roles.ENDS),
+    "source": tuple(pair[0] for pair in links.ENDS),
+    "target": tuple(pair[1] for pair in links.ENDS),
     "id": roles.IDS,
-    "weight": roles.WEIGHTS,
+    "weight": links.WEIGHTS,
     "time": ("time", "timestamp"),
 }
 
@@ -45,7 +45,7 @@ class RowReader:
         """`saved` holds the columns that the run was trained with."""
         self._is_feature, self._label = is_feature, plain_name(saved.get("label", ""))
         self._roles = {name: role for role, names in _USUAL.items() for name in names}
-        self._roles |= {plain_name(name): role for role, name in saved.items() if role != "label"}
+        self._roles |= {plain_name(name): role for role, name in saved.items() if role in _USUAL}
         self._weighted = "weight" in saved or not saved
         self._saved_time = plain_name(saved.get("time", ""))
 
@@ -71,7 +71,7 @@ class RowReader:
                 {"remove_nodes": [given["id"]]} if _VERBS[verb] else {"nodes": {_key(given["id"]): features}}
             )
         if noun == "edge" and {"source", "target"} <= given.keys():
-            if stray := [name for name in features if not self.role(name) and plain_name(name) not in roles.WEIGHTS]:
+            if stray := [name for name in features if not self.role(name) and plain_name(name) not in links.WEIGHTS]:
                 raise InputError(f"An edge has no {some(stray)}. A node's values go in a row of their own, by its id.")
             ends, weight = (given["source"], given["target"]), given.get("weight")
             weight = as_number(weight) if isinstance(weight, str) and is_number(weight) else weight

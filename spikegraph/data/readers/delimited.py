@@ -1,10 +1,11 @@
-"""One table, from a text file with any usual separator or from Parquet."""
+"""One table, from a text file with any usual separator or from a workbook or Parquet."""
 
 import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,8 @@ import numpy as np
 import pandas as pd
 from pyarrow import ArrowException, parquet, types
 
-from spikegraph.data.readers import limits
-from spikegraph.data.readers.source import Table, plain_name, read_text
+from spikegraph.data.readers import files, limits, workbooks
+from spikegraph.data.readers.source import Table, plain_name
 from spikegraph.errors import InputError
 from spikegraph.memory import require_room
 
@@ -26,28 +27,39 @@ _MOST_TITLES = 10
 _LEADING_COMMENTS = re.compile(r"(?:[#%](?:[ %][^\r\n]*)?(?:\r\n|\r|\n))*")  # a hashtag has no space after its sign
 
 
-def read_table(path: Path, is_header: IsHeader) -> Table:
-    if path.suffix.lower() in (".parquet", ".pq"):
+def read_table(path: Path, is_header: IsHeader, sheets: Sequence[str] = ()) -> Table:
+    """`sheets` are the names that this table's sheet usually has, in a workbook of several."""
+    if (kind := files.kind_of(path)) in (".parquet", ".pq"):
         return _read_parquet(path)
-    limits.require_readable(path, limits.BYTES_A_TEXT_BYTE)
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".json", ".gz", ".zip", ".pt", ".pkl"):
-        raise InputError(f"{path}: tables are read from CSV, TSV, plain text or Parquet. Save it as one of those.")
-    text = read_text(path)
+    if kind in workbooks.KINDS:
+        sheet, numbered, notes = workbooks.read_sheet(path, sheets)
+        return replace(_table(f"{path}, sheet {sheet!r}", numbered, is_header), unit="row", notes=tuple(notes))
+    if kind in (".xls", ".ods", ".json", ".jsonl", ".pt", ".pkl"):
+        raise InputError(
+            f"{path}: tables are read from CSV, TSV, plain text, xlsx or Parquet. Save it as one of those."
+        )
+    text = files.read_text(path, limits.BYTES_A_TEXT_BYTE)
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text: it holds zero bytes. Save it as UTF-8.")
-    numbered = list(_rows(path, text, _dialect(text)))
+    if text.startswith("%%MatrixMarket"):
+        raise InputError(f"{path} is a Matrix Market file. End its name in .mtx, and give it as --edges or --features.")
+    dialect = _dialect(text)
+    return replace(_table(str(path), list(_rows(path, text, dialect)), is_header), separator=dialect["delimiter"])
+
+
+def _table(origin: str, numbered: list[tuple[int, list[str]]], is_header: IsHeader) -> Table:
     if not numbered:
-        raise InputError(f"{path} is empty.")
+        raise InputError(f"{origin} is empty.")
     lines, rows = [line for line, _ in numbered], [row for _, row in numbered]
     header = _header_position(rows, is_header)
     first = header or 0
     width = len(rows[first])
     if width > limits.MAX_COLUMNS:
-        raise InputError(f"{path} has {width:,} columns, and the limit is {limits.MAX_COLUMNS:,}. Use --features.")
+        raise InputError(f"{origin} has {width:,} columns, and the limit is {limits.MAX_COLUMNS:,}. Use --features.")
     for line, row in islice(numbered, first, None):
         if len(row) != width:
             raise InputError(
-                f"{path}, line {line}: {len(row)} cell(s), where line {lines[first]} has {width}. Give every row as "
+                f"{origin}, line {line}: {len(row)} cell(s), where line {lines[first]} has {width}. Give every row as "
                 "many cells, put quotes around a cell that holds the separator, and delete any title or footer."
             )
     start = 0 if header is None else header + 1
@@ -58,10 +70,8 @@ def read_table(path: Path, is_header: IsHeader) -> Table:
         column for column in range(width) if (header is not None and names[column].strip()) or cells[:, column].any()
     ]
     columns = [pd.Series(cells[:, column], dtype=object) for column in used]
-    names = _distinct(path, [names[column].strip() or f"Unnamed: {column}" for column in used])
-    return Table(
-        str(path), dict(zip(names, columns, strict=True)), np.array(lines[start:]), has_header=header is not None
-    )
+    names = _distinct(origin, [names[column].strip() or f"Unnamed: {column}" for column in used])
+    return Table(origin, dict(zip(names, columns, strict=True)), np.array(lines[start:]), has_header=header is not None)
 
 
 def _parser(text: str, dialect: dict[str, Any]) -> Any:
@@ -121,7 +131,7 @@ def _header_position(rows: list[list[str]], is_header: IsHeader) -> int | None:
     return None
 
 
-def _distinct(path: Path, names: list[str]) -> list[str]:
+def _distinct(path: Path | str, names: list[str]) -> list[str]:
     for name, count in Counter(names).items():
         if count > 1:
             raise InputError(f"{path} has {count} columns called {plain_name(name)!r}. Rename all but one.")
@@ -129,11 +139,12 @@ def _distinct(path: Path, names: list[str]) -> list[str]:
 
 
 def _read_parquet(path: Path) -> Table:
-    limits.require_readable(path)
     try:
-        file = parquet.ParquetFile(path)
-        require_room(16 * file.metadata.num_rows * file.metadata.num_columns, f"Reading {path}", "Use fewer columns.")
-        table = file.read()
+        with files.opened(path, 0) as content:
+            file = parquet.ParquetFile(content)
+            cells = file.metadata.num_rows * file.metadata.num_columns
+            require_room(16 * cells, f"Reading {path}", "Use fewer columns.")
+            table = file.read()
     except (ArrowException, OSError) as error:
         raise InputError(f"{path} is not a Parquet file, or is damaged or cut short.") from error
     columns: dict[str, pd.Series] = {}

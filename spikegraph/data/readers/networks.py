@@ -1,96 +1,40 @@
-"""GraphML and GML files, and NetworkX graphs."""
+"""What every graph file and NetworkX graph comes to: nodes and edges that each carry their own attributes."""
 
-import re
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
-from xml.parsers import expat
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import networkx as nx
 import numpy as np
 import pandas as pd
 
-from spikegraph.data.readers import limits, roles
+from spikegraph.data.readers import roles
 from spikegraph.data.readers.delimited import spread_out
-from spikegraph.data.readers.source import Choices, Source, Table, plain_name, read_text
+from spikegraph.data.readers.links import Links
+from spikegraph.data.readers.source import Choices, Source, Table, plain_name
 from spikegraph.errors import InputError
 
-_BYTES_A_BYTE = 30
+BYTES_A_BYTE = 30  # of a graph file, once it is parsed
 _KEY = "(key)"  # the column of the graph's own names for its nodes
+_ENDS = f"{_KEY} source", f"{_KEY} target"
 
 
-def _check_graphml(path: Path) -> None:
-    """What NetworkX lets pass: it merges nodes of one id, and makes up a node for an edge to an unknown one."""
-    parser, depth = expat.ParserCreate(), 0
-    nodes: dict[str, int] = {}
-    ends: dict[str, int] = {}
-
-    def enter(tag: str, attributes: dict[str, str]) -> None:
-        nonlocal depth
-        depth, line, kind = depth + 1, parser.CurrentLineNumber, tag.rpartition(":")[2]
-        limits.require_shallow(depth, f"{path}, line {line}")
-        if kind == "node":
-            if (node := attributes.get("id", "")) in nodes:
-                raise InputError(f"{path}, line {line}: duplicate id {node!r}, first seen at line {nodes[node]}.")
-            nodes[node] = line
-        for end in ("source", "target") if kind == "edge" else ():
-            ends.setdefault(attributes.get(end, ""), line)
-
-    def leave(tag: str) -> None:
-        nonlocal depth
-        depth -= 1
-
-    def refuse_entity(*_: object) -> None:
-        raise InputError(f"{path}, line {parser.CurrentLineNumber}: XML entities are not read. Export plain GraphML.")
-
-    parser.StartElementHandler, parser.EndElementHandler, parser.EntityDeclHandler = enter, leave, refuse_entity
-    with path.open("rb") as file:
-        parser.ParseFile(file)
-    for node, line in ends.items():
-        if node not in nodes:
-            raise InputError(f"{path}, line {line}: an edge names the unknown node {node!r}.")
+class Node(NamedTuple):
+    place: int  # its line, or its number
+    key: str
+    attributes: dict[Any, Any]
 
 
-def _read_graphml(path: Path, choices: Choices) -> nx.Graph:
-    _check_graphml(path)
-    graph = nx.read_graphml(path)
-    for _, attributes in graph.nodes(data=True):
-        attributes.update(graph.graph["node_default"] | attributes)
-    for *_, attributes in graph.edges(data=True):
-        attributes.update(graph.graph["edge_default"] | attributes)
-        attributes.pop("id", None)
-    return graph
+class Edge(NamedTuple):
+    place: int
+    ends: tuple[str, str]
+    one_way: bool
+    attributes: dict[Any, Any]
 
 
-def _read_gml(path: Path, choices: Choices) -> nx.Graph:
-    text, depth = read_text(path), 0
-    for bracket in re.findall(r'"[^"]*"|#.*|([][])', text):
-        depth += {"[": 1, "]": -1, "": 0}[bracket]
-        limits.require_shallow(depth, str(path))
-    if not re.search(r"\bmultigraph\s+1", text):  # or NetworkX refuses an edge that is listed twice
-        text = re.sub(r"(?m)^\s*graph\s*\[", r"\g<0> multigraph 1 ", re.sub(r"\bmultigraph\s+0", "", text), count=1)
-    graph = nx.parse_gml(text, label=None)
-    # GML's ids are numbers, so writers put a node's name in `label`.
-    names, label = nx.get_node_attributes(graph, "label"), choices.label or (choices.saved or {}).get("label", "")
-    if choices.id is None and plain_name(label) != "label" and len(set(map(str, names.values()))) == len(graph):
-        graph = nx.relabel_nodes(graph, {node: str(name) for node, name in names.items()})
-        for _, attributes in graph.nodes(data=True):
-            del attributes["label"]
-    return graph
-
-
-READERS = {".graphml": _read_graphml, ".gml": _read_gml}
-
-
-def read_network_file(path: Path, choices: Choices) -> Source:
-    limits.require_readable(path, _BYTES_A_BYTE)
-    try:
-        graph = READERS[path.suffix.lower()](path, choices)
-    except (InputError, OSError):
-        raise
-    except Exception as error:  # NetworkX lets its parsers' own errors through
-        raise InputError(f"{path} could not be read: {str(error)[:300]}") from error
-    return replace(from_networkx(graph, choices, str(path)), name=path.name)
+def flattened(attributes: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in attributes.items():
+        yield from flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
 
 
 def _columns(records: list[dict[Any, Any]]) -> dict[str, pd.Series]:
@@ -100,34 +44,75 @@ def _columns(records: list[dict[Any, Any]]) -> dict[str, pd.Series]:
     return columns
 
 
-def from_networkx(graph: nx.Graph, choices: Choices, origin: str = "The graph") -> Source:
-    def keys(nodes: Any) -> pd.Series:
-        return pd.Series([str(node) for node in nodes], dtype=object)
+@dataclass
+class Network:
+    origin: str
+    nodes: list[Node]
+    edges: list[Edge]
+    directed: bool  # where it has no edge to tell by
+    units: tuple[str, str] = ("line", "line")  # of a node's place, and an edge's
+    names: str | None = None  # the attribute that names the nodes, where their keys are mere numbers
+    notes: list[str] = field(default_factory=list)
 
-    attributes = _columns([record for _, record in graph.nodes(data=True)])
-    nodes = Table(origin, {_KEY: keys(graph)} | attributes, np.arange(1, len(graph) + 1), "node")
-    listed = list(graph.edges(data=True))
-    ends = {f"{_KEY} {end}": keys(edge[side] for edge in listed) for side, end in enumerate(("source", "target"))}
-    # In a graph object an edge with no weight has weight 1.
-    records = [record for *_, record in listed]
-    usual = {"weight": 1} if any("weight" in record for record in records) else {}
-    edges = Table(
-        origin, ends | _columns([usual | record for record in records]), np.arange(1, len(listed) + 1), "edge"
-    )
-    id_column = nodes.find((choices.saved or {}).get("id", _KEY)) if choices.id is None else None
+    def __post_init__(self) -> None:
+        (of_node, of_edge), seen = self.units, dict[str, int]()
+        for place, key, _ in self.nodes:
+            if key in seen:
+                raise InputError(
+                    f"{self.origin}, {of_node} {place}: duplicate id {key!r}, first seen at {of_node} {seen[key]}."
+                )
+            seen[key] = place
+        for edge in self.edges:
+            for end in (end for end in edge.ends if end not in seen):
+                raise InputError(f"{self.origin}, {of_edge} {edge.place}: an edge names the unknown node {end[:80]!r}.")
+
+    def named(self) -> "Network":
+        """With its nodes known by their names, if each has its own."""
+        names = {key: str(attributes[self.names]) for _, key, attributes in self.nodes if self.names in attributes}
+        if len(set(names.values()) - {""}) < len(self.nodes):
+            return self
+        nodes = [
+            Node(place, names[key], {name: value for name, value in attributes.items() if name != self.names})
+            for place, key, attributes in self.nodes
+        ]
+        edges = [each._replace(ends=(names[each.ends[0]], names[each.ends[1]])) for each in self.edges]
+        return replace(self, nodes=nodes, edges=edges)
+
+    def links(self) -> Links:
+        records = [each.attributes for each in self.edges]
+        usual = {"weight": 1} if any("weight" in record for record in records) else {}  # for an edge that gives none
+        ends = {
+            end: pd.Series([each.ends[side] for each in self.edges], dtype=object) for side, end in enumerate(_ENDS)
+        }
+        columns = ends | _columns([usual | record for record in records])
+        places = np.array([each.place for each in self.edges], int)
+        table = Table(self.origin, columns, places, self.units[1], notes=tuple(self.notes))
+        return Links(table, _ENDS, np.array([each.one_way for each in self.edges] or [self.directed]))
+
+
+def source_of(name: str, network: Network, choices: Choices) -> Source:
+    saved = choices.saved or {}
+    if choices.id is None and plain_name(choices.label or saved.get("label", "")) != network.names:
+        network = network.named()
+    places, keys, records = zip(*network.nodes, strict=True) if network.nodes else ((), (), ())
+    columns = {_KEY: pd.Series(keys, dtype=object)} | _columns(list(records))
+    nodes = Table(network.origin, columns, np.array(places), network.units[0], drawn=True)
+    id_column = nodes.find(saved.get("id", _KEY)) if choices.id is None else None
     if choices.id is not None and (nodes.find("id") or plain_name(choices.id) != "id"):  # else the file's own ids
         id_column = nodes.require(choices.id, "--id")
     id_column = None if id_column == _KEY else id_column
-    directed = graph.is_directed() if choices.directed is None else choices.directed
-    own = dict(zip(("source", "target"), ends, strict=True))
     ignore = (*choices.ignore, *([id_column] if id_column else []))
-    source = roles.from_tables(
-        "networkx",
-        nodes,
-        edges,
-        replace(choices, id=_KEY, source=own["source"], target=own["target"], ignore=ignore, directed=directed),
-    )
+    source = roles.from_tables(name, nodes, network.links(), replace(choices, id=_KEY, ignore=ignore))
     source.roles = {role: column for role, column in source.roles.items() if not column.startswith(_KEY)}
     if id_column:
         source.roles["id"], source.ids = id_column, list(roles.node_ids(nodes, choices)[1])
     return source
+
+
+def from_networkx(graph: nx.Graph) -> Network:
+    nodes = [Node(number, str(key), record) for number, (key, record) in enumerate(graph.nodes(data=True), start=1)]
+    edges = [
+        Edge(number, (str(source), str(target)), graph.is_directed(), record)
+        for number, (source, target, record) in enumerate(graph.edges(data=True), start=1)
+    ]
+    return Network("The graph", nodes, edges, graph.is_directed(), ("node", "edge"))

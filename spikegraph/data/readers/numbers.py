@@ -14,6 +14,11 @@ _PLAIN = re.compile(r"[+-]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?|inf(?:inity)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 # With a currency, a percent sign, brackets or marks between the thousands.
 _DRESSED = re.compile(r"[(+\-$€£¥'\s]*\d[\d.,'’\s]*[)%$€£¥\-\s]*")
+_DOT_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
+_WITH_UNIT = re.compile(
+    r"[+-]?\d[\d.,]*(\s*(?:°|[^\W\d_])[^\W\d_]{0,11}[23²³.]?(?:/\w{1,4})?)|(usd|eur|gbp|chf)\s*\d[\d.,]*"
+)
+_MOST_UNITS = 3
 
 
 def _cleaned(cell: str) -> str:
@@ -41,6 +46,22 @@ def numbers(table: Table, column: str, *, required: bool = False) -> NDArray | N
     return values
 
 
+def _have_units(cells: list[str]) -> NDArray:
+    """Numbers with one unit, or with a few that stand apart. "1st", "2nd" and "3a", "3b" are categories."""
+    units = [match and (match[1] or f" {match[2]}") for match in map(_WITH_UNIT.fullmatch, cells)]
+    distinct = {unit for unit in units if unit}
+    few = len(distinct) <= (_MOST_UNITS if all(unit[0].isspace() for unit in distinct) else 1)
+    return np.array([bool(unit) for unit in units], bool) & (few and sum(map(bool, units)) > len(distinct))
+
+
+def _dots_may_group(table: Table, cells: list[str]) -> bool:
+    """As in 980, 1.250 and 45.000, saved where the comma marks decimals."""
+    dotted = [cell for cell in cells if "." in cell]
+    if not (table.separator and dotted and all(map(_DOT_GROUPED.fullmatch, dotted))):
+        return False
+    return (table.separator == ";" and len(dotted) < len(cells)) or table.has_decimal_commas
+
+
 def _parse(table: Table, column: str, codes: NDArray, cells: list[str], required: bool) -> NDArray | None:
     def refuse(faulty: NDArray, reason: str) -> InputError:
         row = int(faulty[codes].argmax())
@@ -49,7 +70,7 @@ def _parse(table: Table, column: str, codes: NDArray, cells: list[str], required
     missing = np.array([cell in MISSING for cell in cells], bool)
     plain = np.array([bool(_PLAIN.fullmatch(cell)) for cell in cells], bool)
     if (other := ~plain & ~missing).any():
-        numeric = plain | np.array([bool(_DRESSED.fullmatch(cell)) for cell in cells], bool)
+        numeric = plain | np.array([bool(_DRESSED.fullmatch(cell)) for cell in cells], bool) | _have_units(cells)
         if not required and 2 * numeric[codes].sum() <= (~missing)[codes].sum():
             return None
         raise refuse(
@@ -60,4 +81,7 @@ def _parse(table: Table, column: str, codes: NDArray, cells: list[str], required
         raise refuse(commas, "and other rows have a decimal point. Write all one way, with no thousands marks.")
     if commas.any() and all(_GROUPED.fullmatch(cell) for cell in cells if "," in cell):
         raise refuse(commas, "where the comma could mark decimals or thousands. Write a decimal point, or no mark.")
+    if _dots_may_group(table, [cell for cell in cells if cell not in MISSING]):
+        dotted = np.array(["." in cell for cell in cells], bool) & ~missing
+        raise refuse(dotted, "where the point could mark decimals or thousands. Write a decimal comma, or no mark.")
     return np.array([np.nan if cell in MISSING else float(cell.replace(",", ".")) for cell in cells], np.float64)

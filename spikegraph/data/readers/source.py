@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from functools import cached_property
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -23,9 +24,17 @@ class Choices:
     weight: str | None = None
     time: str | None = None
     ignore: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
     directed: bool | None = None
     saved: dict[str, str] | None = None
     split: bool = True  # whether one that the file gives is read
+
+    def column(self, table: "Table", role: str) -> str | None:
+        """The column that a flag names, or else the one that had this role in training."""
+        if (given := getattr(self, role)) is not None:
+            return table.require(given, f"--{role}")
+        saved = (self.saved or {}).get(role)
+        return None if saved is None else table.find(saved)
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,18 @@ class Table:
     places: NDArray  # each row's line or number
     unit: str = "line"
     has_header: bool = True  # without one, the columns are called 1, 2 and so on
+    separator: str = ""  # of a text file
+    drawn: bool = False  # whether it is a graph's own attributes, which an editor adds to
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def _by_plain_name(self) -> dict[str, str]:
+        return {plain_name(column): column for column in reversed(self.columns)}
+
+    @cached_property
+    def has_decimal_commas(self) -> bool:
+        texts = (each for each in self.columns.values() if each.dtype == object and self.separator)
+        return any(each.str.fullmatch(r"\s*[+-]?\d+,\d+\s*").any() for each in texts)
 
     def place(self, row: int) -> str:
         return f"{self.origin}, {self.unit} {self.places[row]}"
@@ -47,8 +68,7 @@ class Table:
 
     def find(self, *names: str) -> str | None:
         """The first of these names that is a column's, in any letter case."""
-        plain = {plain_name(column): column for column in reversed(self.columns)}
-        found = (name if name in self.columns else plain.get(plain_name(name)) for name in names)
+        found = (name if name in self.columns else self._by_plain_name.get(plain_name(name)) for name in names)
         return next((column for column in found if column is not None), None)
 
     def require(self, name: str, flag: str) -> str:
@@ -95,7 +115,7 @@ class Source:
 
 
 def plain_name(name: str) -> str:
-    return name.strip().casefold()
+    return normalize("NFC", name.strip().casefold())
 
 
 def natural_order(names: Iterable[str]) -> list[str]:
@@ -116,13 +136,3 @@ def as_texts(values: pd.Series) -> pd.Series:
     whole = pd.api.types.is_float_dtype(distinct) and all(float(value).is_integer() for value in distinct)
     texts = np.array([*(str(int(value) if whole else value) for value in distinct), ""], object)
     return pd.Series(texts[codes], dtype=object)
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_bytes().decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8, in Excel as 'CSV UTF-8'."
-        ) from error

@@ -1,17 +1,22 @@
 """A node table and an edge table, with perhaps a third file of features."""
 
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix
 
-from spikegraph.data.readers import roles
+from spikegraph.data.readers import files, formats, matrices, roles
 from spikegraph.data.readers.delimited import IsHeader, read_table
+from spikegraph.data.readers.links import END_NAMES, Links, end_columns
 from spikegraph.data.readers.numbers import MISSING, is_number, numbers
-from spikegraph.data.readers.source import Choices, Listed, Source, plain_name
+from spikegraph.data.readers.source import Choices, Listed, Source, Table, plain_name, some
+from spikegraph.data.readers.workbooks import EDGE_SHEETS, NODE_SHEETS
 from spikegraph.errors import InputError
+
+_MOST_TRIED = 8  # columns, as the ids
 
 
 def _names_in(row: list[str], *names: str | None) -> bool:
@@ -52,27 +57,62 @@ def read_tables(nodes_path: Path, edges_path: Path, choices: Choices) -> Source:
             or _is_stranger(row, below, edges_path)
         )
 
-    nodes = read_table(nodes_path, heads_nodes)
-    ids = roles.node_ids(nodes, choices)[1]
-    edges = read_table(
-        edges_path,
-        header_unless_of_nodes(ids, 2, choices.source, choices.target, choices.weight, choices.time, *roles.END_NAMES),
-    )
-    return roles.from_tables(nodes_path.name, nodes, edges, choices)
+    nodes = read_table(nodes_path, heads_nodes, NODE_SHEETS)
+    if nodes_path == edges_path and read_table(edges_path, heads_nodes, EDGE_SHEETS).origin == nodes.origin:
+        raise InputError(f"To give both the nodes and the edges, {nodes_path} needs sheets called nodes and edges.")
+    if (choices.column(nodes, "id") or nodes.find(*roles.IDS)) is None and "Unnamed: 0" in nodes.columns:
+        choices = replace(choices, id=_named_by_edges(nodes, edges_path, choices))
+    links = read_links(edges_path, roles.node_ids(nodes, choices)[1], choices)
+    return roles.from_tables(nodes_path.name, nodes, links, choices)
+
+
+def _lists_edges(path: Path) -> bool:
+    return files.kind_of(path) not in (*formats.READERS, *matrices.KINDS)
+
+
+def read_links(path: Path, ids: pd.Index, choices: Choices) -> Links:
+    """From a list of edges, an adjacency matrix, or a graph file whose nodes' attributes are not wanted."""
+    if (kind := files.kind_of(path)) in matrices.KINDS:
+        return matrices.from_file(path, ids)
+    if kind in formats.READERS:
+        named = (network := formats.read_network(path)).named()
+        return (named if all(node.key in ids for node in named.nodes) else network).links()
+    names = choices.source, choices.target, choices.weight, choices.time, *END_NAMES
+    table = read_table(path, header_unless_of_nodes(ids, 2, *names), EDGE_SHEETS)
+    matrix = None if choices.source or choices.target else matrices.from_table(table, ids)
+    return matrix or Links(table, end_columns(table, choices))
+
+
+def _named_by_edges(nodes: Table, edges_path: Path, choices: Choices) -> str | None:
+    """pandas saves its index with no name. That may hold the ids, or be row numbers before them."""
+    columns = {name: pd.Index(nodes.texts(name), dtype=object) for name in list(nodes.columns)[:_MOST_TRIED]}
+    columns = {name: ids for name, ids in columns.items() if ids.is_unique and "" not in ids}
+    if len(columns) < 2 or "Unnamed: 0" not in columns or not all(map(str.isdecimal, columns["Unnamed: 0"])):
+        return None
+    if not _lists_edges(edges_path):
+        return None
+    table, ends, _ = read_links(edges_path, pd.Index({*chain(*columns.values())}, dtype=object), choices)
+    named = {*chain(*map(table.texts, ends))}
+    fitting = {tuple(ids): name for name, ids in reversed(columns.items()) if named <= set(ids)}
+    if named and len(fitting) > 1:
+        raise InputError(f"{nodes.origin}: the edges could name {some([*fitting.values()])}. Say which with --id.")
+    return next(reversed(fitting.values()), None)
 
 
 def _is_stranger(row: list[str], below: list[list[str]], edges_path: Path) -> bool:
     """Whether no cell of the row comes again, below it or as an end of an edge. A node's class or id would."""
     if not below or any(map(is_number, row)) or any(set(row) & set(each) for each in below):
         return False
-    edges = read_table(edges_path, lambda top, _: _names_in(top, *roles.END_NAMES))
+    if not _lists_edges(edges_path):
+        return True
+    edges = read_table(edges_path, lambda top, _: _names_in(top, *END_NAMES), EDGE_SHEETS)
     return not any(edges.texts(column).eq(row[0]).any() for column in edges.columns)
 
 
 def with_listed_features(source: Source, path: Path) -> Source:
     """Rows of (node, feature, value). With no third column each value is 1."""
     ids = pd.Index(source.ids, dtype=object)
-    table = read_table(path, header_unless_of_nodes(ids, 1, *roles.IDS))
+    table = read_table(path, header_unless_of_nodes(ids, 1, *roles.IDS), ["features"])
     node, feature, value = table.find(*roles.IDS), table.find("feature", "feature_id"), table.find("value")
     if len(table.columns) not in (2, 3) and None in (node, feature, value):
         raise InputError(

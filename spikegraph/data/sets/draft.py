@@ -4,11 +4,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 
+from spikegraph.data.classes import class_numbers, classes_of
 from spikegraph.data.readers.limits import MAX_CLASSES
-from spikegraph.data.readers.source import natural_order, some
+from spikegraph.data.readers.source import some
 from spikegraph.data.records import Graph
 from spikegraph.data.sets.graphs import Graphs, side_by_side
 from spikegraph.data.sets.sensor import Sensor
@@ -31,13 +31,13 @@ class Draft:
 
 
 def _classes(labels: list[str], kind: str) -> list[str]:
-    found, labelled = set(labels) - {""}, sum(map(bool, labels))
+    found, labelled = classes_of(labels), sum(map(bool, labels))
     if not 2 <= len(found) <= min(MAX_CLASSES, labelled - 1):
         raise InputError(
             f"The {len(labels):,} {kind} have {len(found):,} different label(s). Training needs 2 to {MAX_CLASSES:,} "
             "classes, with more than one example of some: give each a `y`, or name their column with --label."
         )
-    return natural_order(found)
+    return found
 
 
 def _with_roles(members: list[Graph]) -> list[Graph]:
@@ -70,7 +70,7 @@ def finish(draft: Draft, seed: int, like: Graphs | None) -> Graphs:
         draft.notes.append("The nodes have no features, so their degrees and PageRank serve.")
     kind = "recordings" if draft.members[0].x.dim() == 3 else "graphs"
     classes = _classes(draft.labels, kind) if like is None else like.class_names
-    labels = torch.from_numpy(pd.Index(classes, dtype=object).get_indexer(pd.Index(draft.labels, dtype=object))).long()
+    labels = torch.from_numpy(class_numbers(draft.labels, classes))
     parts = torch.tensor(draft.parts)
     graphs = Graphs(draft.members, draft.ids, labels, parts, classes, draft.feature_names, draft.node_names, draft.name)
     if like is not None:

@@ -1,5 +1,6 @@
 """The table with a row for each graph, and what the readers of a set's other tables share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from spikegraph.data.assembly import merged_edges
+from spikegraph.data.edges import merged_with_notice
 from spikegraph.data.readers import roles
 from spikegraph.data.readers.delimited import read_table
-from spikegraph.data.readers.source import Choices, Source, Table, plain_name, some
+from spikegraph.data.readers.given_splits import given_parts
+from spikegraph.data.readers.links import Links, read_edges
+from spikegraph.data.readers.source import Choices, Table, plain_name, some
 from spikegraph.errors import InputError
 
 GRAPH_COLUMNS = ("graph", "recording", "graph_id", "recording_id")
@@ -27,9 +30,9 @@ class Files:
     positions: Path | None = None
 
 
-def read_with_header(path: Path) -> Table:
+def read_with_header(path: Path, sheets: Sequence[str] = ()) -> Table:
     """Columns are found by name here, so the first row is always a header."""
-    table = read_table(path, lambda row, below: True)
+    table = read_table(path, lambda row, below: True, sheets)
     if not len(table.places):
         raise InputError(f"{path} has no rows.")
     return table
@@ -73,12 +76,13 @@ class Listing:
                 .tolist()
             )
             return cls(other.origin, column, ids, [""] * len(ids), [-1] * len(ids))
-        table = read_with_header(path)
+        table = read_with_header(path, ("graphs", "recordings"))
+        notes += table.notes
         column, index = roles.node_ids(table, replace(choices, id=choices.id or table.find(*GRAPH_COLUMNS), saved=None))
         wanted = table.require(choices.label, "--label") if choices.label else None
         ignored = [found for each in choices.ignore if (found := table.find(each))]
-        split, parts = roles.given_parts(
-            table, [each for each in table.columns if each not in (column, wanted, *ignored)]
+        split, parts = given_parts(
+            table, [each for each in table.columns if each not in (column, wanted, *ignored)], notes
         )
         label = roles.label_column(table, [column, *split, *ignored], choices)
         if unused := [each for each in table.columns if each not in (column, label, *split, *ignored)]:
@@ -101,7 +105,8 @@ def label_copies(table: Table, owner: NDArray, schema: dict[str, Any]) -> list[s
     return [column] if column and table.texts(column).groupby(owner).nunique().max() == 1 else []
 
 
-def merged_links(edges: Table, rows: NDArray, nodes: int, choices: Choices, notes: list[str]) -> dict[str, Any]:
-    ignored = [found for each in choices.ignore if (found := edges.find(each))]
-    weights = roles.edge_weights(edges, roles.end_columns(edges, choices), replace(choices, saved=None), ignored)[1]
-    return merged_edges(Source("", [""] * nodes, None, rows, weights, bool(choices.directed), edges, notes=notes))
+def merged_links(links: Links, rows: NDArray, nodes: int, choices: Choices, notes: list[str]) -> dict[str, Any]:
+    ignored = tuple(each for each in choices.ignore if links.table.find(each))
+    edges = read_edges(links, rows, replace(choices, saved=None, ignore=ignored))
+    notes += edges.notes
+    return merged_with_notice(edges.rows, edges.weights, nodes, edges.directed, notes)

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch_geometric.data import Data
 
-from spikegraph.data.readers.roles import PARTS
+from spikegraph.data.readers.given_splits import PARTS
 from spikegraph.data.readers.source import natural_order, plain_name
 from spikegraph.data.records import Graph
 from spikegraph.data.sets.draft import Draft

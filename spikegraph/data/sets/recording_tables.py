@@ -7,10 +7,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from spikegraph.data.readers import roles
-from spikegraph.data.readers.delimited import read_table
 from spikegraph.data.readers.numbers import numbers
 from spikegraph.data.readers.source import Choices, Table, natural_order, some
-from spikegraph.data.readers.tables import header_unless_of_nodes
+from spikegraph.data.readers.tables import read_links
 from spikegraph.data.sets.draft import Draft
 from spikegraph.data.sets.listing import (
     GRAPH_COLUMNS,
@@ -64,18 +63,17 @@ def _sensor(
     if files.edges is None:
         assert names and positions is not None
         return Sensor.of(names, nearest_neighbours(positions, nearest), None, positions)
-    usual = choices.source, choices.target, *roles.END_NAMES
-    edges = read_table(files.edges, header_unless_of_nodes(pd.Index(names or heard, dtype=object), 2, *usual))
+    listed_links = read_links(files.edges, pd.Index(names or natural_order(heard), dtype=object), choices)
+    edges, ends, _ = listed_links
     if edges.find(*GRAPH_COLUMNS):
         raise InputError(
             f"{files.edges} has edges for each recording. In tables all share one graph; a list of Data need not."
         )
     if not (names or len(edges.places)):
         raise InputError(f"{files.edges} has no rows. To do without edges, list the nodes with --nodes.")
-    ends = roles.end_columns(edges, choices)
     names = names or natural_order({node for end in ends for node in edges.texts(end)} - {""})
     rows = np.stack([places_in(edges, end, names, "node", "the sensor's nodes") for end in ends])
-    links = merged_links(edges, rows, len(names), choices, notes)
+    links = merged_links(listed_links, rows, len(names), choices, notes)
     return Sensor.of(names, links["edge_index"], links.get("edge_weight"), positions)
 
 

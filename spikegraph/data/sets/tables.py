@@ -10,7 +10,9 @@ import torch
 
 from spikegraph.data.columns import column_from_json, encode_columns, learn_columns
 from spikegraph.data.readers import roles
+from spikegraph.data.readers.links import Links, end_columns
 from spikegraph.data.readers.source import Choices, some
+from spikegraph.data.readers.workbooks import EDGE_SHEETS, NODE_SHEETS
 from spikegraph.data.records import Graph
 from spikegraph.data.sets.draft import Draft
 from spikegraph.data.sets.graphs import Graphs
@@ -29,7 +31,8 @@ from spikegraph.errors import InputError
 def read_graphs(files: Files, choices: Choices, schema: dict[str, Any]) -> Draft:
     if files.nodes is None or files.edges is None:
         raise InputError("With --graphs, give --nodes and --edges; or for recordings, --events or --readings.")
-    nodes, edges, notes = read_with_header(files.nodes), read_with_header(files.edges), list[str]()
+    nodes, edges = read_with_header(files.nodes, NODE_SHEETS), read_with_header(files.edges, EDGE_SHEETS)
+    notes = list(nodes.notes)
     listing = Listing.read(files.graphs, nodes, choices, schema, notes)
     owner, own = listing.rows_of(nodes, "graph"), listing.column_of(nodes)
     for row in np.flatnonzero((sizes := np.bincount(owner, minlength=len(listing.ids))) == 0)[:1]:
@@ -44,7 +47,7 @@ def read_graphs(files: Files, choices: Choices, schema: dict[str, Any]) -> Draft
     edges = replace(
         edges, columns={name: each for name, each in edges.columns.items() if name != listing.column_of(edges)}
     )
-    ends = roles.end_columns(edges, choices)
+    ends = end_columns(edges, choices)
     rows = np.stack([keys[order].get_indexer(pd.MultiIndex.from_arrays([of_edge, edges.texts(end)])) for end in ends])
     for row, end in np.argwhere(rows.T < 0)[:1]:
         unknown, graph = edges.texts(ends[end]).iloc[row][:80], listing.ids[of_edge[row]]
@@ -52,7 +55,11 @@ def read_graphs(files: Files, choices: Choices, schema: dict[str, Any]) -> Draft
             f"{edges.place(row)}: unknown node {unknown!r}. {nodes.origin} has none in the graph {graph!r}."
         )
     links = merged_links(
-        edges, rows, len(order), replace(choices, directed=schema.setdefault("directed", bool(choices.directed))), notes
+        Links(edges, ends),
+        rows,
+        len(order),
+        replace(choices, directed=schema.setdefault("directed", choices.directed)),
+        notes,
     )
     taken = own, node, *(nodes.find(each) for each in choices.ignore)
     if "columns" not in schema and (copies := label_copies(nodes, owner, schema)):
