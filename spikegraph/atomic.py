@@ -1,8 +1,13 @@
 """Write a file so that a kill or a full disk leaves the old one, or the new one, whole."""
 
 import os
+import re
 import secrets
+import shutil
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from spikegraph.errors import InputError
 
@@ -11,7 +16,17 @@ PARTIAL_SUFFIX = ".partial"
 
 def partial_path(path: Path) -> Path:
     """A hidden neighbour of `path`, on the same file system, to be renamed once it is complete."""
-    return path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+    remove_abandoned(path)
+    return path.with_name(f".{path.name[:100]}.{os.getpid()}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+
+
+def remove_abandoned(path: Path) -> None:
+    """What a process that was killed had written towards `path`."""
+    ours = re.compile(rf"\.{re.escape(path.name[:100])}\.(\d{{1,9}})\.[0-9a-f]{{8}}\{PARTIAL_SUFFIX}")
+    with suppress(OSError):  # it is only tidying
+        for each in path.parent.iterdir():
+            if (match := ours.fullmatch(each.name)) and not psutil.pid_exists(int(match[1])):
+                shutil.rmtree(each) if each.is_dir() else each.unlink()
 
 
 def require_replaceable(path: Path, signatures: tuple[bytes, ...], force: bool) -> None:

@@ -19,6 +19,8 @@ from spikegraph.errors import InputError
 from spikegraph_hardware import archive
 
 MANIFEST = "run.json"
+CHECKPOINT = ".checkpoint"  # where it cannot be kept beside the folder
+REPORT, REPORT_SIGNATURE = "report.html", b"<!doctype html>\n<!-- spikegraph report -->"
 _LOCK = ".lock"
 _REPLACEABLE = re.compile(rf"[a-z]+-[0-9a-f]{{12}}\.(safetensors|json|npy)|\..+\.[0-9a-f]{{8}}\{atomic.PARTIAL_SUFFIX}")
 
@@ -33,14 +35,19 @@ def check_writable(folder: Path, force: bool) -> None:
         raise InputError(f"{nearest} is a file, and a run needs a folder. Choose another place.")
     if nearest != folder:
         return
-    names = {path.name for path in folder.iterdir()} - {_LOCK}
+    names = {path.name for path in folder.iterdir() if not path.name.startswith((CHECKPOINT, f".{CHECKPOINT}"))} - {
+        _LOCK
+    }
     if MANIFEST in names and not force:
         raise InputError(f"{folder} already holds a run. Choose another folder, or replace it with --force.")
     if MANIFEST not in names and not all(_REPLACEABLE.fullmatch(name) for name in names):
         raise InputError(f"{folder} holds other files and is not a run. Choose a new or empty folder.")
 
 
-def write(folder: Path, manifest: dict[str, Any], files: Mapping[str, Content], force: bool) -> None:
+def write(
+    folder: Path, manifest: dict[str, Any], files: Mapping[str, Content], force: bool, over: bytes | None = None
+) -> None:
+    """`over` is the `stamp` of the only run that may be replaced."""
     check_writable(folder, force)
     if not folder.exists():
         draft = atomic.partial_path(folder)
@@ -54,10 +61,26 @@ def write(folder: Path, manifest: dict[str, Any], files: Mapping[str, Content], 
         return
     with FileLock(folder / _LOCK):
         check_writable(folder, force)  # another process may have just written here
+        before = stamp(folder)
+        if over not in (None, before):
+            raise InputError(f"The run at {folder} was replaced meanwhile, and is left as it now is. Try again.")
         current = _fill(folder, manifest, files)
+        if stamp(folder) != before:
+            _remove_report(folder / REPORT)
         for path in folder.iterdir():
             if _REPLACEABLE.fullmatch(path.name) and path.name not in current:
                 path.unlink()
+
+
+def stamp(folder: Path) -> bytes:
+    """Changes whenever the run does."""
+    return (folder / MANIFEST).read_bytes() if (folder / MANIFEST).is_file() else b""
+
+
+def _remove_report(path: Path) -> None:
+    """Ours would now describe a run that is gone."""
+    if path.is_file() and path.read_bytes().startswith(REPORT_SIGNATURE):
+        path.unlink()
 
 
 def _stored_name(name: str, checksum: str) -> str:

@@ -1,6 +1,7 @@
 """Training across processes. Outside a process group there is one rank, and these do nothing."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -11,6 +12,7 @@ from torch import Tensor, distributed
 from spikegraph.devices import find_device
 
 _PATIENCE = timedelta(minutes=30)  # for a rank that has gone quiet without closing its connection
+_LOST = re.compile("closed|reset by|broken pipe|timed? ?out|remote process exited|connection refused", re.IGNORECASE)
 
 
 class LostRankError(ConnectionError):
@@ -30,17 +32,21 @@ def _exchange() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise LostRankError("Lost contact with another rank. Start the job again with --resume.") from error
+        if _LOST.search(str(error)):
+            raise LostRankError("Lost contact with another rank. Start the job again with --resume.") from error
+        raise OSError(f"The ranks could not exchange their data: {error}") from error
 
 
 @contextmanager
-def joined(device: torch.device) -> Iterator[torch.device]:
+def joined(name: str) -> Iterator[torch.device]:
     """Under torchrun, join its process group. Yields this rank's own device."""
     if int(os.environ.get("WORLD_SIZE", 1)) < 2 or "MASTER_ADDR" not in os.environ:
-        yield device
+        yield find_device(name)
         return
+    device = find_device(
+        f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name
+    )  # it never touches GPU 0
     if device.type == "cuda":
-        device = find_device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}") if device.index is None else device
         torch.cuda.set_device(device)
     with _exchange():
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from spikegraph import calibration
+from spikegraph import calibration, folder
 from spikegraph.cli import output, run_text
 from spikegraph.cli.app import CALIBRATORS, Engine, Json, Pictures, RunFolder, parse_overrides
 from spikegraph.errors import InputError, require_choice
@@ -27,15 +27,16 @@ def calibrate(
     """Fit another calibrator on a run's validation nodes, and keep it in the run."""
     require_choice("calibrator", method or calibration.DEFAULT, calibration.names())
     overrides = parse_overrides(options)
-    from spikegraph.runs import load_run
+    from spikegraph.runs.run import load_run, write_run
     from spikegraph.workflow import models
 
+    opened = folder.stamp(run)
     loaded, only_looking = load_run(run), method is None and (compare or out is not None)
     if only_looking and options:
         raise InputError("--set gives an option of one method. Name it with --method.")
     if not only_looking:
         loaded = models.calibrate(loaded, method or calibration.DEFAULT, **overrides)
-        loaded.save(run, force=True)
+        write_run(loaded, run, force=True, over=opened)
     result = models.summary(loaded) | {"run": str(run)}
     if compare or out:
         logits = loaded.output()

@@ -11,6 +11,7 @@ from spikegraph.cli import graphs, output, paths, run_text
 from spikegraph.cli.app import Force, Json, Pictures, RunFolder, RunOrBundle
 from spikegraph.cli.graphs import NewGraph
 from spikegraph.errors import DriftWarning
+from spikegraph.folder import REPORT
 from spikegraph.report import spreadsheet
 
 
@@ -123,5 +124,5 @@ def report(
     from spikegraph.runs import load_run
     from spikegraph.workflow import reports
 
-    path = reports.write_report(load_run(run), out or run / "report.html", lava=lava, force=force)
+    path = reports.write_report(load_run(run), out or run / REPORT, lava=lava, force=force)
     output.show({"report": str(path)}, as_json, lambda result: output.line("Report", result["report"]))

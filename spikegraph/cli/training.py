@@ -1,6 +1,5 @@
 """Commands that make runs."""
 
-import glob
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,10 +7,10 @@ import typer
 from platformdirs import user_cache_path
 
 from spikegraph import calibration, folder
-from spikegraph.cli import chip_text, graphs, output, paths, run_text
+from spikegraph.cli import chip_text, claims, graphs, output, paths, run_text
 from spikegraph.cli.app import CALIBRATORS, Device, Engine, Force, Json, Overrides, parse_overrides
 from spikegraph.cli.hardware import require_exact
-from spikegraph.errors import DivergenceError, InputError, require_choice
+from spikegraph.errors import DivergenceError, require_choice
 from spikegraph.settings import BACKBONES, BEST, PRESETS, candidates, from_preset
 from spikegraph.terminal import notice
 
@@ -30,6 +29,7 @@ def demo(
     notice(f"Training SIGHT on {swipes if events else digits}.")
     from spikegraph.data.loading import load
     from spikegraph.workflow import chips, models, reports
+    from spikegraph_hardware.lava.environment import unsupported
 
     if events:
         run = models.train(load("swipes", quiet=True), preset="tiny")
@@ -37,26 +37,21 @@ def demo(
         run = models.train(load("digits"), preset="tiny", calibrator="simi-mailbox")
     if out:
         run.save(out, force=force)
-    notice("Running the trained network on Lava's own neurons.")
-    deployment = chips.deploy(run, target="stock").summary()
-    path = out / "report.html" if out else user_cache_path("spikegraph") / "demo.html"
-    report = reports.write_report(run, path, lava=deployment)
+    notice(unsupported() or "Running the trained network on Lava's own neurons.")
+    deployment = None if unsupported() else chips.deploy(run, target="stock").summary()
+    path = out / folder.REPORT if out else user_cache_path("spikegraph") / "demo.html"
+    report = reports.write_report(run, path, lava=deployment or False)
 
     def describe(result: output.Result) -> None:
         run_text.describe_run(result)
-        chip_text.describe_deployment(result["deploy"])
+        if deployment:
+            chip_text.describe_deployment(deployment)
         output.line("Report", result["report"])
 
     result = models.summary(run) | {"run": out and str(out), "deploy": deployment, "report": str(report)}
     output.show(result, as_json, describe)
-    require_exact(deployment)
-
-
-def _discard(checkpoint: Path) -> None:
-    """It, those of further rounds of self-training, and any that a kill left half written."""
-    name = glob.escape(checkpoint.name)
-    for path in (checkpoint, *checkpoint.parent.glob(f"{name}.[0-9]*"), *checkpoint.parent.glob(f".{name}.*.partial")):
-        path.unlink(missing_ok=True)
+    if deployment:
+        require_exact(deployment)
 
 
 @graphs.with_options
@@ -118,34 +113,30 @@ def train(
     require_choice("calibrator", calibrator or calibration.DEFAULT, calibration.names())
     settings |= {"preset": preset, "calibrator": calibrator, "seed": seed, "engine": engine, "cross_fit": cross_fit}
     folder.check_writable(out, force)
-    checkpoint = Path(f"{out.resolve()}.checkpoint")
-    if checkpoint.exists() and not (resume or force):
-        raise InputError(
-            f"{checkpoint} holds a training that was stopped. Go on with --resume, or start afresh with --force."
-        )
-    from spikegraph import ranks
-    from spikegraph.data.loading import load
-    from spikegraph.devices import find_device
-    from spikegraph.workflow import going_on, models
+    with claims.claimed(out, resume or force) as checkpoint:
+        from spikegraph import ranks
+        from spikegraph.data.loading import load
+        from spikegraph.workflow import going_on, models
 
-    if start_from:
-        settings["start_from"] = earlier = going_on.earlier_run(start_from, preset)
-        reading |= {"like": earlier.data, "split": True}
-    with ranks.joined(find_device(device)) as chosen:
-        writes = ranks.rank() == 0
-        data = load(graph, seed=seed, quiet=not writes, **reading)
-        if writes and not resume:
-            _discard(checkpoint)
-        try:
-            run = models.train(data, device=chosen, self_training=self_training, checkpoint=checkpoint, **settings)
-        except DivergenceError:
-            _discard(checkpoint)
-            raise
-        except KeyboardInterrupt:
-            notice("Stopped. The same command with --resume goes on from the last checkpoint.")
-            raise
-    if writes:
+        if start_from:
+            settings["start_from"] = earlier = going_on.earlier_run(start_from, preset)
+            reading |= {"like": earlier.data, "split": True}
+        with ranks.joined(device) as chosen:
+            writes = ranks.rank() == 0
+            data = load(graph, seed=seed, quiet=not writes, **reading)
+            if writes and not resume:
+                claims.discard(checkpoint)
+            try:
+                run = models.train(data, device=chosen, self_training=self_training, checkpoint=checkpoint, **settings)
+            except DivergenceError:
+                claims.discard(checkpoint)
+                raise
+            except KeyboardInterrupt:
+                notice("Stopped. The same command with --resume goes on from the last checkpoint.")
+                raise
+        if not writes:
+            return
         run.save(out, force=force)
-        _discard(checkpoint)
-        result = models.summary(run) | {"run": str(out), "notes": getattr(data, "notes", [])}
-        output.show(result, as_json, run_text.describe_run)
+        claims.discard(checkpoint)
+    result = models.summary(run) | {"run": str(out), "notes": getattr(data, "notes", [])}
+    output.show(result, as_json, run_text.describe_run)

@@ -3,6 +3,8 @@
 Indices are unsigned where it matters: for a signed one Numba adds a test for negative values.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 from numpy import float32, uint32, uint64
@@ -12,9 +14,15 @@ from spikegraph.engines import simd
 from spikegraph.engines.simd import LANES
 from spikegraph_hardware.hashing import FIRST_MULTIPLIER, RATE_BITS, SECOND_MULTIPLIER, STRIDE
 
-kernel = njit(nogil=True, cache=True)
 inlined = njit(inline="always")
 _EDGES_AHEAD = 8  # enough to hide a trip to main memory
+
+
+def kernel(function: Any) -> Any:
+    try:
+        return njit(nogil=True, cache=True)(function)
+    except RuntimeError:  # Numba found no folder that it can write to, so each process compiles anew
+        return njit(nogil=True)(function)
 
 
 @inlined

@@ -18,6 +18,8 @@ _FIRST, _SECOND = tl.constexpr(hashing.FIRST_MULTIPLIER), tl.constexpr(hashing.S
 _STRIDE, _MASK = tl.constexpr(hashing.STRIDE), tl.constexpr(hashing.MASK)
 _GRID, _ZERO_INDEX = tl.constexpr(GRID), tl.constexpr(ZERO_INDEX)
 _RATE_STEPS, _DROPPED_BITS = tl.constexpr(2**hashing.RATE_BITS), tl.constexpr(32 - hashing.RATE_BITS)
+# A fused multiply-add rounds once where the CPU rounds twice, which would move a drive across a threshold.
+OPTIONS = {"enable_fp_fusion": False}
 
 # Triton reads a kernel's annotations as its own types, so the kernels carry none of Python's.
 
@@ -77,5 +79,5 @@ class TritonEngine(Engine):
         block = min(_COLUMNS_A_PROGRAM, triton.next_power_of_2(steps * layer.group))
         launch = _aggregate_and_look_up[pattern.height, triton.cdiv(steps * layer.group, block)]
         with torch.cuda.device_of(messages):
-            launch(*(each.detach().contiguous() for each in tensors), levels, layer.scale, *sizes, block)
+            launch(*(each.detach().contiguous() for each in tensors), levels, layer.scale, *sizes, block, **OPTIONS)
         return levels

@@ -63,7 +63,10 @@ def describe_error(module: Any) -> Neuron | Integrator:
 def fingerprint(module: nn.Module) -> tuple[object, ...]:
     """Changes when the module does. Reading a value off the CPU would stall the device, so its identity serves."""
     tensors = [each for each in (*module._buffers.values(), *module._parameters.values()) if each is not None]
-    values = [each.tolist() if each.is_cpu else (each.data_ptr(), each._version) for each in tensors]
+    # A tensor that was made in inference mode does not count its changes.
+    values = [
+        each.tolist() if each.is_cpu else (each.data_ptr(), each.is_inference() or each._version) for each in tensors
+    ]
     return module, values, [getattr(module, name, None) for name in (*_SWITCHED_OFF, "reset_mechanism", "spike_grad")]
 
 

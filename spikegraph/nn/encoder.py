@@ -110,10 +110,11 @@ class Encoder(nn.Module):
     def _narrow(self, sample: Tensor) -> None:
         common = (2 * sample.sign().abs_().sum(0) > len(sample)).nonzero().flatten()
         if len(common):
-            spread, mean = torch.std_mean(sample[:, common].double(), dim=0, correction=0)
+            # On the CPU, since Apple's GPUs have no float64.
+            spread, mean = torch.std_mean(sample[:, common].cpu().double(), dim=0, correction=0)
             reach = (self.range_sd * spread).where(spread > 0, torch.inf)
-            self.low[common] = self.low[common].maximum(mean - reach).float()
-            self.high[common] = self.high[common].minimum(mean + reach).float()
+            self.low[common] = self.low[common].maximum((mean - reach).to(self.low))
+            self.high[common] = self.high[common].minimum((mean + reach).to(self.high))
 
     def measure_sturdiness(self, x: Tensor) -> None:
         """Dropout's noise grows with a feature's mean square, but what the feature tells lies in its variance.

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import cast
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from spikegraph.data.records import Graph
 from spikegraph.engines.matrices import Matrix, SparseMatrix
+from spikegraph.memory import require_room
 from spikegraph.nn import aggregations
 from spikegraph.nn.encoder import Encoder
 from spikegraph.nn.graph import EncodedGraph
@@ -23,6 +25,9 @@ class Model(nn.Module, ABC):
         super().__init__()
         self.in_channels = require_count("in_channels", in_channels)
         self.out_channels = require_count("out_channels", out_channels)
+        widths = self.in_channels, *settings.layers.hidden, self.out_channels
+        weights = 4 * sum(one * other for one, other in pairwise(widths))
+        require_room(weights, "Holding these layers", "Make them narrower, as with --set hidden=64,32.")
         self.settings, self.aggregation = settings, aggregations.create(settings.layers.backbone)
         self.encoder = Encoder(self.in_channels, settings.inputs.peak_rate, settings.inputs.range_sd)
 

@@ -2,11 +2,13 @@
 
 import io
 import math
+import re
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from matplotlib import font_manager, rc_context, rcParams
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -47,16 +49,41 @@ def percent(confidence: float) -> str:
     return f"{confidence:.{max(0, math.ceil(-math.log10(1 - confidence) - 2 - 1e-6))}%}"
 
 
-def rendered(*draws: Callable[..., object], form: str = "png") -> bytes:
-    """What each `draw(ax=...)` draws, two to a row. It needs no screen."""
+def _drawn(draws: tuple[Callable[..., object], ...], form: str) -> tuple[bytes, set[int]]:
+    """The picture, and the characters that its fonts lack."""
     columns, rows = min(2, len(draws)), math.ceil(len(draws) / 2)
     figure, buffer = Figure((_SIZE[0] * columns, _SIZE[1] * rows), dpi=130, layout="constrained"), io.BytesIO()
     for draw, panel in zip(draws, figure.subfigures(rows, columns, squeeze=False).flat, strict=False):
         draw(ax=panel.subplots())
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")  # it is drawn as a box
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
         figure.savefig(buffer, format=form)
-    return buffer.getvalue()
+    return buffer.getvalue(), {
+        int(found[1]) for each in caught if (found := re.match(r"Glyph (\d+)", str(each.message)))
+    }
+
+
+def _fonts_with(characters: set[int]) -> list[str]:
+    fonts = {each.name: each.fname for each in font_manager.fontManager.ttflist if "Last Resort" not in each.name}
+    return [
+        name
+        for name, file in sorted(fonts.items())
+        if Path(file).is_file() and any(map(font_manager.get_font(file).get_char_index, characters))
+    ]
+
+
+def rendered(*draws: Callable[..., object], form: str = "png") -> bytes:
+    """What each `draw(ax=...)` draws, two to a row. It needs no screen."""
+    picture, lacking = _drawn(draws, form)
+    if lacking and (fonts := _fonts_with(lacking)):
+        with rc_context({"font.family": [*rcParams["font.family"], *fonts]}):
+            picture, lacking = _drawn(draws, form)
+    if lacking:
+        notice = (
+            "No installed font has some letters of the names, so the pictures show boxes. The Noto fonts have most."
+        )
+        warnings.warn(notice, stacklevel=1)
+    return picture
 
 
 def save_pictures(place: Path, pictures: Mapping[str, Callable[..., object]]) -> list[str]:

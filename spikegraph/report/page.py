@@ -9,8 +9,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from spikegraph.report.canvas import rendered
 from spikegraph.terminal import percent, printable, with_unit
 
-SIGNATURE = b"<!doctype html>\n<!-- spikegraph report -->"
-
 
 def render(pictures: Mapping[str, Callable[..., object]], **sections: Any) -> bytes:
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)

@@ -57,20 +57,24 @@ class Run:
     # Left out of `dataclasses.replace`, so that another model or calibrator starts with none.
     scorers: Scorers = field(default_factory=Scorers, init=False, repr=False, compare=False)
 
-    def output(self, data: Data | None = None, engine: str = "auto") -> Output:
+    @property
+    def _engine(self) -> str:
+        """Off the fused kernels if they were declined, as they may be broken on this machine."""
+        return "tensor" if self.training["device"] == "cpu" and self.training["engine"] != "fused" else "auto"
+
+    def output(self, data: Data | None = None, engine: str | None = None) -> Output:
         """What the model makes of its own graph, or of another."""
-        return Output(self.model, task_for(self.data if data is None else data, self.model), self.seed, engine)
+        return Output(
+            self.model, task_for(self.data if data is None else data, self.model), self.seed, engine or self._engine
+        )
 
     def save(self, path: str | Path, *, force: bool = False) -> None:
         """Write the run to the folder `path`, all at once. An existing run is replaced only with `force`."""
-        manifest, files = self._files()
-        notes = {"seed": self.seed, "training": self.training, "scores": self.scores}
-        folder.write(Path(path), manifest | notes, files, force)
+        write_run(self, Path(path), force)
 
     def _files(self) -> tuple[Manifest, dict[str, folder.Content]]:
         if self.data.num_nodes <= MOST_NODES_WITH_SIGNALS:  # beyond, the first `predict` has the evidence anyway
-            engine = "auto" if self.training["engine"] == "fused" else "tensor"  # keep off kernels that were declined
-            self.scorers.fit(lambda: self.output(engine=engine), self.calibrator)
+            self.scorers.fit(self.output, self.calibrator)
         return format2.write(format2.Contents(self.model, self.data, self.calibrator, self.scorers.state))
 
 
@@ -81,9 +85,9 @@ class SetRun(Run):
     model: SetSight
     data: Graphs
 
-    def output(self, data: Graphs | None = None, engine: str = "auto") -> SetOutput:
+    def output(self, data: Graphs | None = None, engine: str | None = None) -> SetOutput:
         task = GraphClassification(self.data if data is None else data, self.model)
-        return SetOutput(self.model, task, self.seed, engine)
+        return SetOutput(self.model, task, self.seed, engine or self._engine)
 
     @property
     def temperatures(self) -> Tensor:
@@ -95,6 +99,12 @@ class SetRun(Run):
 
     def _files(self) -> tuple[Manifest, dict[str, folder.Content]]:
         return sets.write(format2.Contents(self.model, self.data, self.calibrator, {"temperatures": self.temperatures}))
+
+
+def write_run(run: Run, path: Path, force: bool, over: bytes | None = None) -> None:
+    manifest, files = run._files()
+    notes = {"seed": run.seed, "training": run.training, "scores": run.scores}
+    folder.write(path, manifest | notes, files, force, over)
 
 
 def load_run(path: str | Path) -> Run:

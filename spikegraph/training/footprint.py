@@ -11,6 +11,12 @@ _BYTES_AN_ENTRY = 20  # a feature's rate, key, spikes and mean
 _BYTES_A_NEURON = 20  # its messages, mean rate, drive, residual and dropout
 _BYTES_AN_EDGE = 64  # while the adjacency is sorted
 _BYTES_A_WEIGHT = 24  # itself, its update, Adam's two moments, the average and the best
+_BYTES_A_LOGIT = 48  # its copies in float64, while a calibrator is fitted
+
+
+def require_room_to_calibrate(nodes: int, classes: int) -> None:
+    what = f"Calibrating {classes:,} classes on {nodes:,} nodes"
+    require_room(_BYTES_A_LOGIT * nodes * classes, what, "Merge the rarest classes, or leave their labels empty.")
 
 
 def require_room_to_train(model: Sight, graph: Graph) -> None:

@@ -61,7 +61,7 @@ def self_train(
         if not len(added := (confidence > threshold).nonzero().flatten()):
             break
         taught = taught.taught(Split(added, predicted[added]))
-        kept = checkpoint and f"{checkpoint}.{number + 1}"
+        kept = checkpoint and Path(checkpoint).with_name(f".{Path(checkpoint).name}.round-{number + 1}")
         history = fit_task(model, taught, seed, engine, progress, kept, earlier=earlier)
     model.load_state_dict(best[1])
     return best[0], record

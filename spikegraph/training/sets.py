@@ -123,14 +123,14 @@ class CarriedLearner(_SetLearner):
             sums: Any = 0, 0, 0, 0
             for chunk, traces, drives in self.model.carry(self.batches.start, self.engine, depth + 1).drives():
                 running = chunk.running[..., 0]
-                trace, drive = traces[-1][running].flatten(1), (drives[-1][running] - layer.bias).double()
+                trace, drive = traces[-1][running].flatten(1), (drives[-1][running] - layer.bias).cpu().double()
                 parts = len(drive), trace.sum(0), drive.sum(0), drive.square().sum(0)
                 sums = [total + part for total, part in zip(sums, parts, strict=True)]
             centre, mean, square = (total / sums[0] for total in sums[1:])
             spread = (square - mean.square()).clamp_min(0).sqrt()
             gain = torch.where(spread > 1e-3 * mean.abs() + 1e-8, self._START_SPREAD / spread, 1.0)
-            layer.weight.view(-1, layer.out_channels).mul_(gain)
-            layer.bias.copy_(-gain * mean)
+            layer.weight.view(-1, layer.out_channels).mul_(gain.to(layer.weight))
+            layer.bias.copy_((-gain * mean).float())
             # In the order of the weight's own rows, which is by feature first.
             self._centres.append(centre.view(-1, len(layer.weight)).t().flatten())
         layers = self.model.layers

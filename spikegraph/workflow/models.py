@@ -26,6 +26,7 @@ from spikegraph.tasks import task_for
 from spikegraph.tasks.graphs import require_no_neighbours
 from spikegraph.tasks.plain import baselines
 from spikegraph.training import cross_fit as cross_fitting
+from spikegraph.training.footprint import require_room_to_calibrate
 from spikegraph.training.self_training import THRESHOLD, self_train
 from spikegraph.uncertainty.output import Output
 from spikegraph.uncertainty.set_output import SetOutput
@@ -40,7 +41,8 @@ def _node_model(data: Any, preset: str, settings: dict[str, Any]) -> Sight:
         raise InputError("The graph must be a PyG Data with features `x` and labels `y`. sg.load makes one.")
     if data.x.dim() == 3:
         raise InputError("x has steps, so this is one recording. Train on a list of them, with one label each.")
-    return Sight(data.num_features, len(class_names(data)), preset, **settings)
+    require_room_to_calibrate(data.num_nodes, classes := len(class_names(data)))
+    return Sight(data.num_features, classes, preset, **settings)
 
 
 def train(

@@ -10,6 +10,7 @@ import pandas as pd
 from spikegraph import atomic, calibration
 from spikegraph.errors import InputError
 from spikegraph.export.assessment import placed
+from spikegraph.folder import REPORT_SIGNATURE
 from spikegraph.profiling.profile import Profile, profile_of
 from spikegraph.report import activity, cores, doubt, page, recordings, reliability
 from spikegraph.runs import Run
@@ -100,7 +101,7 @@ def write_report(run: Run, path: str | Path, *, lava: bool | dict[str, Any] = Tr
         force: Replace `path` whatever it holds. An earlier report is replaced anyway.
     """
     path = Path(path)
-    atomic.require_replaceable(path, (page.SIGNATURE,), force)
+    atomic.require_replaceable(path, (REPORT_SIGNATURE,), force)
     sections: dict[str, Any] = dict.fromkeys(("profile", "chip", "failure"))
     run = run if "recall" in (run.scores["validation"] or {}) else models.evaluate(run)  # format 1 has fewer scores
     sections["deployment"] = lava if isinstance(lava, dict) else None

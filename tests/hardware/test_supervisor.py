@@ -1,6 +1,7 @@
 """Real Lava, failing in each way that it can."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -114,6 +115,60 @@ def test_a_killed_process_is_an_error_and_no_hang(leftovers):
     with pytest.raises(LavaError, match="died with exit code -9"):
         run(network(steps=200_000), on_progress=kill_one)
     leftovers.assert_none()
+
+
+DEPLOY = f"""
+import resource, sys
+sys.path.insert(0, {str(Path(__file__).parent)!r})
+from test_supervisor import network, run
+"""
+
+
+def until(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (met := condition()) and time.monotonic() < deadline:
+        time.sleep(0.005)
+    return met
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+def test_nothing_outlives_a_killed_caller(ending, leftovers, tmp_path):
+    script = DEPLOY + "run(network(steps=200_000), on_progress=lambda _: print(flush=True))"
+    with subprocess.Popen(
+        [sys.executable, "-c", script], stdout=subprocess.PIPE, env=os.environ | {"TMPDIR": str(tmp_path)}
+    ) as caller:
+        caller.stdout.readline()
+        leftovers.note_shared_memory()
+        assert list(tmp_path.iterdir())
+        caller.send_signal(ending)
+    assert until(lambda: not leftovers.processes())
+    leftovers.assert_none()
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_process_killed_while_the_others_start_is_an_error(leftovers):
+    healthy = network()
+    with started_lava(healthy, "stock", environment.lava_python(print)) as lava:
+        worker = psutil.Process(lava._process.pid)
+        assert until(lambda: len(worker.children()) > 4)  # more than our watcher and Python's own helpers
+        max(worker.children(), key=lambda each: each.pid).kill()
+        with pytest.raises(LavaError, match="died with exit code -9"):
+            lava.run(healthy.inputs, timeout=60)
+    leftovers.assert_none()
+
+
+@pytest.mark.parametrize(
+    ("limit", "outcome"),
+    [
+        ("NOFILE, (40, 4096)", "^$"),
+        ("NOFILE, (40, 40)", "more open files"),
+        ("FSIZE, (999, 999)", "large.*network.npz"),
+    ],
+)
+def test_a_limit_of_the_system_is_raised_or_named(limit, outcome):
+    environment.lava_python(print)
+    script = DEPLOY + f"resource.setrlimit(resource.RLIMIT_{limit}); run(network())"
+    assert re.search(outcome, subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr)
 
 
 def test_the_override_is_used_and_a_wrong_one_is_named(monkeypatch):

@@ -20,8 +20,15 @@ OVERRIDE = "SPIKEGRAPH_LAVA_PYTHON"
 _DEPENDENCIES = ("numpy>=1.24,<3", "scipy>=1.10,<2", "networkx==2.8.7", "asteval>=0.9.31,<0.10")
 
 
+def unsupported() -> str | None:
+    """Why Lava cannot run on this system, if it cannot."""
+    return "Lava forks, which Windows cannot. Use WSL for `deploy`." if sys.platform == "win32" else None
+
+
 def lava_python(notify: Callable[[str], None]) -> Path:
     """$SPIKEGRAPH_LAVA_PYTHON if set, else this Python if it has Lava, else one in the user's cache."""
+    if reason := unsupported():
+        raise LavaError(reason)
     if chosen := os.environ.get(OVERRIDE):
         found = shutil.which(Path(chosen).expanduser())
         if found is None:

@@ -1,7 +1,9 @@
 """The files through which a worker gets its network and inputs, and leaves each layer's spikes, a record a step."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,11 +12,20 @@ from spikegraph_hardware.network import Network, Spikes
 
 PROGRESS = "spikegraph-progress"  # starts a line of the worker's output; the fraction done follows
 WAITING = "spikegraph-waiting"  # the same, once Lava has started and after each input; Lava's version follows
-NETWORK_FILE, INPUT_FILE, ERROR_FILE = "network.npz", "input.npz", "error.txt"
+FAILED = "spikegraph-failed"  # a line of its own, before the cause
+NETWORK_FILE, INPUT_FILE = "network.npz", "input.npz"
 
 
 def report_progress(fraction: float) -> None:
     print(PROGRESS, fraction, flush=True)
+
+
+def fail(cause: str) -> NoReturn:
+    """End the worker. The cause is printed, since it may be that no file can be written."""
+    try:
+        os.write(1, f"\n{FAILED}\n{cause}\n".encode())
+    finally:
+        os._exit(1)  # an ordinary exit would wait for Lava's blocked children
 
 
 def layer_file(folder: Path, depth: int) -> Path:

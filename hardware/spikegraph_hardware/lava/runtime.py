@@ -1,11 +1,11 @@
 """Start and stop Lava's runtime, and turn a failed Process into an exception instead of a hang."""
 
-import multiprocessing
-import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
+from multiprocessing.process import BaseProcess
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from lava.magma.core.model.py.ports import PyOutPort
@@ -14,8 +14,8 @@ from lava.magma.core.run_configs import Loihi2SimCfg
 from lava.proc.io.extractor import Extractor, PyLoihiExtractorModel
 from lava.proc.io.injector import Injector, PyLoihiInjectorModel
 
-from spikegraph_hardware.errors import LavaError
 from spikegraph_hardware.lava.limits import CHANNEL_MESSAGES
+from spikegraph_hardware.lava.recording import fail
 
 _WATCH_SECONDS = 0.1
 
@@ -31,42 +31,29 @@ def fixed_point_config() -> Any:
     return Loihi2SimCfg(select_tag="fixed_pt", exception_proc_model_map=untagged)
 
 
-class _Watch:
-    """Looks at Lava's OS processes. It runs from a timer signal, since Lava forks and a thread must not."""
-
-    def __init__(self) -> None:
-        self.supervisor = os.getppid()
-        self.children: set[Any] = set()
-        self.expect_exits = False
-
-    def __call__(self, *_: object) -> None:
-        if os.getppid() != self.supervisor:  # killed, and nobody else will end this group
-            os.killpg(0, signal.SIGTERM)
-        if self.expect_exits:
-            return
-        self.children.update(multiprocessing.active_children())
-        ended = [child for child in self.children if child.exitcode is not None]
-        for child in self.children:
-            if failure := getattr(child, "exception", None):
-                self._fail(f"A Lava Process raised an exception:\n{failure[1]}")
-        for child in ended:
-            self._fail(f"A Lava Process died with exit code {child.exitcode}. It may have run out of memory.")
-
-    def _fail(self, message: str) -> None:
-        self.expect_exits = True
-        raise LavaError(message)
-
-
 @contextmanager
 def running(process: Any) -> Iterator[None]:
     """Compile and start the network that `process` belongs to, under Lava's fixed-point models."""
-    watch = _Watch()
+    children, start = list[BaseProcess](), BaseProcess.start
+
+    def start_watched(child: BaseProcess) -> None:
+        start(child)
+        children.append(child)  # `active_children` forgets one that dies while the others start
+
+    def watch(*_: object) -> None:
+        """It runs from a timer signal, since Lava forks and a thread must not."""
+        ended = [child.exitcode for child in children if child.exitcode is not None]
+        for child in children:
+            if failure := getattr(child, "exception", None):
+                fail(f"A Lava Process raised an exception:\n{failure[1]}")
+        for code in ended:
+            fail(f"A Lava Process died with exit code {code}." + " It may have run out of memory." * (code == -9))
+
     signal.signal(signal.SIGALRM, watch)
     signal.setitimer(signal.ITIMER_REAL, _WATCH_SECONDS, _WATCH_SECONDS)
-    process.create_runtime(run_cfg=fixed_point_config(), compile_config={"pypy_channel_size": CHANNEL_MESSAGES})
-    watch()
+    with mock.patch.object(BaseProcess, "start", start_watched):
+        process.create_runtime(run_cfg=fixed_point_config(), compile_config={"pypy_channel_size": CHANNEL_MESSAGES})
     yield
     # Not in a `finally`: after a failure `stop` waits for ever. The supervisor ends the group instead.
-    watch.expect_exits = True
-    process.stop()
     signal.setitimer(signal.ITIMER_REAL, 0)
+    process.stop()

@@ -1,5 +1,6 @@
 """Run Lava in a subprocess that cannot hang its caller or leave anything behind."""
 
+import errno
 import os
 import selectors
 import signal
@@ -23,6 +24,11 @@ from spikegraph_hardware.network import Inputs, Network, Spikes
 STALL_SECONDS = 600  # with no step finished for this long, Lava is taken to have hung
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 10
+_LIMITS = {
+    errno.EMFILE: "Lava needs more open files than this system allows. Raise `ulimit -Hn`, or use --target graph.",
+    errno.EFBIG: "A file in {folder}, or Lava's shared memory, is over the limit on a file's size. Raise `ulimit -f`.",
+    errno.ENOSPC: "There is no space left in {folder}, or for shared memory. $TMPDIR names another folder.",
+}
 
 
 class Lava:
@@ -34,7 +40,7 @@ class Lava:
 
     def __init__(self, process: "subprocess.Popen[bytes]", folder: Path, network: Any) -> None:
         self._process, self._folder, self._network = process, folder, network
-        self._lines, self._printed = _lines(process), deque[str](maxlen=40)
+        self._lines, self._printed = _lines(process), deque[str](maxlen=200)
         self.version = ""
 
     def wait_until_started(self, timeout: float | None = None) -> None:
@@ -53,7 +59,7 @@ class Lava:
             raise LavaError("Lava has been stopped, so it takes no more input.")
         started = time.monotonic()
         self.wait_until_started(timeout)
-        (self._folder / recording.INPUT_FILE).write_bytes(storage.to_bytes(inputs))
+        _write(self._folder / recording.INPUT_FILE, inputs)
         for depth in range(len(self._network.layers)):
             recording.layer_file(self._folder, depth).unlink(missing_ok=True)
         assert self._process.stdin is not None
@@ -87,12 +93,18 @@ class Lava:
         except BaseException:
             _end_group(self._process)
             raise
-        output, error = (
-            "\n".join([*self._printed, _end_group(self._process)[-4000:]]),
-            self._folder / recording.ERROR_FILE,
-        )
-        cause = error.read_text(encoding="utf-8") if error.exists() else f"Its Python ended early.\n{output}"
+        output = "\n".join([*self._printed, _end_group(self._process)])
+        _, has_cause, cause = output.rpartition(recording.FAILED)
+        limits = [text.format(folder=self._folder) for number, text in _LIMITS.items() if f"[Errno {number}]" in output]
+        cause = limits[0] if limits else cause if has_cause else f"Its Python ended early.\n{output[-4000:]}"
         raise LavaError(f"The Lava run failed. {cause.strip()}")
+
+
+def _write(path: Path, content: Any) -> None:
+    try:
+        path.write_bytes(storage.to_bytes(content))
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error  # a failed write names no file itself
 
 
 @contextmanager
@@ -100,7 +112,7 @@ def started_lava(network: Network | CarriedNetwork, target: str, python: Path) -
     """Start to build the network in Lava. The stock target wires the input channels that fire in `network`."""
     with TemporaryDirectory(prefix="spikegraph-lava-") as name:
         folder = Path(name)
-        (folder / recording.NETWORK_FILE).write_bytes(storage.to_bytes(network))
+        _write(folder / recording.NETWORK_FILE, network)
         # A link to this package alone: its parent may be site-packages, whose NumPy is not Lava's.
         (folder / "spikegraph_hardware").symlink_to(Path(spikegraph_hardware.__file__).resolve().parent)
         # Every Lava Process is an OS process, so BLAS threads in each would only contend.
@@ -109,12 +121,16 @@ def started_lava(network: Network | CarriedNetwork, target: str, python: Path) -
             environment.pop("PYTHONPATH", None)
         environment.pop("PYTHONSAFEPATH", None)  # the worker is imported from its working folder
         pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        command = [str(python), "-m", worker.__name__, target]
-        process = subprocess.Popen(command, cwd=folder, env=environment, start_new_session=True, **pipes)
-        try:
-            yield Lava(process, folder, network)
-        finally:
-            _end_group(process)
+        lifeline, our_end = os.pipe()
+        with os.fdopen(lifeline), os.fdopen(our_end, "w"):
+            command = [str(python), "-m", worker.__name__, target, str(lifeline)]
+            process = subprocess.Popen(
+                command, cwd=folder, env=environment, start_new_session=True, pass_fds=[lifeline], **pipes
+            )
+            try:
+                yield Lava(process, folder, network)
+            finally:
+                _end_group(process)
 
 
 def _lines(process: "subprocess.Popen[bytes]") -> Iterator[str]:
@@ -128,6 +144,7 @@ def _lines(process: "subprocess.Popen[bytes]") -> Iterator[str]:
                 *lines, unfinished = (unfinished + os.read(process.stdout.fileno(), 2**16)).split(b"\n")
                 yield from (line.decode(errors="replace") for line in lines)
             yield ""
+    yield unfinished.decode(errors="replace")
 
 
 def _end_group(process: "subprocess.Popen[bytes]") -> str:
