@@ -2,7 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint
+DEVICE ?= cuda
+# It installs nothing, so it needs no network. Without .venv, PYTHON must have the dependencies and pytest.
+AS_IS := PYTHONPATH=$(CURDIR):$(CURDIR)/hardware:$$PYTHONPATH UV_OFFLINE=1 $(or $(wildcard $(BIN)/python),$(PYTHON))
+SPEED := $(AS_IS) -m spikegraph bench speed --device $(DEVICE) --dataset digits --seeds 3
+LOWEST := .venv-lowest
+
+.PHONY: demo test lint gpu-check lower-bounds
 
 demo: .venv/installed
 	$(BIN)/spikegraph demo --out runs/demo --force
@@ -14,6 +20,18 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+gpu-check:
+	$(SPEED) --table engines --preset default
+	SPIKEGRAPH_TEST_DEVICE=$(DEVICE) $(AS_IS) -m pytest tests/test_gpu.py
+	$(SPEED) --table engines --preset paper
+	$(SPEED) --table scale
+
+lower-bounds:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/python -m pip install --quiet --disable-pip-version-check uv
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[dev]'
+	$(LOWEST)/bin/python -m pytest --numprocesses 2
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

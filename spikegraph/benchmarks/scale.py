@@ -1,11 +1,17 @@
 """Time and memory on large generated graphs: of reading, of training and predicting, and of fitting calibrators."""
 
+import subprocess
+import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
+import networkx as nx
 import pandas as pd
 import torch
+from torch_geometric.utils import to_undirected
 
 from spikegraph import calibration
 from spikegraph.benchmarks.contenders import contender
@@ -22,12 +28,13 @@ from spikegraph.workflow import models, predictions
 _SIZES = (100_000, 1_000_000)
 _EDGES_A_NODE = 10
 _EPOCHS = 8
+_ACCOUNTS, _FRIENDS = 12_000, 44
 _CALIBRATED = {"nodes": 170_000, "features": 40, "classes": 40}
 
 
 def _train_and_predict(nodes: int) -> Row:
+    data = generated_graph(nodes, _EDGES_A_NODE * nodes)
     with watched_memory() as memory:
-        data = generated_graph(nodes, _EDGES_A_NODE * nodes)
         with torch.no_grad():
             state = start(model := untrained("sight", data), task_for(data, model), 0)
             epoch = min(seconds(partial(state.run_epoch, 0)) for _ in range(3))
@@ -36,12 +43,18 @@ def _train_and_predict(nodes: int) -> Row:
         run = models.train(data, epochs=_EPOCHS, progress=False)
         predicting = seconds(partial(predictions.predict, run))
     test = run.scores["test"] or {}
+    del run
+    with torch.no_grad():
+        works = contender("gcn", data, "default", warm=False)
+        plain = {kind: min(seconds(works[kind]) for _ in range(3)) for kind in ("fit_epoch", "epoch")}
     row = {
         "nodes": nodes,
         "method": "fused",
         "epoch_seconds": epoch,
         "fit_seconds": fitting,
         "predict_seconds": predicting,
+        "gcn_epoch_seconds": plain["fit_epoch"],
+        "gcn_whole_epoch_seconds": plain["epoch"],
     }
     return row | {"accuracy": test["accuracy"], "peak_bytes": memory["peak_bytes"]}
 
@@ -60,6 +73,29 @@ def training(repeats: int, device: torch.device) -> list[Row]:
             epoch = contender(method, data, "default", warm=False)["epoch"]
             rows.append({"nodes": nodes, "method": method} | side_by_side({"epoch_seconds": epoch}, repeats))
     return rows
+
+
+def explaining(repeats: int) -> list[Row]:
+    """Whole commands, on a graph with hubs, in which two hops reach nearly every node."""
+    data = generated_graph(_ACCOUNTS, 1)
+    data.edge_index = to_undirected(torch.tensor([*nx.barabasi_albert_graph(_ACCOUNTS, _FRIENDS, seed=0).edges]).t())
+    degrees = data.edge_index[0].bincount()
+    with TemporaryDirectory() as name:
+
+        def command(*words: object) -> Callable[[], object]:
+            whole = [sys.executable, "-m", "spikegraph", *map(str, words)]
+            return partial(subprocess.run, whole, cwd=name, check=True, capture_output=True)
+
+        models.train(data, epochs=_EPOCHS, progress=False).save(Path(name, "run"))
+        nodes = {"the largest hub": int(degrees.argmax()), "a median node": int(degrees.median(0).indices)}
+        works = {kind: command("explain", "run", "--node", node) for kind, node in nodes.items()}
+        works["predict"] = command("predict", "run", "--no-scores", "--out", "predictions.csv")
+        times = {kind: median(seconds(work) for _ in range(repeats)) for kind, work in works.items()}
+    return [
+        {"node": kind, "neighbours": int(degrees[node]), "explain_seconds": times[kind]}
+        | {"predict_seconds": times["predict"], "explain_against_predict": times[kind] / times["predict"]}
+        for kind, node in nodes.items()
+    ]
 
 
 def _read(folder: Path, ignore: tuple[str, ...]) -> Row:

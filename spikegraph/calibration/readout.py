@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from scipy.sparse import csr_matrix
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import embedding_bag, pad
 
 from spikegraph.data.checks import check_edges
 from spikegraph.errors import InputError
@@ -39,7 +39,12 @@ class Readout:
 
     def neighbour_mean(self, values: Tensor) -> Tensor:
         """Of [nodes, any] values. A node with no neighbours gets its own."""
-        return torch.from_numpy(self._means.astype(values.numpy().dtype, copy=False) @ values.numpy())
+        if values.dtype != torch.float32:
+            return torch.from_numpy(self._means @ values.numpy())
+        offsets, sources, weights = map(
+            torch.from_numpy, (self._means.indptr[:-1], self._means.indices, self._means.data)
+        )
+        return embedding_bag(sources, values.contiguous(), offsets, mode="sum", per_sample_weights=weights.float())
 
     @cached_property
     def _means(self) -> csr_matrix:

@@ -32,7 +32,7 @@ _SIGHTS = [f"sight-{word}" for word in (*PRESETS, *BACKBONES[1:], "bptt")]
 _METHODS = (*BACKBONES, "gcn-scaled", "linear", "label-propagation", *_SIGHTS)
 # Each command's tables with their usual datasets. The first is the default.
 _SPEED: Tables = {"engines": ("cora", "pubmed"), "growth": (), "limits": ("cora", "pubmed"), "memory": ("pubmed",)}
-_SPEED = {**_SPEED, "fit": _CITATIONS, "scale": (), "reading": ()}
+_SPEED = {**_SPEED, "fit": _CITATIONS, "scale": (), "reading": (), "explain": ()}
 _CALIBRATION = {
     "gcn": _SEVEN,
     "gat": _SEVEN,
@@ -142,6 +142,7 @@ def speed(
     chosen = find_device(device)
     makers: dict[str, Callable[[Sequence[str]], Rows]] = {
         "engines": lambda names: speed.engines(names, preset, seeds, chosen),
+        "explain": lambda _: scale.explaining(seeds),
         "fit": lambda names: speed.fits(names, seeds),
         "growth": lambda _: speed.growth(preset, seeds),
         "limits": lambda names: speed.limits(names, preset, seeds),

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from spikegraph import state_records
 from spikegraph.errors import InputError, require_choice
 from spikegraph.neurons import dynamics, modules
+from spikegraph.neurons.dynamics import grid_index
 from spikegraph.neurons.pair import Integrator, Neuron, Pair
 from spikegraph.settings import LAYER_PRESET, RELEASED_LAYER, NeuronSettings
 
@@ -55,6 +56,12 @@ class Populations(nn.Module):
     def table(self) -> Tensor:
         """`forward` at each drive of the grid, as uint8."""
         return self._tables().levels
+
+    def error_rate(self, drive: Tensor) -> Tensor:
+        """For each row of [nodes, width] drives, the fraction of the error population's updates that end in a spike."""
+        table = self.error_table().float() / self.iterations
+        blocks = (table.index_select(0, grid_index(block).flatten()).view_as(block) for block in drive.split(2048))
+        return torch.cat([block.mean(1) for block in blocks])
 
     def error_table(self) -> Tensor:
         return self._tables().error_spikes

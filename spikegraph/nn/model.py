@@ -64,8 +64,11 @@ class Model(nn.Module, ABC):
         """The last layer's output, without dropout."""
 
     def classify(self, embedding: Tensor, adjacencies: Sequence[SparseMatrix]) -> Tensor:
-        """Logits from `embed`'s output. The readout's hops run at the classes' width."""
-        logits = self.readout(embedding)
+        """Logits from `embed`'s output."""
+        return self.smoothed(self.readout(embedding), adjacencies)
+
+    def smoothed(self, logits: Tensor, adjacencies: Sequence[SparseMatrix]) -> Tensor:
+        """The readout's hops, which run at the classes' width."""
         for adjacency in adjacencies[len(self.convs) :]:
             logits = adjacency @ logits
         return logits

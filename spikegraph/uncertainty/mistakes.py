@@ -13,8 +13,12 @@ _REACH = 4  # standard deviations
 
 
 def _features(evidence: Evidence, probabilities: Tensor) -> Tensor:
+    return evidence.derived(probabilities, lambda: _measured(evidence, probabilities))
+
+
+def _measured(evidence: Evidence, probabilities: Tensor) -> Tensor:
     readout, (confidence, predicted) = evidence.readout, probabilities.double().max(1, keepdim=True)
-    near = propagate(readout, probabilities.double(), rounds=1)
+    near = propagate(readout, probabilities, rounds=1)
     far = propagate(readout, near, rounds=7)
     doubts = (1 - torch.cat([confidence, near.gather(1, predicted), far.gather(1, predicted)], dim=1)).logit(_CERTAIN)
     others = [evidence.energy, (evidence.spread + 1e-3).log(), evidence.likeness.nan_to_num(), readout.degree.log1p()]

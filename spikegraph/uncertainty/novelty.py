@@ -9,7 +9,7 @@ from spikegraph.calibration.fitting import State, sample_of
 from spikegraph.engines.matrices import column_moments
 from spikegraph.uncertainty.scores import Evidence, propagate
 
-_MOST_EXAMPLES, _BLOCK = 1024, 2**14
+_MOST_EXAMPLES, _BLOCK = 1024, 2**9
 _UNUSUAL = 0.95  # the quantile of the familiar nodes above which a node is unusual
 _DRIFTED_FRACTION, _CHANCE = 0.15, 1e-3
 _LEAST_VARIANCE = 1e-3
@@ -24,6 +24,11 @@ def _norm(values: Tensor) -> Tensor:
 
 
 def _measures(state: State, evidence: Evidence) -> Tensor:
+    fitted = torch.cat([state[name].flatten() for name in ("examples", "input_mean", "input_precision")])
+    return evidence.derived(fitted, lambda: _measured(state, evidence))
+
+
+def _measured(state: State, evidence: Evidence) -> Tensor:
     """Three are odd when high: the energy, the distance to the nearest training node, unlikeness to the neighbours.
 
     Two are odd either way: the features' distance from their mean, and how many are in use. PC errors added nothing.

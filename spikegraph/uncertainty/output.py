@@ -10,7 +10,7 @@ from spikegraph.calibration.base import Calibrator
 from spikegraph.nn.sight import Sight
 from spikegraph.tasks import Task
 from spikegraph.uncertainty.pc_errors import Observation, observe
-from spikegraph.uncertainty.scores import Evidence, gather_evidence
+from spikegraph.uncertainty.scores import Evidence, gather_evidence, require_room_to_score
 
 MOST_NODES_WITH_SIGNALS = 2**17  # they take a whole pass, and a larger graph is run in chunks
 
@@ -37,7 +37,7 @@ class Output:
 
     @cached_property
     def observed(self) -> Observation:
-        return observe(self.model, self.task.graph, self.seed, self.engine)
+        return observe(self.model, self.model.encode(self.task.graph), self.seed, self.engine)
 
     @cached_property
     def signals(self) -> Tensor | None:
@@ -45,7 +45,11 @@ class Output:
 
     @cached_property
     def evidence(self) -> Evidence:
-        return gather_evidence(self.model, self.task.graph, self.seed, self.engine, lambda: self.observed)
+        require_room_to_score(self.model, self.task.graph.nodes)
+        encoded = self.model.encode(self.task.graph)
+        if "observed" not in vars(self):
+            self.observed = observe(self.model, encoded, self.seed, self.engine)
+        return gather_evidence(self.model, encoded, self.task.graph.edge_index, self.observed, self.seed, self.engine)
 
     @cached_property
     def _past(self) -> "Output | None":

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from spikegraph.data.records import Graph
+from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.sight import Sight
 
 _TINY = 1e-8
@@ -34,16 +34,19 @@ class Observation:
 
 
 @torch.no_grad()
-def observe(model: Sight, graph: Graph, seed: int, engine: str = "auto") -> Observation:
-    simulated = model.simulate(model.encode(graph), seed, engine)
+def observe(model: Sight, graph: EncodedGraph, seed: int, engine: str = "auto") -> Observation:
+    simulated = model.simulate(graph, seed, engine)
     logits = model.classify(simulated.activity[-1], simulated.graph.adjacencies)
     feedback = one_hot(logits.argmax(1), model.out_channels) - logits.softmax(1)
     for hop in simulated.graph.adjacencies[len(model.layers) :]:
         feedback = hop.t() @ feedback
     feedback = feedback @ model.readout.weight
-    mismatch, residual = (logits.new_zeros(len(logits), len(model.layers)) for _ in range(2))
+    mismatch, residual, error_rate = (logits.new_zeros(len(logits), len(model.layers)) for _ in range(3))
+    one_step = model.settings.inputs.steps == 1 and model.settings.layers.spiking  # whose drive the sweep has
     for each in simulated.sweep(feedback, fixed_attention=model.settings.layers.fixed_attention_errors):
         residual[:, each.depth] = each.at_neurons.norm(dim=1).square()
+        if one_step:
+            error_rate[:, each.depth] = model.layers[each.depth].populations.error_rate(each.drive)
         mismatch[:, each.depth] = each.drive.sub_(simulated.activity[each.depth + 1]).square_().mean(1)
-    measured = logits, simulated.activity[-1], mismatch, simulated.error_rates(), residual
+    measured = logits, simulated.activity[-1], mismatch, error_rate if one_step else simulated.error_rates(), residual
     return Observation(*(each.cpu() for each in measured))

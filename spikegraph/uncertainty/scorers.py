@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import torch
+from torch import Tensor
 
 from spikegraph.calibration.base import Calibrator
 from spikegraph.calibration.fitting import State
@@ -17,11 +18,17 @@ class Scorers:
     def __init__(self) -> None:
         self.state: State = {}
 
-    def fit(self, own: Callable[[], Output], calibrator: Calibrator, scores: bool = True) -> State:
-        """Fit what is missing. `own` gives the output on the run's own graph. Prediction sets need no `scores`."""
+    def fit(
+        self, own: Callable[[], Output], calibrator: Calibrator, scores: bool = True, known: Tensor | None = None
+    ) -> State:
+        """Fit what is missing. `own` gives the output on the run's own graph. Prediction sets need no `scores`.
+
+        `known` has that output's probabilities, if the caller has them already.
+        """
         if ("mistake_weights" if scores else "held_out") in self.state:
             return self.state
-        probabilities, task = (output := own()).probabilities(calibrator), output.task
+        task = (output := own()).task
+        probabilities = output.probabilities(calibrator) if known is None else known
         self.state["held_out"] = probabilities[task.split("conformal")]
         if scores:
             unlearnt = task.cross_fitted and len(task.split("conformal").rows) > 0

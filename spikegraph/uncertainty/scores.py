@@ -1,14 +1,14 @@
 """What is measured of each node of a graph, before any of it is combined."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cosine_similarity
+from torch.nn.functional import linear
 
 from spikegraph.calibration.readout import Readout, checked_readout
-from spikegraph.data.records import Graph
 from spikegraph.engines.matrices import Matrix
 from spikegraph.memory import require_room
 from spikegraph.nn.graph import EncodedGraph
@@ -18,6 +18,7 @@ from spikegraph_hardware.hashing import derive_seed
 
 DRAWS = 5
 _BYTES_A_VALUE = 16
+_TINY = 1e-8
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,17 @@ class Evidence:
     inputs: Matrix  # the encoder's rates
     spread: Tensor  # of the predicted class's probability, over five disturbed passes
     likeness: Tensor  # the cosine between what the node sends to the first layer and what its neighbours send
+    _derived: list[tuple[Tensor, Tensor]] = field(default_factory=list, init=False, repr=False)
 
-    @property
+    def derived(self, given: Tensor, compute: Callable[[], Tensor]) -> Tensor:
+        """What follows from this and `given`, worked out once. Fitting a score and applying it need the same."""
+        for known, result in self._derived:
+            if known.equal(given):
+                return result
+        self._derived.append((given, compute()))
+        return self._derived[-1][1]
+
+    @cached_property
     def energy(self) -> Tensor:
         return propagated_energy(self.readout)
 
@@ -43,7 +53,7 @@ class Evidence:
 def propagate(readout: Readout, values: Tensor, rounds: int = 2) -> Tensor:
     """Each round takes [nodes, any] values half way to their neighbours' mean."""
     for _ in range(rounds):
-        values = (values + readout.neighbour_mean(values)) / 2
+        values = readout.neighbour_mean(values).add_(values).div_(2)
     return values
 
 
@@ -55,24 +65,31 @@ def propagated_energy(readout: Readout) -> Tensor:
 def likeness(readout: Readout, sent: Tensor) -> Tensor:
     """Centres `sent` in place."""
     sent -= sent.mean(0)
-    return cosine_similarity(sent, readout.neighbour_mean(sent)).where(readout.degree > 0, torch.nan)
+    near = readout.neighbour_mean(sent)
+    lengths = sent.norm(dim=1).clamp_min(_TINY) * near.norm(dim=1).clamp_min(_TINY)
+    return (near.mul_(sent).sum(1) / lengths).where(readout.degree > 0, torch.nan)  # torch's cosine copies both twice
 
 
 def _disturbed(model: Sight, graph: EncodedGraph, observed: Observation, seed: int, engine: str) -> list[Tensor]:
     """The logits under other input spikes. Graded ones never vary, so there a part of the last layer is left out."""
     if model.settings.inputs.encoding != "graded":
         return [observed.logits, *(model.run_on(graph, derive_seed(seed, draw), engine) for draw in range(1, DRAWS))]
-    part = torch.arange(observed.top_rates.shape[1]) % DRAWS
+    part, weight, bias = torch.arange(observed.top_rates.shape[1]) % DRAWS, model.readout.weight, model.readout.bias
     gains = ((part != left_out) * DRAWS / (DRAWS - 1) for left_out in range(DRAWS))
-    return [model.classify(observed.top_rates * gain, graph.adjacencies) for gain in gains]
+    by_draw = linear(observed.top_rates, torch.cat([weight * gain for gain in gains]), bias.repeat(DRAWS))
+    return list(model.smoothed(by_draw, graph.adjacencies).chunk(DRAWS, dim=1))
+
+
+def require_room_to_score(model: Sight, nodes: int) -> None:
+    size = _BYTES_A_VALUE * nodes * sum(model.settings.layers.hidden)
+    require_room(size, f"Scoring {nodes:,} nodes", "Predict with --no-scores, which works a chunk at a time.")
 
 
 @torch.no_grad()
-def gather_evidence(model: Sight, whole: Graph, seed: int, engine: str, observe: Callable[[], Observation]) -> Evidence:
-    size = _BYTES_A_VALUE * whole.nodes * sum(model.settings.layers.hidden)
-    require_room(size, f"Scoring {whole.nodes:,} nodes", "Predict with --no-scores, which works a chunk at a time.")
-    observed, graph = observe(), model.encode(whole)
+def gather_evidence(
+    model: Sight, graph: EncodedGraph, edge_index: Tensor, observed: Observation, seed: int, engine: str
+) -> Evidence:
     draws, predicted = _disturbed(model, graph, observed, seed, engine), observed.logits.argmax(1, keepdim=True)
     spread = torch.cat([logits.softmax(1).gather(1, predicted) for logits in draws], dim=1).std(1)
-    readout = checked_readout(observed.logits, whole.edge_index)
+    readout = checked_readout(observed.logits, edge_index)
     return Evidence(observed, readout, graph.rates, spread, likeness(readout, graph.rates @ model.layers[0].weight))

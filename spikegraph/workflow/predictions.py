@@ -70,7 +70,8 @@ def _from_run(run: Run, data: Data, wanted: Sets | None, scores: bool) -> pd.Dat
         output.evidence  # noqa: B018  (its pass then gives the logits too)
     probabilities, bars = output.probabilities(run.calibrator), None
     if scores or wanted:
-        fitted = run.scorers.fit(run.output if new_graph else lambda: output, run.calibrator, scores)
+        own, known = (run.output, None) if new_graph else (lambda: output, probabilities)
+        fitted = run.scorers.fit(own, run.calibrator, scores, known)
     if wanted:
         bars = wanted.bars(HeldOut(fitted["held_out"], run.output().task.split("conformal").targets), classes)
     table = prediction_table(Names.of(data).nodes, classes, probabilities, bars)
@@ -130,7 +131,7 @@ def predict(
         raise InputError(f"predict takes a run or a bundle, not {type(source).__name__}. sg.train makes a run.")
     if not isinstance(source, Run):
         return wanted.ranked(table, source.class_names)
-    return wanted.ranked(wanted.flagged(table, source) if wanted.flags else table, source.output().task.class_names)
+    return wanted.ranked(wanted.flagged(table, source) if wanted.flags else table, class_names(source.data))
 
 
 def explain(

@@ -159,6 +159,30 @@ for backbone, encoding in (("gcn", "bernoulli"), ("sage", "stratified"), ("gat",
     subprocess.run([sys.executable, "-c", script], env=environment, cwd=Path(__file__).parents[1], check=True)
 
 
+@pytest.mark.skipif(find_spec("triton") is None, reason="Triton is not installed")
+def test_the_triton_kernels_compile_for_hopper_with_no_fused_multiply_add(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    from spikegraph.engines import triton_engine
+
+    def compiled(kernel, kinds, options, **constants):
+        signature = dict(zip(kernel.arg_names, [*kinds.split(), *["constexpr"] * len(constants)], strict=True))
+        source = triton.compiler.ASTSource(kernel, signature, constants)
+        return triton.compile(source, GPUTarget("cuda", 90, 32), options).asm
+
+    for stratified in (False, True):
+        assert compiled(triton_engine._draw, "*i64 *fp32 *u8 i32 i32", {}, stratified=stratified, block=1024)["cubin"]
+    kinds = "*i64 *i64 *fp32 *fp32 *fp32 *u8 *u8 fp32 i32 i32 i32 i32"
+    ours, usual = (
+        compiled(triton_engine._aggregate_and_look_up, kinds, options, block=512)
+        for options in (triton_engine.OPTIONS, {"enable_fp_fusion": True})
+    )
+    assert (bool(ours["cubin"]), "fma.rn.f32" in ours["ptx"], "fma.rn.f32" in usual["ptx"]) == (True, False, True)
+
+
+@pytest.mark.skipif(find_spec("spikingjelly") is None, reason="SpikingJelly is not installed")
 def test_the_spikingjelly_contender_is_the_same_network(run):
     model, graph = run.model, encoded(run.model, run.data)
     theirs = next(JellyEngine(model.layers[0].populations.pair).chunks(model.simulate(graph, 0).stack)).levels

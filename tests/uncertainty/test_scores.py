@@ -23,7 +23,7 @@ def test_pc_errors_worked_out_by_hand():
     model = sg.Sight(1, 2, hidden=(1,), steps=2, iterations=6, peak_rate=1.0).eval()
     model.layers[0].weight.data, model.layers[0].bias.data = torch.tensor([[13 / 32]]), torch.zeros(1)
     model.readout.weight.data, model.readout.bias.data = torch.tensor([[3.0], [0.0]]), torch.zeros(2)
-    observed = observe(model, Graph(torch.ones(1, 1), NO_EDGES), seed=0)
+    observed = observe(model, model.encode(Graph(torch.ones(1, 1), NO_EDGES)), seed=0)
     # At a drive of 13/32 each population fires at the second and fifth of six iterations, so the logits are [1, 0].
     assert observed.mismatch.item() == pytest.approx((13 / 32 - 2 / 6) ** 2, rel=1e-5)
     assert observed.error_rate.item() == pytest.approx(2 / 6)
@@ -35,7 +35,7 @@ def test_pc_errors_worked_out_by_hand():
 def test_a_nodes_own_drives_give_its_error_rate(backbone, data):
     model = fitted(data, backbone=backbone, epochs=8)
     observed, drives = (
-        observe(model, Graph.of(data), 0),
+        observe(model, model.encode(Graph.of(data)), 0),
         Neighbourhood(model, Graph.of(data), 9, 0).drives(),
     )
     rates = [
@@ -126,7 +126,9 @@ def test_the_residual_is_the_gradient_that_the_model_learns_by(backbone, data):
     first.propagate = lambda *arguments: propagate(*arguments) + shift
     logits = model(data.x, data.edge_index)
     torch.nn.functional.cross_entropy(logits, logits.argmax(1), reduction="sum").backward()
-    torch.testing.assert_close(observe(model, Graph.of(data), 0).residual[:, 0], shift.grad.square().sum(1))
+    torch.testing.assert_close(
+        observe(model, model.encode(Graph.of(data)), 0).residual[:, 0], shift.grad.square().sum(1)
+    )
 
 
 def test_the_scorers_are_fitted_once_and_stored(run, saved, monkeypatch):

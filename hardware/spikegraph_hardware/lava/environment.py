@@ -10,7 +10,6 @@ from pathlib import Path
 
 from filelock import FileLock
 from platformdirs import user_cache_path
-from uv import find_uv_bin
 
 from spikegraph_hardware.errors import LavaError
 from spikegraph_hardware.lava import LAVA_VERSION
@@ -52,6 +51,8 @@ def lava_python(notify: Callable[[str], None]) -> Path:
 
 
 def _uv(folder: Path, *arguments: str) -> None:
+    from uv import find_uv_bin  # a machine that has Lava already needs no uv
+
     # Run in the cache, where no project's uv settings apply.
     result = subprocess.run([find_uv_bin(), *arguments], cwd=folder, capture_output=True, text=True, check=False)
     if result.returncode:
