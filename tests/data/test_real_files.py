@@ -111,6 +111,11 @@ def test_a_matrix_is_no_list_of_edges(names, load):
     assert arrows(load(edges=matrix.to_csv(**names))) == {"ann>cy", "flo>bo"}
 
 
+def test_a_matrix_with_totals_is_not_read_as_edges_between_0_and_1(load):
+    with pytest.raises(sg.InputError, match="looks like an adjacency matrix"):
+        load(table(id=range(6)), "0,1,0,0,0,0\n1,0,0,0,0,0\n" * 3 + "3,3,0,0,0,0\n" * 2)
+
+
 def test_matrix_markets_size_line_is_no_edge(load):
     data = load(edges="%%MatrixMarket matrix coordinate real symmetric\n% made up\n6 6 1\n5 2 0.5\n", name="e.mtx")
     assert (arrows(data), data.edge_weight.tolist()) == (both_ways("ed>bo"), [0.5, 0.5])

@@ -35,7 +35,7 @@ class Links(NamedTuple):
     one_way: NDArray | None = None  # for each edge or for all, where the format says
 
 
-def _named_ends(table: Table) -> tuple[str, str] | None:
+def named_ends(table: Table) -> tuple[str, str] | None:
     by_words = {tuple(word.lower() for word in _WORD.findall(column)): column for column in reversed(table.columns)}
     for first, second in _SIDES if table.has_header else ():
         for words, column in by_words.items():
@@ -54,7 +54,7 @@ def end_columns(table: Table, choices: Choices) -> tuple[str, str]:
         for role, names in zip(("source", "target"), zip(*ENDS, strict=True), strict=True)
     )
     free = [column for column in table.columns if column not in (source, target)]
-    ranked = [*(_named_ends(table) or ()), *sorted(free, key=lambda column: bool(_OWN_ID.fullmatch(column)))]
+    ranked = [*(named_ends(table) or ()), *sorted(free, key=lambda column: bool(_OWN_ID.fullmatch(column)))]
     others = (column for column in dict.fromkeys(ranked) if column in free)
     source, target = source or next(others, None), target or next(others, None)
     if source is None or target is None or source == target:

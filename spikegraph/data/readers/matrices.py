@@ -79,6 +79,17 @@ def _counts(cells: list[str]) -> bool:
     return any(bare == [str(first + place) for place in range(len(cells))] for first in (0, 1))
 
 
+def refuse_if_nearly_one(table: Table, ids: pd.Index) -> None:
+    """Its first two columns of 0 and 1 could otherwise pass for the ends of edges."""
+    if len(ids) > _FEWEST_UNNAMED + 1 and all(
+        abs(size - len(ids)) <= 2 for size in (len(table.columns), len(table.places) - 1)
+    ):
+        raise InputError(
+            f"{table.origin} looks like an adjacency matrix, but must then hold just a row and a column for each node, "
+            "with any names exact and first. Delete titles and totals. For a list of edges, give --source and --target."
+        )
+
+
 def from_table(table: Table, ids: pd.Index) -> Links | None:
     """None if it is a list of edges. Names may stand in the first row, the first column or both."""
     columns, rows = list(table.columns), len(table.places) + table.has_header

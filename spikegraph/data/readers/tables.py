@@ -10,7 +10,7 @@ from scipy.sparse import csr_matrix
 
 from spikegraph.data.readers import files, formats, matrices, roles
 from spikegraph.data.readers.delimited import IsHeader, read_table
-from spikegraph.data.readers.links import END_NAMES, Links, end_columns
+from spikegraph.data.readers.links import END_NAMES, Links, end_columns, named_ends
 from spikegraph.data.readers.numbers import MISSING, is_number, numbers
 from spikegraph.data.readers.source import Choices, Listed, Source, Table, plain_name, some
 from spikegraph.data.readers.workbooks import EDGE_SHEETS, NODE_SHEETS
@@ -79,8 +79,12 @@ def read_links(path: Path, ids: pd.Index, choices: Choices) -> Links:
         return (named if all(node.key in ids for node in named.nodes) else network).links()
     names = choices.source, choices.target, choices.weight, choices.time, *END_NAMES
     table = read_table(path, header_unless_of_nodes(ids, 2, *names), EDGE_SHEETS)
-    matrix = None if choices.source or choices.target else matrices.from_table(table, ids)
-    return matrix or Links(table, end_columns(table, choices))
+    if not (choices.source or choices.target):
+        if matrix := matrices.from_table(table, ids):
+            return matrix
+        if named_ends(table) is None:
+            matrices.refuse_if_nearly_one(table, ids)
+    return Links(table, end_columns(table, choices))
 
 
 def _named_by_edges(nodes: Table, edges_path: Path, choices: Choices) -> str | None:

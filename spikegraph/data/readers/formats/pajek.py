@@ -27,7 +27,7 @@ def _attributes(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def read(path: Path) -> Network:
-    _, *parts = _SECTION.split(files.read_text(path, BYTES_A_BYTE))
+    _, *parts = _SECTION.split(files.read_text(path, BYTES_A_BYTE).replace("\r", "\n"))
     sections = [
         (kind.lower(), rest.split(), [line for line in body.splitlines() if line.strip()[:1] not in ("", "%")])
         for kind, rest, body in zip(parts[::3], parts[1::3], parts[2::3], strict=True)
