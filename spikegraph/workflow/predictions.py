@@ -131,7 +131,8 @@ def predict(
         raise InputError(f"predict takes a run or a bundle, not {type(source).__name__}. sg.train makes a run.")
     if not isinstance(source, Run):
         return wanted.ranked(table, source.class_names)
-    return wanted.ranked(wanted.flagged(table, source) if wanted.flags else table, class_names(source.data))
+    classes = source.data.class_names if isinstance(source, SetRun) else class_names(source.data)
+    return wanted.ranked(wanted.flagged(table, source) if wanted.flags else table, classes)
 
 
 def explain(

@@ -119,12 +119,23 @@ def test_energy_draws_the_frontier(bench, tmp_path):
 
 
 def test_speed_times_every_engine_at_both_thread_counts(bench, monkeypatch, tmp_path):
-    monkeypatch.setattr(scale, "_SIZES", (300,))
+    for name, size in {"_SIZES": (300,), "_ACCOUNTS": 300}.items():
+        monkeypatch.setattr(scale, name, size)
+    monkeypatch.setattr(speed, "in_fresh_process", lambda work, *arguments: work(*arguments))  # each imports torch
     rows = bench("speed", "--preset", "lean", "--table", "all", "--json")
     assert {(row["method"], row["threads"]) for row in rows if row["table"] == "engines"} >= {
         (method, count) for method in ("gcn", "fused", "tensor", "snntorch") for count in (1, 2)
     }
-    assert {row["table"] for row in rows} == {"engines", "growth", "limits", "memory", "fit", "scale", "reading"}
+    assert {row["table"] for row in rows} == {
+        "engines",
+        "growth",
+        "limits",
+        "memory",
+        "fit",
+        "scale",
+        "reading",
+        "explain",
+    }
     assert (tmp_path / "growth.png").exists()
 
 

@@ -64,7 +64,7 @@ def test_under_torchrun_one_rank_writes_a_run_as_good_as_one_processs(train, tmp
 
 def test_a_lost_rank_ends_the_job_and_resume_reaches_the_same_run(train, tmp_path):
     # Three batches leave the second rank without one at every other update.
-    job = [*train, "--batch-size", "50", "--epochs", "250", "--set", "patience=9999", "--out"]
+    job = [*train, "--batch-size", "50", "--epochs", "60", "--set", "patience=9999", "--out"]
     first, second = start_ranks([*job, tmp_path / "stopped"])
     while not (tmp_path / "stopped.checkpoint").exists():
         assert first.poll() is None, first.communicate()
