@@ -40,7 +40,11 @@ def test_an_epoch_never_waits_for_the_host(engine, data):
     assert state.history.updates == 2
 
 
-@pytest.mark.parametrize("settings", [{}, {"batch_size": 32}, {"normalise": True, "residual": True}], ids=str)
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"batch_size": 32}, {"backbone": "sage", "hidden": (8, 8), "steps": 1, "normalise": True, "residual": True}],
+    ids=str,
+)
 def test_a_run_trained_on_a_gpu_deploys_to_lava_on_the_cpu(settings, data, tmp_path):
     trained(data, device=DEVICE, **settings).save(tmp_path / "run")
     deployment = sg.deploy(tmp_path / "run")

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass, field
+from itertools import accumulate, pairwise
 
 import numpy as np
 import pandas as pd
@@ -55,13 +56,20 @@ class Schema:
         of_columns = [name for column in self.columns for name in column.feature_names()]
         return [*of_columns, *self.listed, *(f"feature {place}" for place in range(self.array_width))]
 
+    def _spans(self) -> list[tuple[Column, slice]]:
+        starts = accumulate((len(column.feature_names()) for column in self.columns), initial=0)
+        return [(column, slice(*span)) for column, span in zip(self.columns, pairwise(starts), strict=True)]
+
+    def categories(self) -> list[slice]:
+        """Each one's features, of which a node has one at most."""
+        return [span for column, span in self._spans() if not isinstance(column, Number) and column.values]
+
     def as_written(self, x: NDArray) -> NDArray:
         """These rows of features, with numbers back on the file's own scale, and NaN where one was missing."""
-        values, start = x.astype(np.float64), 0
-        for column in self.columns:
+        values = x.astype(np.float64)
+        for column, span in self._spans():
             if isinstance(column, Number):
-                values[:, start] = column.decode(values[:, start : start + 1 + column.flag_missing])
-            start += len(column.feature_names())
+                values[:, span.start] = column.decode(values[:, span])
         return values
 
     def features(self, source: Source) -> NDArray:

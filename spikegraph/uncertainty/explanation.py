@@ -170,7 +170,7 @@ def explain_node(
     ids, classes, features = names.nodes, names.classes, names.features
     model, observed, probabilities = output.model, output.observed, output.probabilities(calibrator)
     label, second = probabilities[node].argsort(descending=True, stable=True).repeat(2)[:2].tolist()
-    near = Neighbourhood(model, output.task.graph, node, output.seed)
+    near = Neighbourhood(model, output.task.graph, node, output.seed, known.schema.categories())
     estimate = not exact and near.edges.shape[1] * len(model.layers) > _MOST_EDGES_RERUN
     effects = measure_effects(near, label, calibrator.temperature, top, estimate)
     values = _feature_values(output.task.graph, known.schema, node)

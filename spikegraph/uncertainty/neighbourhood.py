@@ -1,5 +1,6 @@
 """One node's part of the graph, on which the spiking network can be run again with something taken away."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor
 from torch_geometric.utils import k_hop_subgraph
 
 from spikegraph.data.records import Graph
-from spikegraph.engines.matrices import Full, Matrix
+from spikegraph.engines.matrices import DenseMatrix, Full, Matrix
 from spikegraph.engines.tensor import TensorEngine
 from spikegraph.neurons.dynamics import grid_drive, grid_index
 from spikegraph.nn.encoder import rows_of, sample_of_rows
@@ -28,7 +29,7 @@ class Neighbourhood:
     edges: Every edge into those, by rows of the whole graph. A GCN weighs a sender by all of its own edges.
     """
 
-    def __init__(self, model: Sight, whole: Graph, node: int, seed: int) -> None:
+    def __init__(self, model: Sight, whole: Graph, node: int, seed: int, categories: Sequence[slice] = ()) -> None:
         self.model, self.node, self.seed = model, node, seed
         self.nodes = k_hop_subgraph(
             node, len(model.layers) + model.settings.layers.readout_hops, whole.edge_index.long(), num_nodes=whole.nodes
@@ -41,8 +42,15 @@ class Neighbourhood:
         order = torch.cat([self.nodes, senders[~torch.isin(senders, self.nodes)]])
         place = torch.empty(whole.nodes, dtype=torch.long).index_copy_(0, order, torch.arange(len(order)))
         self._local_edges, self._size, self._target = place[self.edges], len(order), place[[node]]
-        self.rates, self._ids = model.encoder(rows_of(whole.x, self.nodes)), model.ids(whole)[self.nodes]
-        self.typical = model.encoder.rates(sample_of_rows(whole.x, _SAMPLED_ROWS)).median(0).values
+        x, sample = rows_of(whole.x, self.nodes), sample_of_rows(whole.x, _SAMPLED_ROWS)
+        # A category goes as a whole, for its commonest value. One feature alone would leave a row that no node has.
+        self.rates = DenseMatrix.of(model.encoder.rates(x.to_dense().float())) if categories else model.encoder(x)
+        self._ids, self._item = model.ids(whole)[self.nodes], torch.arange(x.shape[1])
+        typical, own = sample.median(0).values, rows_of(x, self._target).to_dense()[0]
+        for span in categories:
+            typical[span] = torch.arange(span.stop - span.start) == sample[:, span].sum(0).argmax()
+            self._item[span] = span.start + own[span].argmax()
+        self.typical = model.encoder.rates(typical)
 
     def feature_of_entry(self) -> Tensor:
         pattern = self.rates.pattern
@@ -61,7 +69,7 @@ class Neighbourhood:
     def without_features(self, features: Tensor) -> Tensor:
         """The logits when these features have their median rate at every node. For a word that is none."""
         columns = self.feature_of_entry()
-        values = self.typical[columns].where(torch.isin(columns, features), self.rates.values)
+        values = self.typical[columns].where(torch.isin(self._item[columns], features), self.rates.values)
         return self.logits(self.graph(rates=self.rates.with_values(values)))
 
     def without_edges(self, pairs: Tensor) -> Tensor:
@@ -80,7 +88,11 @@ class Neighbourhood:
         by_value, by_weight = torch.autograd.grad(log_odds, (values, weights), materialize_grads=True)
         columns = self.feature_of_entry()
         gains = by_value * (self.rates.values - self.typical[columns])
-        return logits.detach(), torch.zeros_like(self.typical).index_add_(0, columns, gains), by_weight * self.weights
+        return (
+            logits.detach(),
+            torch.zeros_like(self.typical).index_add_(0, self._item[columns], gains),
+            by_weight * self.weights,
+        )
 
     @torch.no_grad()
     def drives(self) -> list[Tensor]:

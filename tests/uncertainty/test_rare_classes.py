@@ -119,6 +119,20 @@ def test_an_explanation_has_the_files_values_and_tells_known_labels_from_predict
     assert "(known red)" in printed and "(predicted " in printed
 
 
+def test_a_category_is_removed_whole_for_its_commonest_value(tmp_path):
+    plans = ["free", "free", "pro", "team"] * 30
+    nodes = pd.DataFrame(
+        {"id": range(120), "plan": plans, "label": ["no" if each == "free" else "yes" for each in plans]}
+    )
+    nodes.to_csv(tmp_path / "nodes.csv", index=False)
+    (tmp_path / "edges.csv").write_text("source,target\n0,1\n")
+    run = trained(
+        sg.load(nodes=tmp_path / "nodes.csv", edges=tmp_path / "edges.csv"), cross_fit=False, calibrator="temperature"
+    )
+    (item,), yes = sg.explain(run, 3).features, sg.predict(run)["probability_yes"]
+    assert (item["feature"], item["support"]) == ("plan=team", pytest.approx(yes[3] - yes[4], abs=1e-4))
+
+
 def test_near_a_hub_the_estimate_follows_real_removal(run, monkeypatch):
     node = int(sg.predict(run, scores=False)["confidence"].sub(0.7).abs().idxmin())
     monkeypatch.setattr(explanation, "_MOST_EDGES_RERUN", 0)
