@@ -81,7 +81,7 @@ def replay(placement: Placement) -> dict[str, Any]:
     try:
         import sanafe
     except ImportError:
-        raise InputError("This table needs SANA-FE: pip install 'spikegraph[sanafe]'.") from None
+        raise InputError("This table needs SANA-FE: pip install sanafe.") from None
     circuit, architecture = placement.circuit, sanafe.load_loihi()
     inputs = sum(each.size for each in circuit.populations.values() if each.kind == "source")
     if (cores := placement.cores + math.ceil(inputs / LOIHI_1.neurons_a_core)) > LOIHI_1.cores:

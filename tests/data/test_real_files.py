@@ -116,6 +116,17 @@ def test_a_matrix_with_totals_is_not_read_as_edges_between_0_and_1(load):
         load(table(id=range(6)), "0,1,0,0,0,0\n1,0,0,0,0,0\n" * 3 + "3,3,0,0,0,0\n" * 2)
 
 
+def test_as_many_edges_as_columns_and_nodes_are_no_matrix(load):
+    data = load("id,kind\n1,p\n2,q\n3,p\n4,q\n", "1,3,5,2001\n2,4,5,2002\n1,2,5,2003\n3,4,5,2004\n", directed=True)
+    assert arrows(data) == {"1>3", "2>4", "1>2", "3>4"}
+
+
+def test_a_pajek_project_with_lists_a_partition_and_one_name_twice(read):
+    vertices = '*Vertices 4\n1 "a"\n2 "b" 0.1 0.2 0.5\n3 "a"\n'
+    data = read("g.paj", f"*Network\n{vertices}*Arcslist\n1 2 4\n*Partition kind\n*Vertices 4\n7\n9\n7\n9\n")
+    assert (arrows(data), data.class_names, data.y.tolist()) == ({"1>2", "1>4"}, ["7", "9"], [0, 1, 0, 1])
+
+
 def test_matrix_markets_size_line_is_no_edge(load):
     data = load(edges="%%MatrixMarket matrix coordinate real symmetric\n% made up\n6 6 1\n5 2 0.5\n", name="e.mtx")
     assert (arrows(data), data.edge_weight.tolist()) == (both_ways("ed>bo"), [0.5, 0.5])

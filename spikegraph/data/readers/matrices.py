@@ -79,6 +79,12 @@ def _counts(cells: list[str]) -> bool:
     return any(bare == [str(first + place) for place in range(len(cells))] for first in (0, 1))
 
 
+def _lists_edges(grid: NDArray, ids: pd.Index) -> bool:
+    """A few edges with as many columns: the first two name nodes, and it has neither symmetry nor an empty diagonal."""
+    ends = set(grid[:, :2].ravel())
+    return len(ends) > 2 and ends <= set(ids) and (grid != grid.T).any() and set(grid.diagonal()) != {"0"}
+
+
 def refuse_if_nearly_one(table: Table, ids: pd.Index) -> None:
     """Its first two columns of 0 and 1 could otherwise pass for the ends of edges."""
     if len(ids) > _FEWEST_UNNAMED + 1 and all(
@@ -109,6 +115,8 @@ def from_table(table: Table, ids: pd.Index) -> Links | None:
     if not (both or all(map(names_nodes, named))) or len(body) < _FEWEST_UNNAMED - both:
         return None
     if not both and not all(is_number(cell) or plain_name(cell) in MISSING for cell in set(body.ravel())):
+        return None
+    if not named and _lists_edges(body, ids):
         return None
     notes, known = list(table.notes), [each for each in named if set(each) <= set(ids)]
     if not known:

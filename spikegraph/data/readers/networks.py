@@ -16,7 +16,7 @@ from spikegraph.errors import InputError
 
 BYTES_A_BYTE = 30  # of a graph file, once it is parsed
 _KEY = "(key)"  # the column of the graph's own names for its nodes
-_ENDS = f"{_KEY} source", f"{_KEY} target"
+_ENDS = "(source)", "(target)"
 
 
 class Node(NamedTuple):
@@ -103,7 +103,7 @@ def source_of(name: str, network: Network, choices: Choices) -> Source:
     id_column = None if id_column == _KEY else id_column
     ignore = (*choices.ignore, *([id_column] if id_column else []))
     source = roles.from_tables(name, nodes, network.links(), replace(choices, id=_KEY, ignore=ignore))
-    source.roles = {role: column for role, column in source.roles.items() if not column.startswith(_KEY)}
+    source.roles = {role: column for role, column in source.roles.items() if column not in (_KEY, *_ENDS)}
     if id_column:
         source.roles["id"], source.ids = id_column, list(roles.node_ids(nodes, choices)[1])
     return source
