@@ -8,7 +8,6 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-import networkx as nx
 import pandas as pd
 import torch
 from torch_geometric.utils import to_undirected
@@ -77,8 +76,10 @@ def training(repeats: int, device: torch.device) -> list[Row]:
 
 def explaining(repeats: int) -> list[Row]:
     """Whole commands, on a graph with hubs, in which two hops reach nearly every node."""
-    data = generated_graph(_ACCOUNTS, 1)
-    data.edge_index = to_undirected(torch.tensor([*nx.barabasi_albert_graph(_ACCOUNTS, _FRIENDS, seed=0).edges]).t())
+    data = generated_graph(_ACCOUNTS, _ACCOUNTS * _FRIENDS)
+    (sources, targets), classes = data.edge_index, int(data.y.max()) + 1
+    popular = (sources.square() // _ACCOUNTS) // classes * classes + data.y[sources]  # an earlier node of that class
+    data.edge_index = to_undirected(torch.stack([popular, targets]))
     degrees = data.edge_index[0].bincount()
     with TemporaryDirectory() as name:
 
