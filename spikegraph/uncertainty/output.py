@@ -70,10 +70,9 @@ class Output:
 
     def scores(self, calibrator: Calibrator) -> Scores:
         calibrated, score = self.probabilities(calibrator), self.task.score
+        unlearnt = self.held_out_probabilities(calibrator) if self.task.cross_fitted else calibrated
         return Scores(
-            validation=score(
-                "validation", self.held_out_probabilities(calibrator) if self.task.cross_fitted else calibrated
-            ),
+            validation=score("validation", unlearnt),
             test=score("test", calibrated),
             uncalibrated=score("test", self.logits.softmax(1)),
             ood=score("ood", calibrated),
