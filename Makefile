@@ -14,7 +14,7 @@ demo: .venv/installed
 	$(BIN)/spikegraph demo --out runs/demo --force
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest --numprocesses 2
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -30,7 +30,7 @@ gpu-check:
 lower-bounds:
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/python -m pip install --quiet --disable-pip-version-check uv
-	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --compile-bytecode --resolution lowest-direct --editable '.[dev]'
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --compile-bytecode --upgrade --resolution lowest-direct --editable '.[dev]'
 	$(LOWEST)/bin/python -m pytest --numprocesses 2
 
 $(BIN)/python:
