@@ -7,6 +7,7 @@ from spikegraph.errors import InputError
 
 SPLITS = ("train_mask", "val_mask", "test_mask")
 SHIFTED_SPLITS = ("ood_val_mask", "ood_test_mask")
+CROSS_FIT = ("pool_folds", "fold_logits")  # what `training.cross_fit` leaves on a run's graph
 
 
 def check_edges(edge_index: Tensor, nodes: int, edge_weight: Tensor | None = None) -> None:

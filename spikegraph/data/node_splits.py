@@ -75,6 +75,6 @@ def earlier_parts(earlier: Data, ids: list[str]) -> Tensor:
     parts = torch.full((earlier.num_nodes + 1,), -1)
     for name, part in (("conformal_mask", 1), *zip(SPLITS, range(3), strict=True)):
         if name in earlier:
-            parts[:-1][earlier[name]] = 0 if name == "val_mask" and "out_of_fold" in earlier else part
+            parts[:-1][earlier[name]] = 0 if name == "val_mask" and "fold_logits" in earlier else part
     known = pd.Series(range(earlier.num_nodes), Names.of(earlier).nodes)
     return parts[torch.tensor(known[~known.index.duplicated()].reindex(ids, fill_value=-1).to_numpy())]

@@ -14,7 +14,7 @@ from torch_geometric.data import Data
 
 from spikegraph.calibration.base import Calibrator, from_json, to_json
 from spikegraph.data import timeline
-from spikegraph.data.checks import SHIFTED_SPLITS, SPLITS
+from spikegraph.data.checks import CROSS_FIT, SHIFTED_SPLITS, SPLITS
 from spikegraph.data.records import Names, ids_of
 from spikegraph.folder import Content
 from spikegraph.nn.encoder import mostly_present, nonzero_entries
@@ -30,7 +30,7 @@ _GRAPH_TENSORS = (
     *SPLITS,
     *SHIFTED_SPLITS,
     "conformal_mask",
-    "out_of_fold",
+    *CROSS_FIT,
     *timeline.TENSORS,
 )
 

@@ -97,9 +97,9 @@ class Task(ABC):
         """Whether the model learnt from the validation rows too."""
         return False
 
-    def out_of_fold(self, logits: Tensor) -> Tensor:
-        """These logits, but after cross-fitting with each labelled row's from the model that left it out."""
-        return logits
+    def unlearnt(self, calibrator: Calibrator, probabilities: Tensor) -> Tensor:
+        """These probabilities, but after cross-fitting with each labelled row's from the model that left it out."""
+        return probabilities
 
     def inputs(self) -> Iterable[Tensor | None]:
         """Every tensor that the model reads."""

@@ -83,16 +83,26 @@ class NodeClassification(Task):
 
     @property
     def cross_fitted(self) -> bool:
-        return "out_of_fold" in self._data
+        return "fold_logits" in self._data
 
-    def out_of_fold(self, logits: Tensor) -> Tensor:
-        return logits.index_copy(0, self.pool().rows, self._data.out_of_fold) if self.cross_fitted else logits
+    def _out_of_fold(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Logits and edges of a copy of the graph for each fold, and where each row of the pool is left out.
+
+        A calibrator may read a node's neighbours, and their logits too must come from a model that lacked its label.
+        """
+        logits, nodes = self._data.fold_logits, self.graph.nodes
+        links = torch.cat([self.links + fold * nodes for fold in range(len(logits))], dim=1)
+        return logits.flatten(0, 1), links, self.pool().rows + self._data.pool_folds * nodes
+
+    def unlearnt(self, calibrator: Calibrator, probabilities: Tensor) -> Tensor:
+        if not self.cross_fitted:
+            return probabilities
+        logits, links, rows = self._out_of_fold()
+        return probabilities.index_copy(0, self.pool().rows, calibrator.predict_proba(logits, links)[rows])
 
     def calibrate(self, calibrator: Calibrator, logits: Tensor, signals: Tensor | None = None) -> Calibrator:
-        if self.cross_fitted:
-            # The signals, and the neighbours' logits, are those of a model that has learnt these rows.
-            links = None if calibrator.name == "auto" else self.links
-            return calibrator.fit(self.out_of_fold(logits), links, *self.pool())
+        if self.cross_fitted:  # the signals are those of a model that has learnt these rows
+            return calibrator.fit(*self._out_of_fold(), self.pool().targets)
         return super().calibrate(calibrator, logits, signals)
 
     def hold_out(self, seed: int) -> Data:

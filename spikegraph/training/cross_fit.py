@@ -11,24 +11,26 @@ from spikegraph.training.loop import Fit
 FOLDS = 5
 
 
-def cross_fit(model: Model, task: NodeClassification, epochs: int, seed: int, engine: str, progress: bool) -> Tensor:
+def cross_fit(
+    model: Model, task: NodeClassification, epochs: int, seed: int, engine: str, progress: bool
+) -> tuple[Tensor, Tensor]:
     """Train for `epochs` on all but each fold of `task.pool()`, and last on all of it, with which the model ends.
 
-    Returns the pool's logits, each from the model that left it out. More labels make larger logits, so they are
-    scaled to the last model's size, which is measured on the other nodes and takes no label.
+    Returns the fold of each row of the pool, and the [folds, nodes, classes] logits of the models that left one out.
+    More labels make larger logits, so they are scaled to the last model's size, which is measured on the other nodes
+    and takes no label.
     """
     pool = task.pool()
     ids = pool.rows if task.graph.ids is None else task.graph.ids[pool.rows]
     order = ids.argsort()[torch.randperm(len(ids), generator=torch.Generator().manual_seed(seed))]
     folds = torch.empty_like(order)
     folds[order[pool.targets[order].argsort(stable=True)]] = torch.arange(len(order)) % FOLDS  # stratified
-    left_out, sizes = torch.zeros(len(order), model.out_channels), torch.zeros(FOLDS + 1)
+    logits = torch.empty(FOLDS + 1, task.graph.nodes, model.out_channels)
     others = torch.ones(task.graph.nodes, dtype=torch.bool).index_fill(0, pool.rows, False)
     with terminal.progress("Cross-fitting", progress and ranks.rank() == 0) as update:
         for fold in range(FOLDS + 1):
             update(fold / (FOLDS + 1), f"model {fold + 1} of {FOLDS + 1}")
             Fit(model, task.learning_from(pool.at(folds != fold)), seed, engine).run_unwatched(epochs)
-            logits, held = task.logits(model, seed, engine), folds == fold
-            left_out[held] = logits[pool.rows[held]]
-            sizes[fold] = logits[others if others.any() else slice(None)].var(1, correction=0).mean().sqrt()
-    return left_out * (sizes[-1] / sizes.clamp_min(1e-12))[folds, None]
+            logits[fold] = task.logits(model, seed, engine)
+    sizes = logits.var(2, correction=0)[:, others if others.any() else slice(None)].mean(1).sqrt()
+    return folds, logits[:-1] * (sizes[-1] / sizes[:-1].clamp_min(1e-12))[:, None, None]

@@ -14,9 +14,10 @@ _BYTES_A_WEIGHT = 24  # itself, its update, Adam's two moments, the average and 
 _BYTES_A_LOGIT = 48  # its copies in float64, while a calibrator is fitted
 
 
-def require_room_to_calibrate(nodes: int, classes: int) -> None:
+def require_room_to_calibrate(nodes: int, classes: int, folds: int = 1) -> None:
     what = f"Calibrating {classes:,} classes on {nodes:,} nodes"
-    require_room(_BYTES_A_LOGIT * nodes * classes, what, "Merge the rarest classes, or leave their labels empty.")
+    advice = "Train with --no-cross-fit." if folds > 1 else "Merge the rarest classes, or leave their labels empty."
+    require_room(_BYTES_A_LOGIT * nodes * classes * folds, what, advice)
 
 
 def require_room_to_train(model: Sight, graph: Graph) -> None:

@@ -64,15 +64,12 @@ class Output:
 
     def held_out_probabilities(self, calibrator: Calibrator) -> Tensor:
         """At the validation rows, those of a model that has not learnt them."""
-        if not self.task.cross_fitted:
-            return self.probabilities(calibrator)
-        return calibrator.predict_proba(self.task.out_of_fold(self.logits), self.task.links)
+        return self.task.unlearnt(calibrator, self.probabilities(calibrator))
 
     def scores(self, calibrator: Calibrator) -> Scores:
         calibrated, score = self.probabilities(calibrator), self.task.score
-        unlearnt = self.held_out_probabilities(calibrator) if self.task.cross_fitted else calibrated
         return Scores(
-            validation=score("validation", unlearnt),
+            validation=score("validation", self.task.unlearnt(calibrator, calibrated)),
             test=score("test", calibrated),
             uncalibrated=score("test", self.logits.softmax(1)),
             ood=score("ood", calibrated),

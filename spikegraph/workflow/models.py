@@ -9,7 +9,7 @@ import torch
 from torch_geometric.data import Data
 
 from spikegraph import calibration, engines, ranks, terminal
-from spikegraph.data.checks import stored_values
+from spikegraph.data.checks import CROSS_FIT, stored_values
 from spikegraph.data.loading import load
 from spikegraph.data.readers.source import some
 from spikegraph.data.records import class_names
@@ -97,8 +97,10 @@ def train(
         first = next(iter(candidates(settings).values())) if preset == BEST else settings
         model = _node_model(data, "default" if preset == BEST else preset, first)
     if not of_set:
-        data = Data(**{key: each for key, each in data.to_dict().items() if key != "out_of_fold"}).cpu()
+        data = Data(**{key: each for key, each in data.to_dict().items() if key not in CROSS_FIT}).cpu()
     crosses = _cross_fits(data, cross_fit, plain=not (of_set or earlier or self_training or Timeline.of(data)))
+    if crosses:
+        require_room_to_calibrate(data.num_nodes, model.out_channels, cross_fitting.FOLDS)
     task: Any = task_for(data, model)
     data, started = task.hold_out(seed), perf_counter()
     if preset == BEST and not earlier:
@@ -107,7 +109,9 @@ def train(
     job = seed, pseudo_label_above, engine, progress, checkpoint, earlier.model if earlier else None
     history, rounds = self_train(model.to(device), task.past(), self_training, calibrator, *job)
     if crosses:
-        data.out_of_fold = cross_fitting.cross_fit(model, task, history.best_epoch, seed, engine, progress)
+        data.pool_folds, data.fold_logits = cross_fitting.cross_fit(
+            model, task, history.best_epoch, seed, engine, progress
+        )
     training = Training(
         preset=preset,
         device=str(device),

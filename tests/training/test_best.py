@@ -105,15 +105,30 @@ def test_each_logit_that_calibrates_comes_from_a_model_that_left_its_node_out(da
     assert len(seen) == cross_fit.FOLDS + 1 and seen[-1][0].equal(pool) and not run.data.conformal_mask[pool].any()
     left_out = torch.stack([~torch.isin(pool, rows) for rows, _ in seen[:-1]])
     assert (left_out.sum(0) == 1).all()
-    for held, (_, logits) in zip(left_out, seen, strict=False):
+    assert run.data.pool_folds.equal(left_out.int().argmax(0))
+    kept = torch.zeros(len(pool), run.model.out_channels)
+    for held, stored, (_, logits) in zip(left_out, run.data.fold_logits, seen, strict=False):
         others = ~(run.data.train_mask | run.data.val_mask)
         last, own = (each[others].sub(each[others].mean(1, keepdim=True)).norm() for each in (seen[-1][1], logits))
-        torch.testing.assert_close(run.data.out_of_fold[held], logits[pool[held]] * last / own)
+        torch.testing.assert_close(stored, logits * last / own)
+        kept[held] = stored[pool[held]]
     run.save(tmp_path / "run")
-    expected = sg.calibration.create("temperature").fit(
-        run.data.out_of_fold, None, torch.arange(len(pool)), data.y[pool]
-    )
+    expected = sg.calibration.create("temperature").fit(kept, None, torch.arange(len(pool)), data.y[pool])
     assert sg.calibrate(sg.load_run(tmp_path / "run"), "temperature").calibrator.temperature == expected.temperature
+
+
+def test_the_neighbours_that_calibrate_a_node_come_from_the_model_that_left_it_out_too(data):
+    run = trained(data, cross_fit=True, calibrator="node-wise")
+    pool = (run.data.train_mask | run.data.val_mask).nonzero().flatten()
+    sources, targets = data.edge_index[:, data.edge_index[0] != data.edge_index[1]]
+    agreements, validation = [], {}
+    for node, fold in zip(pool, run.data.pool_folds, strict=True):
+        logits, near = run.data.fold_logits[fold], sources[targets == node]
+        agreements.append((logits[near].argmax(1) == logits[node].argmax()).double().mean().nan_to_num(1))
+        if run.data.val_mask[node]:
+            validation[int(node)] = run.calibrator.predict_proba(logits, data.edge_index)[node, data.y[node]]
+    assert float(run.calibrator._state["mean"][2]) == pytest.approx(float(torch.stack(agreements).mean()))
+    assert run.scores["validation"]["nll"] == pytest.approx(-float(torch.stack([*validation.values()]).log().mean()))
 
 
 def test_cross_fitting_is_chosen_only_for_a_split_of_our_own(tmp_path):

@@ -13,7 +13,7 @@ from scipy.sparse import csr_matrix, issparse
 from torch import Tensor
 from torch_geometric.data import Data
 
-from spikegraph.data.checks import SPLITS, check_edges
+from spikegraph.data.checks import CROSS_FIT, SPLITS, check_edges
 from spikegraph.data.readers import files, limits
 from spikegraph.data.readers.given_splits import from_masks, given_parts, mask_names
 from spikegraph.data.readers.matrices import read_matrix
@@ -24,7 +24,7 @@ from spikegraph.memory import require_room
 _LAYOUTS = (
     "An npz graph has node_features, node_labels and edges, or adj_data, adj_indices, adj_indptr, adj_shape and labels."
 )
-_OURS = ("notes", "feature_names", "dealt_train_mask", "conformal_mask", "out_of_fold")  # of a graph from `load`
+_OURS = ("notes", "feature_names", "dealt_train_mask", "conformal_mask", *CROSS_FIT)  # of a graph from `load`
 
 
 def _matrix(values: Any, what: str, nodes: int) -> NDArray:
