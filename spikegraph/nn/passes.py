@@ -4,7 +4,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -54,8 +54,7 @@ class Residual(NamedTuple):
     depth: int
     drive: Tensor
     at_neurons: Tensor
-    at_messages: Tensor  # sent back along the edges
-    at_attention: Tensor | None = None
+    sent_back: Callable[[], Sequence[Tensor]]  # to the messages, then any attention. Only learning needs the lowest.
 
 
 class Sums(NamedTuple):
@@ -163,10 +162,10 @@ class Pass(ABC):
             if penalty:
                 feedback += penalty(self.activity[depth + 1])
             residual = self._through_neurons(depth, feedback, drive)
-            at_messages, *at_attention = torch.autograd.grad(summed, sources, residual, allow_unused=True)
-            yield Residual(depth, drive, residual, at_messages, *at_attention)
+            sent_back = cache(partial(torch.autograd.grad, summed, sources, residual, allow_unused=True))
+            yield Residual(depth, drive, residual, sent_back)
             if depth:
-                feedback = at_messages @ conv.weight.t()
+                feedback = sent_back()[0] @ conv.weight.t()
 
 
 class RatePass(Pass):

@@ -34,11 +34,11 @@ def local_update(simulated: Pass, loss: Loss, penalty: float) -> None:
     with torch.enable_grad():
         loss(top).backward()  # through the task's head alone
     for residual in simulated.sweep(top.grad, partial(_penalty_slope, simulated, penalty) if penalty else None):
-        conv = simulated.convs[residual.depth]
-        conv.weight.grad = simulated.activity[residual.depth].t() @ residual.at_messages
+        conv, (at_messages, *at_attention) = simulated.convs[residual.depth], residual.sent_back()
+        conv.weight.grad = simulated.activity[residual.depth].t() @ at_messages
         conv.bias.grad = residual.at_neurons.sum(0)
         if conv.attention is not None:
-            conv.attention.grad = residual.at_attention
+            (conv.attention.grad,) = at_attention
 
 
 @torch.enable_grad()
