@@ -4,8 +4,10 @@ import json
 import shutil
 from itertools import product
 from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -17,6 +19,8 @@ from spikegraph_hardware import BundleError, archive, read_bundle, reference
 
 PRESETS, BACKBONES = ("default", "paper", "lean"), ("gcn", "sage", "gat")
 CASES = ["-".join(case) for case in product(PRESETS, BACKBONES, ("sparse", "dense"))]
+TABLES = Path(__file__).parent / "fixtures" / "format-2-tables.zip"
+QUESTIONS = json.loads(ZipFile(TABLES).read("questions.json"))
 
 
 @pytest.fixture(scope="module")
@@ -133,3 +137,52 @@ def test_new_defaults_change_nothing_that_was_stored(released, monkeypatch, tmp_
     manifest["settings"] = {name: value for name, value in manifest["settings"].items() if name not in retuned}
     (folder / "run.json").write_text(json.dumps(archive.sealed(manifest, manifest["files"])))
     assert_same_run(sg.load_run(folder), np.load(released / "default-gcn-sparse" / "expected.npz"))
+
+
+@pytest.fixture
+def from_tables(tmp_path, monkeypatch):
+    shutil.unpack_archive(TABLES, tmp_path)
+    monkeypatch.chdir(tmp_path)
+
+
+def assert_same_table(found, expected):
+    numbers, texts = (expected.select_dtypes(**{kind: "number"}) for kind in ("include", "exclude"))
+    assert_mostly_close(found[numbers.columns], numbers, 2e-3)
+    assert (found[texts.columns].fillna("") == texts.fillna("")).to_numpy().mean() >= 0.98
+
+
+@pytest.mark.parametrize("question", QUESTIONS)
+def test_what_was_stored_from_tables_gives_the_answers_that_it_gave(question, from_tables, cli):
+    outcome = cli(*question.split(), "--out", "found.csv")
+    assert outcome.code == 0, outcome.err
+    assert_same_table(pd.read_csv("found.csv"), pd.read_csv(f"answers/{QUESTIONS.index(question)}.csv"))
+
+
+@pytest.mark.parametrize("name", ["columns", "dated", "counted"])
+def test_a_state_that_follow_stored_gives_its_predictions(name, from_tables):
+    assert_same_table(sg.Live.load(f"{name}.state").predict(), pd.read_csv(f"answers/{name}.csv"))
+
+
+def test_follow_goes_on_from_a_stored_state_and_its_output(from_tables, cli):
+    before = Path("changed.csv").read_bytes()
+    Path("more.csv").write_text("source,target,weight\nnew,p9,3\n")
+    assert (
+        cli("follow", "columns", "more.csv", "--state", "columns.state", "--out", "changed.csv", "--json").json[
+            "changes"
+        ]
+        == 1
+    )
+    assert Path("changed.csv").read_bytes().startswith(before)
+
+
+def test_stored_layers_state_dicts_and_calibrators_give_their_output(from_tables):
+    data, expected = sg.load_run("columns").data, np.load("expected.npz")
+    x, edges = data.x, data.edge_index
+    modules = {"sight": sg.Sight(x.shape[1], 3, "tiny", hidden=8), "conv": sg.SightConv(x.shape[1], 6)}
+    for name, module in modules.items():
+        module.load_state_dict(load_file(f"{name}.safetensors"))
+        assert_mostly_close(module.eval()(x, edges).detach(), expected[name], 1e-5)
+    assert_mostly_close(read_bundle("layers.npz").rates(x, edges), expected["rates"], 1e-6)
+    for path in Path("calibrators").iterdir():
+        found = sg.calibration.load(path).predict_proba(torch.tensor(expected["sight"]), edges)
+        assert np.allclose(found, expected[path.stem], atol=1e-5), path.stem
