@@ -69,8 +69,8 @@ def test_a_damaged_bundle_is_refused_by_name_or_reads_the_same(tmp_path, how, pl
 
 
 def test_a_newer_format_asks_for_an_upgrade(run, saved, tmp_path, monkeypatch):
-    (saved / "run.json").write_text(json.dumps({"format_version": 3}))
-    with pytest.raises(sg.InputError, match=r"run format 3.*Upgrade"):
+    (saved / "run.json").write_text(json.dumps({"format_version": 4}))
+    with pytest.raises(sg.InputError, match=r"run format 4.*Upgrade"):
         sg.load_run(saved)
     with monkeypatch.context() as patch:
         patch.setattr("spikegraph_hardware.storage.FORMAT_VERSION", 3)

@@ -43,8 +43,8 @@ Command = Callable[..., None]
 
 def _options(renamed: Mapping[str, str]) -> dict[str, Any]:
     options: dict[str, Any] = {}
-    for texts, kind, metavar in ((_FILES, Path | None, "FILE"), (_COLUMNS, str | None, "COLUMN")):
-        for usual, text in texts.items():
+    for helps, kind, metavar in ((_FILES, Path | None, "FILE"), (_COLUMNS, str | None, "COLUMN")):
+        for usual, text in helps.items():
             name = renamed.get(usual, usual)
             options[name] = Annotated[kind, _option(metavar, text, f"--{name.replace('_', '-')}")]
     directed = _option("", "Whether messages flow only from source to target.", "--directed/--undirected")
@@ -54,14 +54,18 @@ def _options(renamed: Mapping[str, str]) -> dict[str, Any]:
     step = _option("TIME", "The length of a step, in the unit of the times. Default: chosen from them.", "--step")
     nearest = _option("COUNT", "How many neighbours --positions gives a node. Default: 4.", "--nearest")
     until = _option("TIME", "With --time, where the past ends. Default: after 60% of the edges.", "--until")
-    options["until"] = Annotated[str | None, until]
+    window = _option("TIME", "An edge expires so long after it was last added, as in 10 or 30days.", "--window")
+    form = _option("FORMAT", "day-first, month-first, a pattern, or s, ms, us or ns since 1970.", "--time-format")
+    texts = {"until": until, "window": window, "time_format": form}
+    options |= {name: Annotated[str | None, option] for name, option in texts.items()}
     options |= {"step": Annotated[float | None, step], "nearest": Annotated[int | None, nearest]}
     return options | {"ignore": Annotated[list[str] | None, ignore], "directed": Annotated[bool | None, directed]}
 
 
 def with_options(command: Command, renamed: Mapping[str, str] | None = None) -> Command:
     """Add those options to a command. Its first parameter receives the ones given, as keywords."""
-    options = _options(renamed or {})
+    own = signature(command).parameters
+    options = {name: kind for name, kind in _options(renamed or {}).items() if name not in own}
 
     @wraps(command)
     def wrapped(**given: Any) -> None:
@@ -72,5 +76,5 @@ def with_options(command: Command, renamed: Mapping[str, str] | None = None) -> 
         command(reading, **given)
 
     added = (Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind) for name, kind in options.items())
-    vars(wrapped)["__signature__"] = Signature([*list(signature(command).parameters.values())[1:], *added])
+    vars(wrapped)["__signature__"] = Signature([*list(own.values())[1:], *added])
     return wrapped

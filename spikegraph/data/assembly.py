@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 import torch
@@ -13,9 +14,9 @@ from spikegraph.data.classes import class_numbers, classes_of
 from spikegraph.data.edges import merged_with_notice
 from spikegraph.data.node_splits import GIVEN, split_nodes
 from spikegraph.data.readers.limits import MAX_CLASSES
-from spikegraph.data.readers.numbers import MISSING, is_number
+from spikegraph.data.readers.numbers import MISSING, as_number, is_number
 from spikegraph.data.readers.source import Source, plain_name, some
-from spikegraph.data.readers.times import as_number
+from spikegraph.data.readers.times import Clock
 from spikegraph.data.records import class_names
 from spikegraph.data.schema import Schema
 from spikegraph.data.timeline import Timeline
@@ -56,21 +57,32 @@ def _past(source: Source, timeline: Timeline | None) -> Source:
     """What a schema may be learnt from."""
     if timeline is None:
         return source
-    rows = timeline.past_nodes
+    rows, past = timeline.past_nodes, timeline.past()
     ids = [source.ids[row] for row in rows]
-    return replace(source, ids=ids, edges=timeline.past().edges, attributes=source.attributes.at(rows))
+    return replace(source, ids=ids, edges=past.edges[:, past.standing], attributes=source.attributes.at(rows))
 
 
-def assemble(
-    source: Source, seed: int, like: Data | None = None, split: bool = True, until: float | None = None
-) -> Data:
+def _timeline(source: Source, until: Any, window: Any, like: Data | None) -> Timeline | None:
+    if source.time_format is None:
+        return None
+    clock, before = Clock(source.time_format), Schema() if like is None else Schema.of(like)
+    if before.clock and before.clock.kind != clock.kind:
+        raise InputError(f"The times of {source.name} are {clock.kind}, and the run's are {before.clock.kind}.")
+    until = None if until is None else clock.time(until, "--until")
+    window = before.window if window is None else clock.span(window, "--window")
+    return Timeline.from_source(source, until, window, None if like is None else Timeline.of(like))
+
+
+def assemble(source: Source, seed: int, like: Data | None, split: bool, until: Any, window: Any) -> Data:
     """`like` is a run's graph, whose schema and classes this one then takes."""
     classes = _classes(source) if like is None else class_names(like)
     texts = pd.Series([""] * len(source.ids)) if source.labels is None else source.labels
     labels = torch.from_numpy(class_numbers(texts, classes))
-    earlier = None if like is None else Timeline.of(like)
-    timeline = None if source.times is None else Timeline.from_source(source, until, earlier)
+    timeline = _timeline(source, until, window, like)
     schema = Schema.learn(_past(source, timeline)) if like is None else Schema.of(like)
+    if timeline is not None:
+        schema = replace(schema, time_format=source.time_format, window=timeline.window)
+        source = replace(source, edges=timeline.edges[:, timeline.standing])
     x = torch.from_numpy(schema.features(source))
     try:
         check_features(x)
@@ -90,7 +102,8 @@ def assemble(
             data[name] = parts == part
         if how != GIVEN:  # `train` may use a split of ours otherwise, if it is still the same
             data.dealt_train_mask = data.train_mask.clone()
-        understood = [*review.describe(source, schema, data, how), *([timeline.describe()] if timeline else [])]
+        understood = review.describe(source, schema, data, how)
+        understood += [timeline.describe(schema.clock)] if timeline and schema.clock else []
         source.notes = [*understood, *source.notes, *review.giveaways(schema, data)]
     data.notes = source.notes
     return data

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import date
+from datetime import date, timedelta
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -18,13 +18,11 @@ from spikegraph.data.checks import SPLITS
 from spikegraph.data.readers import arrays, formats, matrices, networks, tables, workbooks
 from spikegraph.data.readers.files import kind_of
 from spikegraph.data.readers.source import Choices, Source
-from spikegraph.data.readers.times import as_time
 from spikegraph.data.schema import Schema
 from spikegraph.data.sets.graphs import Graphs
 from spikegraph.data.sets.listing import Files
 from spikegraph.data.sets.loading import is_set, load_set
 from spikegraph.data.splits import add_split
-from spikegraph.data.timeline import Timeline
 from spikegraph.errors import InputError
 
 # Named graphs with no public split are semi-supervised benchmarks, which label few nodes.
@@ -52,7 +50,9 @@ def load(
     target: str | int | None = None,
     weight: str | int | None = None,
     time: str | int | None = None,
+    time_format: str | None = None,
     until: float | str | date | None = None,
+    window: float | str | timedelta | None = None,
     ignore: str | Sequence[str] = (),
     keep: str | Sequence[str] = (),
     directed: bool | None = None,
@@ -78,7 +78,10 @@ def load(
             The weight "repeats" counts how often each pair is listed.
         keep: Columns to use as features although they look like a drawing's.
         time: The column or attribute that says when each edge came. Training then sees nothing after `until`.
-        until: A number or a date. Left out, the time by which 60% of the edges had come.
+        time_format: How the times are written, where the column does not settle it: "day-first", "month-first", a
+            pattern such as "%d.%m.%y", or for numbers that count from 1970 their unit, such as "ms".
+        until: A time of the same kind. Left out, the time by which 60% of the edges had come.
+        window: An edge expires this long after it was last added: a number, or for dates one such as "30days".
         directed: Left out, a table's edges go both ways, and a graph file's or a dataset's as it says.
         seed: Seeds the split where none is given, and picks one where there are several.
         like: A run's `data`. The graph is read with its columns and classes, to predict on, and gets no split.
@@ -88,9 +91,7 @@ def load(
     given = {"label": label, "id": id, "source": source, "target": target, "weight": weight, "time": time}
     columns: dict[str, Any] = {role: str(name) for role, name in given.items() if name is not None}
     ignored, kept = ((each,) if isinstance(each, str) else tuple(map(str, each)) for each in (ignore, keep))
-    choices = Choices(**columns, ignore=ignored, keep=kept, directed=directed)
-    if until is not None and time is None and not (split and like is not None and Timeline.of(like)):
-        raise InputError("--until needs the edges' times. Name their column with --time.")
+    choices = Choices(**columns, time_format=time_format, ignore=ignored, keep=kept, directed=directed)
     paths = graphs, nodes, edges, events, readings, positions
     for given_table in paths:
         if not isinstance(given_table, str | PathLike | None):
@@ -101,8 +102,8 @@ def load(
     if isinstance(like, Graphs) or is_set(graph) or any((graphs, events, readings, positions)):
         if not isinstance(like, Graphs | None):
             raise InputError("These are many graphs, and the run classifies the nodes of one.")
-        if time is not None or split:
-            raise InputError("--time and --from are for one graph that changes, and these are many.")
+        if split or (time, until, window) != (None, None, None):
+            raise InputError("--time, --until, --window and --from are for one graph that changes, and these are many.")
         if features is not None:
             raise InputError("--features is for one graph. A set's features are columns of --nodes.")
         return _told(load_set(graph, files, choices, step, nearest, seed, like), quiet)
@@ -116,7 +117,7 @@ def load(
     if (graph is None) == (nodes is None and edges is None) or (nodes is None) != (edges is None):
         raise InputError("Give either a dataset's name or a graph file, or two tables with --nodes and --edges.")
     if isinstance(graph, str) and graph.lower() in named.NAMES and not Path(graph).is_file():
-        if choices != Choices(directed=directed) or features is not None:
+        if choices != Choices(directed=directed) or (features, until, window) != (None, None, None):
             raise InputError(f"{graph} is a named dataset, which has no columns to choose.")
         if directed is None and like is not None and like.num_edges and like.is_undirected():
             directed = False
@@ -124,8 +125,9 @@ def load(
     if like is not None:
         schema = Schema.of(like)
         directed = schema.directed if directed is None else directed
-        choices = replace(choices, saved=schema.roles, directed=directed, split=split)
-        if split and time is None:  # or the training that goes on would see the future
+        choices = replace(choices, saved=schema.roles, positions=schema.positions, directed=directed, split=split)
+        choices = replace(choices, time_format=time_format or schema.time_format)
+        if time is None and (split or schema.window):  # or training would see the future, or no edge would expire
             choices = replace(choices, time=schema.roles.get("time"))
     if nodes is not None and edges is not None:
         read = tables.read_tables(Path(nodes), Path(edges), choices)
@@ -134,9 +136,9 @@ def load(
     if features is not None:
         is_array = kind_of(Path(features)) in matrices.KINDS
         read = (arrays.with_array_features if is_array else tables.with_listed_features)(read, Path(features))
-    if time is not None and read.times is None:
-        raise InputError(f"{read.name} has no column of times. --time is for tables and graph files.")
-    return _told(assemble(read, seed, like, choices.split, None if until is None else as_time(until, "--until")), quiet)
+    if read.times is None and (choices.time, time_format, until, window) != (None,) * 4:
+        raise InputError(f"No times of edges were read from {read.name}. Name their column with --time.")
+    return _told(assemble(read, seed, like, choices.split, until, window), quiet)
 
 
 def _told(data: Any, quiet: bool) -> Any:

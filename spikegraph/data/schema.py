@@ -1,7 +1,7 @@
 """How a source's nodes become a feature matrix. A run keeps it, to read a new graph the same way."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch_geometric.data import Data
 
 from spikegraph.data.columns import Column, Number, column_from_json, encode_columns, learn_columns
 from spikegraph.data.readers.source import Source, some
+from spikegraph.data.readers.times import Clock
 from spikegraph.data.structure import Structure, structural_names
 from spikegraph.errors import InputError
 from spikegraph.memory import require_room
@@ -25,17 +26,21 @@ class Schema:
     array_width: int = 0
     landmarks: list[str] | None = None  # for structural features
     typical_degrees: list[float] | None = None  # and for those too, except in format 1
+    positions: dict[str, int] = field(default_factory=dict)  # of the edge table's roles: 1 is its first column
+    time_format: str | None = None  # of the edges' times, if they have any
+    window: float | None = None  # an edge expires so long after it was last added
 
     @classmethod
     def learn(cls, source: Source) -> "Schema":
         columns = learn_columns(source.attributes, source.ids, source.notes)
         listed = source.listed.names if source.listed else []
         width = 0 if source.array is None else source.array.shape[1]
+        schema = cls(source.roles, source.directed, columns, listed, width, positions=source.positions)
         if columns or listed or width:
-            return cls(source.roles, source.directed, columns, listed, width)
+            return schema
         structure = Structure(source.edges, len(source.ids))
         landmarks = [source.ids[row] for row in structure.landmarks()]
-        return cls(source.roles, source.directed, landmarks=landmarks, typical_degrees=structure.typical_degrees())
+        return replace(schema, landmarks=landmarks, typical_degrees=structure.typical_degrees())
 
     @classmethod
     def of(cls, data: Data) -> "Schema":
@@ -46,6 +51,10 @@ class Schema:
     def from_json(cls, text: str) -> "Schema":
         saved = json.loads(text)
         return cls(**saved | {"columns": [column_from_json(column) for column in saved["columns"]]})
+
+    @property
+    def clock(self) -> Clock | None:
+        return None if self.time_format is None else Clock(self.time_format)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

@@ -14,7 +14,7 @@ from torch_geometric.data import Data
 from spikegraph.data.checks import SPLITS
 from spikegraph.data.edges import merged
 from spikegraph.data.readers.source import Source
-from spikegraph.data.readers.times import written
+from spikegraph.data.readers.times import Clock, in_another_unit
 from spikegraph.data.records import Names
 from spikegraph.data.schema import Schema
 from spikegraph.errors import InputError
@@ -31,13 +31,15 @@ class Timeline:
     weights: NDArray | None
     nodes: int
     directed: bool
-    dated: bool
     until: float  # training sees nothing later
+    window: float | None = None  # an edge expires so long after it was last added
 
     @classmethod
-    def from_source(cls, source: Source, until: float | None, earlier: "Timeline | None") -> "Timeline":
+    def from_source(
+        cls, source: Source, until: float | None, window: float | None, earlier: "Timeline | None"
+    ) -> "Timeline":
         """`earlier` is that of a run which will go on learning."""
-        assert source.times is not None
+        assert source.times is not None and source.time_format is not None
         if not len(source.times):
             raise InputError(f"{source.name} has no edges, so it cannot be split by their time.")
         keys, weights = ["time", "source", "target"], 1.0 if source.weights is None else source.weights
@@ -47,19 +49,22 @@ class Timeline:
             events[keys[1:]] = np.sort(events[keys[1:]], axis=1)
             events = events.groupby(keys, as_index=False).max()
         times = events["time"].to_numpy(np.float64)
+        if earlier is not None and in_another_unit(np.append(earlier.times, times)).any():
+            raise InputError(f"The times of {source.name} are in another unit than the run's. Write them in that one.")
         if until is None:
             unseen = times if earlier is None else times[times > earlier.until]
             until = float(np.quantile(unseen, PAST_FRACTION, method="lower") if len(unseen) else times[-1])
         if until < times[0]:
-            raise InputError(f"--until is before the first edge, which came at {written(times[0], source.dated)}.")
+            first = Clock(source.time_format).written(float(times[0]))
+            raise InputError(f"--until is before the first edge, which came at {first}.")
         return cls(
             events[keys[1:]].to_numpy(np.int64).T,
             times,
             None if source.weights is None else events["weight"].to_numpy(np.float64),
             len(source.ids),
             source.directed,
-            source.dated,
             until,
+            window,
         )
 
     @classmethod
@@ -97,15 +102,26 @@ class Timeline:
         edges = rows.searchsorted(self.edges[:, :end])
         return replace(self, edges=edges, times=self.times[:end], weights=weights, nodes=len(rows))
 
-    def merged_edges(self) -> dict[str, Tensor]:
-        return merged(self.edges, self.weights, self.nodes, self.directed)[0]
+    @cached_property
+    def standing(self) -> NDArray | slice:
+        """The events that make up the graph at the last time: those since their edge last expired."""
+        if self.window is None:
+            return slice(None)
+        pairs = self.edges[0] * self.nodes + self.edges[1]
+        following = pd.Series(self.times).groupby(pairs).shift(-1).fillna(self.times[-1])
+        expires = self.times <= following - self.window
+        return ~expires[::-1].groupby(pairs[::-1]).cummax()[::-1].to_numpy()
 
-    def describe(self) -> str:
-        first, until, last = (written(float(each), self.dated) for each in (self.times[0], self.until, self.times[-1]))
+    def merged_edges(self) -> dict[str, Tensor]:
+        weights = None if self.weights is None else self.weights[self.standing]
+        return merged(self.edges[:, self.standing], weights, self.nodes, self.directed)[0]
+
+    def describe(self, clock: Clock) -> str:
+        first, until, last = (clock.written(float(each)) for each in (self.times[0], self.until, self.times[-1]))
         past = self.past()
         return (
             f"Time: from {first} to {last}. Training sees the graph as it stood at {until}: {past.nodes:,} of "
-            f"{self.nodes:,} nodes, and {len(past.times):,} of {len(self.times):,} timed edges."
+            f"{self.nodes:,} nodes, and {len(past.times[past.standing]):,} of {len(self.times):,} timed edges."
         )
 
 
@@ -121,6 +137,6 @@ def past(data: Data) -> Data:
     ids = [names[row] for row in rows.tolist()]
     by_node = {name: data[name].cpu()[rows] for name in ("x", "y", *SPLITS, "conformal_mask") if name in data}
     if schema.landmarks is not None:  # the whole graph's structure would tell of the future
-        by_node["x"] = torch.from_numpy(schema.structural_features(ids, timeline.edges))
+        by_node["x"] = torch.from_numpy(schema.structural_features(ids, timeline.edges[:, timeline.standing]))
     shared = {name: data[name] for name in ("name", "class_names", "feature_names", "schema") if name in data}
     return Data(**by_node, **timeline.merged_edges(), **timeline.tensors(), **shared, node_ids=ids)

@@ -7,9 +7,10 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from torch_geometric.data import Data
 
-from spikegraph.data.readers.times import as_time
+from spikegraph.data.readers.times import Clock
 from spikegraph.data.records import Names
 from spikegraph.data.timeline import Timeline
 from spikegraph.errors import InputError
@@ -73,7 +74,7 @@ class Change:
             [_edge("remove_edges", each, (2,)) for each in _items("remove_edges", remove_edges, "a list of edges")],
             {_id(node): values for node, values in (nodes or {}).items()},
             list(dict.fromkeys(map(_id, _items("remove_nodes", remove_nodes, "a list of ids")))),
-            None if time is None else as_time(time),
+            None if time is None else Clock.of(pd.Series([str(time)])).time(time),
         )
 
 

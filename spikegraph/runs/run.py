@@ -12,7 +12,7 @@ from spikegraph.calibration.base import Calibrator
 from spikegraph.data.sets.graphs import Graphs
 from spikegraph.nn.set_sight import SetSight
 from spikegraph.nn.sight import Sight
-from spikegraph.runs import format1, format2, sets
+from spikegraph.runs import format1, format3, sets
 from spikegraph.tasks import task_for
 from spikegraph.tasks.graphs import GraphClassification
 from spikegraph.training.self_training import Round
@@ -75,7 +75,7 @@ class Run:
     def _files(self) -> tuple[Manifest, dict[str, folder.Content]]:
         if self.data.num_nodes <= MOST_NODES_WITH_SIGNALS:  # beyond, the first `predict` has the evidence anyway
             self.scorers.fit(self.output, self.calibrator)
-        return format2.write(format2.Contents(self.model, self.data, self.calibrator, self.scorers.state))
+        return format3.write(format3.Contents(self.model, self.data, self.calibrator, self.scorers.state))
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class SetRun(Run):
         return self.scorers.state["temperatures"]
 
     def _files(self) -> tuple[Manifest, dict[str, folder.Content]]:
-        return sets.write(format2.Contents(self.model, self.data, self.calibrator, {"temperatures": self.temperatures}))
+        return sets.write(format3.Contents(self.model, self.data, self.calibrator, {"temperatures": self.temperatures}))
 
 
 def write_run(run: Run, path: Path, force: bool, over: bytes | None = None) -> None:
@@ -109,8 +109,8 @@ def write_run(run: Run, path: Path, force: bool, over: bytes | None = None) -> N
 
 def load_run(path: str | Path) -> Run:
     """Open the run saved in the folder `path`. It needs nothing else. Dense features stay on disk until read."""
-    manifest, files = folder.read(Path(path), format2.VERSION)
-    reader = sets if "task" in manifest else format1 if manifest["format_version"] == 1 else format2
+    manifest, files = folder.read(Path(path), format3.VERSION)
+    reader = sets if "task" in manifest else format1 if manifest["format_version"] == 1 else format3
     model, data, calibrator, scorers = reader.read(manifest, files)
     run = (SetRun if reader is sets else Run)(
         model, data, calibrator, manifest["seed"], manifest["training"], manifest["scores"]

@@ -20,8 +20,10 @@ from spikegraph.data.loading import GraphLike
 from spikegraph.data.readers import changes as readers
 from spikegraph.data.readers.changes import Entry
 from spikegraph.data.readers.files import kind_of, opened
-from spikegraph.data.readers.times import as_window, written
+from spikegraph.data.readers.numbers import is_number
+from spikegraph.data.readers.times import DATE, NUMBER, Clock
 from spikegraph.data.records import Names
+from spikegraph.data.schema import Schema
 from spikegraph.data.timeline import Timeline
 from spikegraph.errors import InputError
 from spikegraph.live import saved
@@ -61,7 +63,11 @@ class Follower:
         self._require_distinct(run)
         bundle, self._data = network_and_graph(run, graph, reading)
         self._timeline = None if self._data is None or changes else Timeline.of(self._data)
-        window = None if options.window is None else as_window(options.window)
+        window = (
+            None
+            if options.window is None
+            else Clock(NUMBER if is_number(str(options.window)) else DATE).span(options.window)
+        )
         self._model = archive.checksum([storage.to_bytes((bundle.blueprint,)), repr(bundle.calibrator).encode()])
         self._before: dict[str, Any] = {}
         if options.state and options.state.exists():
@@ -94,7 +100,7 @@ class Follower:
 
     def _when(self, time: float | None) -> str | float:
         assert self._timeline is not None and time is not None
-        return written(time, self._timeline.dated)
+        return (Schema.of(self._data).clock or Clock()).written(time)
 
     def _entries(self, files: ExitStack) -> tuple[Iterator[Entry], int | None, bool]:
         """The changes, how many if that is known, and whether they are JSON."""

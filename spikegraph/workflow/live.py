@@ -1,5 +1,6 @@
 """`sg.Live`."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date, timedelta
 from pathlib import Path
@@ -11,7 +12,8 @@ from numpy.typing import NDArray
 from torch_geometric.data import Data
 
 from spikegraph.data.loading import GraphLike
-from spikegraph.data.readers.times import as_window
+from spikegraph.data.readers.numbers import as_number
+from spikegraph.data.readers.times import DATE, NUMBER, Clock
 from spikegraph.data.schema import Schema
 from spikegraph.data.timeline import Timeline, past
 from spikegraph.errors import InputError
@@ -81,7 +83,7 @@ class Live:
         directed: bool | None = None,
         **reading: Any,
     ) -> None:
-        length = None if window is None else as_window(window)
+        length = None if window is None else Clock(DATE if math.isnan(as_number(window)) else NUMBER).span(window)
         bundle, data = network_and_graph(run, graph, reading | {"directed": directed})
         self._graph = LiveGraph(bundle, start_of(bundle, data, rewind, directed), length)
         self._future = data if rewind else None

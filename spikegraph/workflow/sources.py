@@ -21,7 +21,7 @@ from spikegraph_hardware.sets import SetBundle
 from spikegraph_hardware.storage import read_bundle
 
 Source: TypeAlias = Run | Bundle | SetBundle | nn.Module | str | Path
-_NO_MEANING = "roles", "directed", "typical_degrees"  # a graph may differ from the run's in these parts of a schema
+_MEANING = "columns", "listed", "array_width", "landmarks"  # the parts of a schema that say what each feature is
 
 
 def opened(source: Source) -> Run | Bundle | SetBundle | nn.Module:
@@ -40,7 +40,7 @@ def warn_of(overflows: list[str]) -> None:
 
 
 def _meanings(data: Data) -> dict[str, Any]:
-    return {key: value for key, value in vars(Schema.of(data)).items() if key not in _NO_MEANING}
+    return {key: value for key, value in vars(Schema.of(data)).items() if key in _MEANING}
 
 
 def is_given(graph: GraphLike | None, reading: dict[str, Any]) -> bool:

@@ -16,6 +16,7 @@ from torch_geometric.data import Data
 from spikegraph.data.checks import CROSS_FIT, SPLITS, check_edges
 from spikegraph.data.readers import files, limits
 from spikegraph.data.readers.given_splits import from_masks, given_parts, mask_names
+from spikegraph.data.readers.links import edge_times
 from spikegraph.data.readers.matrices import read_matrix
 from spikegraph.data.readers.source import Choices, Source, Table, as_texts, some
 from spikegraph.errors import InputError
@@ -193,11 +194,14 @@ def from_pyg(data: Data, choices: Choices, seed: int) -> Source:
     matrix = None if features is None else _matrix(features, "x", nodes)
     weights, ids = arrays.chosen(choices, "weight", "edge_weight"), arrays.chosen(choices, "id", "node_ids")
     source = _source(origin, nodes, edges, weights, choices.directed is not False, ids, labels=texts, parts=parts)
-    times = arrays.chosen(choices, "time")
-    if times is not None and (times.shape != edges.shape[1:] or not np.isfinite(times).all()):
-        raise InputError(f"The graph's `{choices.time}` must hold a finite time for each of its edges.")
+    if (times := arrays.chosen(choices, "time")) is not None:
+        if times.shape != edges.shape[1:]:
+            raise InputError(f"The graph's `{choices.time}` must hold a time for each of its edges.")
+        table = Table(origin, {"time": pd.Series(times)}, np.arange(len(times)), "edge")
+        source.times, source.time_format = edge_times(table, "time", choices.time_format)
+        source.roles["time"] = str(choices.time)
     unused = [name for name in arrays.unused(choices) if name not in _OURS and not name.startswith("timeline_")]
     sizes = {name: len(data[name]) for name in unused if isinstance(data[name], list) or np.ndim(data[name])}
     if unread := [name for name, size in sizes.items() if size in (nodes, edges.shape[1])]:
         notes.append(f"Attributes not used: {some(unread)}. Features are read from `x` alone, so join them to it.")
-    return replace(source, array=matrix, name=data.get("name") or "pyg", times=times, notes=notes)
+    return replace(source, array=matrix, name=data.get("name") or "pyg", notes=notes)

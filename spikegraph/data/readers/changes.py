@@ -10,9 +10,8 @@ from typing import Any
 from spikegraph import terminal
 from spikegraph.data.readers import links, roles
 from spikegraph.data.readers.delimited import read_table
-from spikegraph.data.readers.numbers import is_number
+from spikegraph.data.readers.numbers import as_number, is_number
 from spikegraph.data.readers.source import plain_name, some
-from spikegraph.data.readers.times import as_number
 from spikegraph.errors import InputError
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from spikegraph.data.readers.numbers import numbers
 from spikegraph.data.readers.source import Choices, Table, plain_name, some
-from spikegraph.data.readers.times import read_times
+from spikegraph.data.readers.times import TIMES, in_another_unit, read_times
 from spikegraph.errors import InputError
 
 ENDS = [("source", "target"), ("src", "dst"), ("from", "to")]
@@ -20,7 +21,15 @@ WEIGHTS = ("weight", "weights", "edge_weight")
 REPEATS = "repeats"  # as the weight: how often a pair is listed
 # Two columns are the ends if their names differ in just such a word, as from_account and to_account do.
 _SIDES = (*ENDS[:3], ("source", "destination"), ("src", "dest"), ("src", "tgt"), ("origin", "destination"))
-_SIDES += (("sender", "receiver"), ("sender", "recipient"), ("u", "v"), ("start", "end"), ("1", "2"), ("a", "b"))
+_SIDES += (
+    ("sender", "receiver"),
+    ("sender", "recipient"),
+    ("u", "v"),
+    ("i", "j"),
+    ("start", "end"),
+    ("1", "2"),
+    ("a", "b"),
+)
 _OF_NODES = {"id", "node", "vertex", "user"}
 _OF_TIME = {"date", "time", "timestamp", "year", "day", "valid", "at"}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
@@ -53,8 +62,12 @@ def end_columns(table: Table, choices: Choices) -> tuple[str, str]:
         choices.column(table, role) or table.find(*names)
         for role, names in zip(("source", "target"), zip(*ENDS, strict=True), strict=True)
     )
-    free = [column for column in table.columns if column not in (source, target)]
-    ranked = [*(named_ends(table) or ()), *sorted(free, key=lambda column: bool(_OWN_ID.fullmatch(column)))]
+    weight = None if choices.weight == REPEATS else choices.column(table, "weight")
+    taken = source, target, weight, choices.column(table, "time"), *map(table.find, choices.ignore)
+    free = [column for column in table.columns if column not in taken]
+    unlikely = {*TIMES, *WEIGHTS, *_OF_TIME} - {"t"} | ({"t"} if len(free) > 2 and not table.find("s", "h") else set())
+    ranked = sorted(free, key=lambda column: bool(_OWN_ID.fullmatch(column)) or plain_name(column) in unlikely)
+    ranked = [*(named_ends(table) or ()), *ranked]
     others = (column for column in dict.fromkeys(ranked) if column in free)
     source, target = source or next(others, None), target or next(others, None)
     if source is None or target is None or source == target:
@@ -87,6 +100,16 @@ def _weights(table: Table, taken: list[str | None], choices: Choices) -> tuple[s
     return column, weights
 
 
+def edge_times(table: Table, column: str, format: str | None) -> tuple[NDArray, str]:
+    times, clock = read_times(table, column, format)
+    for row in np.flatnonzero(in_another_unit(times))[:1]:
+        raise InputError(
+            f"{table.place(row)}: the time {table.texts(column).iloc[row]} is in another unit than most, which are "
+            f"near {clock.written(float(np.median(times)))}. Write all in one unit."
+        )
+    return times, clock.format
+
+
 def _ways(table: Table) -> tuple[str | None, NDArray]:
     for name, meanings in _WAYS.items():
         if (column := table.find(name)) is not None:
@@ -101,9 +124,10 @@ class Edges:
     rows: NDArray  # [2, edges]
     weights: NDArray | None
     times: NDArray | None
-    dated: bool
+    time_format: str | None
     directed: bool
     roles: dict[str, str | None]
+    positions: dict[str, int]
     notes: list[str]
 
     def with_reverse_of(self, both_ways: NDArray) -> "Edges":
@@ -120,9 +144,9 @@ class Edges:
 def read_edges(links: Links, rows: NDArray, choices: Choices) -> Edges:
     """`rows` are those of the nodes at the ends. `choices.ignore` names columns of this table."""
     (table, ends, one_way), saved = links, choices.saved or {}
-    time_column = None if choices.time is None else table.require(choices.time, "--time")
-    times, dated = (None, False) if time_column is None else read_times(table, time_column)
-    weight_column, weights = _weights(table, [*ends, time_column], choices)
+    time_column = None if choices.time is None else choices.column(table, "time")
+    times, time_format = (None, None) if time_column is None else edge_times(table, time_column, choices.time_format)
+    weight_column, weights = _weights(table, [*ends, choices.column(table, "time")], choices)
     way_column, one_way = _ways(table) if one_way is None else (None, one_way)
     directed = bool(one_way.any()) if choices.directed is None else choices.directed
     mixed = directed and ("direction" in saved or one_way.any() != one_way.all())
@@ -136,7 +160,11 @@ def read_edges(links: Links, rows: NDArray, choices: Choices) -> Edges:
     if weights is None and "weight" in saved:
         notes.append(f"Warning: the model was trained with edge weights, {saved['weight']!r}, and this graph has none.")
     roles = {"source": ends[0], "target": ends[1], "weight": weight_column, "time": time_column}
-    edges = Edges(rows, weights, times, dated, directed, roles, notes)
+    positions = {role: list(table.columns).index(each) + 1 for role, each in roles.items() if each in table.columns}
+    for one, other in combinations(positions, 2):
+        if positions[one] == positions[other]:
+            raise InputError(f"{table.origin}: column {roles[one]!r} cannot be both the {one} and the {other}.")
+    edges = Edges(rows, weights, times, time_format, directed, roles, positions, notes)
     if not mixed:
         return edges
     both_ways = np.broadcast_to(~one_way, rows.shape[1])

@@ -1,6 +1,9 @@
 """Cells as numbers, or a message that names the cell which is none."""
 
+import math
 import re
+from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,6 +30,13 @@ def _cleaned(cell: str) -> str:
 
 def is_number(cell: str) -> bool:
     return bool(_PLAIN.fullmatch(_cleaned(cell)))
+
+
+def as_number(value: Any) -> float:
+    """NaN if it is none."""
+    if isinstance(value, str) and is_number(value):
+        return float(_cleaned(value).replace(",", "."))
+    return float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
 
 
 def numbers(table: Table, column: str, *, required: bool = False) -> NDArray | None:

@@ -103,7 +103,8 @@ def from_tables(name: str, nodes: Table, links: Links, choices: Choices) -> Sour
         attributes=replace(nodes, columns={key: each for key, each in nodes.columns.items() if key not in no_features}),
         parts=parts,
         times=edges.times,
-        dated=edges.dated,
+        time_format=edges.time_format,
+        positions={} if links.one_way is not None else edges.positions,
         roles={role: column for role, column in roles.items() if column is not None},
         notes=[*notes, *edges.notes],
     )

@@ -23,17 +23,21 @@ class Choices:
     target: str | None = None
     weight: str | None = None
     time: str | None = None
+    time_format: str | None = None
     ignore: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
     directed: bool | None = None
     saved: dict[str, str] | None = None
+    positions: dict[str, int] = field(default_factory=dict)  # of the run's edge columns, for a table with no header
     split: bool = True  # whether one that the file gives is read
 
     def column(self, table: "Table", role: str) -> str | None:
         """The column that a flag names, or else the one that had this role in training."""
-        if (given := getattr(self, role)) is not None:
+        given, saved = getattr(self, role), (self.saved or {}).get(role)
+        if role in self.positions and not table.has_header and given in (None, saved):
+            given, saved = given and str(self.positions[role]), str(self.positions[role])
+        if given is not None:
             return table.require(given, f"--{role}")
-        saved = (self.saved or {}).get(role)
         return None if saved is None else table.find(saved)
 
 
@@ -107,10 +111,11 @@ class Source:
     attributes: Table  # the columns that may become features
     parts: NDArray | None = None  # each node's split, where the file gives one; -1 for none
     times: NDArray | None = None  # of the edges
-    dated: bool = False  # whether those are seconds since 1970
+    time_format: str | None = None  # of their `Clock`
     listed: Listed | None = None
     array: NDArray | None = None  # features that are numbers already; may be memory-mapped
     roles: dict[str, str] = field(default_factory=dict)  # which column was the id, the label and so on
+    positions: dict[str, int] = field(default_factory=dict)  # of the edge table's roles: 1 is its first column
     notes: list[str] = field(default_factory=list)
 
 

@@ -42,7 +42,8 @@ def header_unless_of_nodes(ids: pd.Index, ends: int, *names: str | None) -> IsHe
     def is_header(row: list[str], below: list[list[str]]) -> bool:
         if all(cell in ids for cell in row[:ends]):
             return False
-        return _names_in(row, *names) or not any(cell in ids or is_number(cell) for cell in row[:ends])
+        starts_with_words = not any(cell in ids or is_number(cell) for cell in row[:ends])
+        return _names_in(row, *names) or (starts_with_words and sum(cell in ids for cell in row) < 2)
 
     return is_header
 
@@ -78,6 +79,7 @@ def read_links(path: Path, ids: pd.Index, choices: Choices) -> Links:
         named = (network := formats.read_network(path)).named()
         return (named if all(node.key in ids for node in named.nodes) else network).links()
     names = choices.source, choices.target, choices.weight, choices.time, *END_NAMES
+    names += tuple(name for role, name in (choices.saved or {}).items() if role in choices.positions)
     table = read_table(path, header_unless_of_nodes(ids, 2, *names), EDGE_SHEETS)
     if not (choices.source or choices.target):
         if matrix := matrices.from_table(table, ids):

@@ -1,4 +1,4 @@
-"""Run format 2, which is what `Run.save` writes."""
+"""Run format 3, which is what `Run.save` writes. Format 2 lacks some optional parts of the schema."""
 
 import io
 import json
@@ -22,7 +22,7 @@ from spikegraph.nn.sight import Sight
 from spikegraph.settings import RELEASED
 from spikegraph_hardware.archive import Manifest
 
-VERSION = 2
+VERSION = 3
 _GRAPH_TENSORS = (
     "edge_index",
     "edge_weight",
@@ -91,6 +91,8 @@ def read(manifest: Manifest, files: dict[str, Path]) -> Contents:
     else:
         x = torch.zeros(len(names["node_ids"]), model.in_channels, dtype=torch.float32)
         x.view(-1)[graph.pop("x.positions")] = graph.pop("x.values")
+    if (dated := graph.pop("timeline_dated", None)) is not None:  # all that format 2 knew of its clock
+        names["schema"] = json.dumps(json.loads(names["schema"]) | {"time_format": "date" if dated else "number"})
     data = Data(x, **graph, **names, name=manifest["graph"])
     calibrator = json.loads(files["calibrator.json"].read_bytes())
     return Contents(model.eval(), data, from_json(calibrator), tensors(files, "scorers"))
