@@ -14,13 +14,14 @@ from typing import Any
 
 from filelock import FileLock
 
-from spikegraph import atomic
+from spikegraph import atomic, outputs, terminal
 from spikegraph.errors import InputError
 from spikegraph_hardware import archive
 
 MANIFEST = "run.json"
 CHECKPOINT = ".checkpoint"  # where it cannot be kept beside the folder
-REPORT, REPORT_SIGNATURE = "report.html", b"<!doctype html>\n<!-- spikegraph report -->"
+REPORT = "report.html"
+_MADE_FROM_A_RUN = ".npz", ".nir", ".html", ".state"
 _LOCK = ".lock"
 _REPLACEABLE = re.compile(rf"[a-z]+-[0-9a-f]{{12}}\.(safetensors|json|npy)|\..+\.[0-9a-f]{{8}}\{atomic.PARTIAL_SUFFIX}")
 
@@ -65,11 +66,11 @@ def write(
         if over not in (None, before):
             raise InputError(f"The run at {folder} was replaced meanwhile, and is left as it now is. Try again.")
         current = _fill(folder, manifest, files)
-        if stamp(folder) != before:
-            _remove_report(folder / REPORT)
         for path in folder.iterdir():
             if _REPLACEABLE.fullmatch(path.name) and path.name not in current:
                 path.unlink()
+        if before and stamp(folder) != before:
+            _outdated(folder)
 
 
 def stamp(folder: Path) -> bytes:
@@ -77,10 +78,12 @@ def stamp(folder: Path) -> bytes:
     return (folder / MANIFEST).read_bytes() if (folder / MANIFEST).is_file() else b""
 
 
-def _remove_report(path: Path) -> None:
-    """Ours would now describe a run that is gone."""
-    if path.is_file() and path.read_bytes().startswith(REPORT_SIGNATURE):
-        path.unlink()
+def _outdated(folder: Path) -> None:
+    """Our report would now describe a run that is gone. What the user put here stays, and is named."""
+    if (folder / REPORT).is_file() and outputs.is_ours(folder / REPORT):
+        (folder / REPORT).unlink()
+    if stale := sorted(path.name for path in folder.iterdir() if path.suffix.lower() in _MADE_FROM_A_RUN):
+        terminal.notice(f"Warning: {folder} still holds {', '.join(stale)}, from before this run. Export it again.")
 
 
 def _stored_name(name: str, checksum: str) -> str:

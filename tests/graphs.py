@@ -35,7 +35,7 @@ def fitted(data, seed=0, **settings):
 
 
 def trained(data, **options):
-    return sg.train(data, progress=False, **SMALL | options)
+    return sg.train(data, progress=False, **{"preset": "default"} | SMALL | options)
 
 
 def accuracy(model, data):

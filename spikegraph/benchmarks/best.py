@@ -86,7 +86,8 @@ def _accuracy(datasets: Sequence[str], seeds: int, ledger: Ledger) -> list[Row]:
 
 
 def _depth(dataset: str, method: str, seed: int) -> Row:
-    run = models.train(graph(dataset, seed), seed=seed, progress=False, **CANDIDATES["deep sage"] | _ABLATIONS[method])
+    settings = CANDIDATES["deep sage"] | _ABLATIONS[method]
+    run = models.train(graph(dataset, seed), preset="default", seed=seed, progress=False, **settings)
     return {"auroc": (run.scores["test"] or {})["auc"], "epochs": run.training["epochs"]}
 
 
@@ -96,9 +97,8 @@ def _cross_fit(dataset: str, method: str, seed: int) -> Row:
     data.update({"train_mask": parts == 0, "val_mask": parts == 1, "test_mask": parts == 2})
     data.conformal_mask = torch.zeros_like(data.test_mask)  # so that the held-out rival has every validation node
     crossed = method == "cross-fitted"
-    run = models.train(
-        data, calibrator="auto" if crossed else "temperature", cross_fit=crossed, seed=seed, progress=False
-    )
+    calibrator = "auto" if crossed else "temperature"
+    run = models.train(data, preset="default", calibrator=calibrator, cross_fit=crossed, seed=seed, progress=False)
     return {key: (run.scores["test"] or {})[key] for key in ("accuracy", "ece", "ece_floor", "nll")}
 
 

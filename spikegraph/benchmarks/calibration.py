@@ -91,7 +91,7 @@ def _self_training(datasets: Sequence[str], seeds: int | None, ledger: Ledger) -
 
 
 def _covered(dataset: str, seed: int) -> Row:
-    trained = models.train(load(dataset, seed=seed), seed=seed, progress=False)
+    trained = models.train(load(dataset, seed=seed), seed=seed, preset="default", progress=False)
     sets = predictions.predict(trained, coverage=_COVERAGE, scores=False)["prediction_set"]
     sets = sets[trained.data.test_mask.numpy()]
     classes, labels = models.summary(trained)["classes"], trained.data.y[trained.data.test_mask].tolist()

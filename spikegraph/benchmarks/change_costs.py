@@ -34,7 +34,7 @@ def _graph(nodes: int) -> Data:
 
 def _trained(nodes: int) -> Run:
     notice(f"Training on {nodes:,} nodes")
-    return models.train(_graph(nodes), calibrator="temperature", epochs=_EPOCHS, progress=False)
+    return models.train(_graph(nodes), calibrator="temperature", epochs=_EPOCHS, preset="default", progress=False)
 
 
 def _times(run: Run) -> Row:

@@ -39,7 +39,7 @@ def _train_and_predict(nodes: int) -> Row:
             epoch = min(seconds(partial(state.run_epoch, 0)) for _ in range(3))
         del state
         fitting = seconds(partial(fit, model, data, epochs=_EPOCHS, progress=False))
-        run = models.train(data, epochs=_EPOCHS, progress=False)
+        run = models.train(data, epochs=_EPOCHS, preset="default", progress=False)
         predicting = seconds(partial(predictions.predict, run))
     test = run.scores["test"] or {}
     del run
@@ -87,7 +87,7 @@ def explaining(repeats: int) -> list[Row]:
             whole = [sys.executable, "-m", "spikegraph", *map(str, words)]
             return partial(subprocess.run, whole, cwd=name, check=True, capture_output=True)
 
-        models.train(data, epochs=_EPOCHS, progress=False).save(Path(name, "run"))
+        models.train(data, epochs=_EPOCHS, preset="default", progress=False).save(Path(name, "run"))
         nodes = {"the largest hub": int(degrees.argmax()), "a median node": int(degrees.median(0).indices)}
         works = {kind: command("explain", "run", "--node", node) for kind, node in nodes.items()}
         works["predict"] = command("predict", "run", "--no-scores", "--out", "predictions.csv")

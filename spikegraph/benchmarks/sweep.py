@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from spikegraph import atomic, terminal
+from spikegraph import outputs, terminal
 from spikegraph.benchmarks import energy
 from spikegraph.benchmarks.ledger import Ledger, Row, summarise, words
 from spikegraph.benchmarks.methods import logits_of, scores_on, trained
@@ -99,6 +99,7 @@ def sweep(
     drop_poor: bool,
     device: torch.device,
     out: Path,
+    force: bool,
 ) -> dict[str, Any]:
     """All seeds share one split. Each finished run is kept in `out`, by its data and settings."""
     varied = [name for name, values in grid.items() if len(values) > 1]
@@ -130,19 +131,20 @@ def sweep(
                 records.append(
                     {"method": name} | kept(partial(_ours, data, preset, named[name], seed, device), named[name], seed)
                 )
-    return _written(summarise(records, by=("method",)), str(getattr(data, "name", "the graph")), task.unit, out) | {
-        "dropped": dropped
-    }
+    rows, title = summarise(records, by=("method",)), str(getattr(data, "name", "the graph"))
+    return _written(rows, title, task.unit, out, force) | {"dropped": dropped}
 
 
-def _written(rows: list[Row], name: str, unit: str, out: Path) -> dict[str, Any]:
+def _written(rows: list[Row], name: str, unit: str, out: Path, force: bool) -> dict[str, Any]:
     table = pd.DataFrame(rows)
-    atomic.write_bytes(
-        out / "sweep.csv", table.assign(method=table["method"].map(as_text)).to_csv(index=False).encode()
+    outputs.write(
+        out / "sweep.csv", table.assign(method=table["method"].map(as_text)).to_csv(index=False).encode(), force
     )
     drawn = [row | {"dataset": name} for row in rows if row["energy_joules"] is not None]
     pictures = canvas.save_pictures(
-        out, {"sweep": partial(benchmarks.accuracy_against_energy, drawn, of_set=unit != "nodes")} if drawn else {}
+        out,
+        {"sweep": partial(benchmarks.accuracy_against_energy, drawn, of_set=unit != "nodes")} if drawn else {},
+        force,
     )
     chosen = min(
         (row for row in rows if row["validation_loss"] is not None), key=lambda row: row["validation_loss"], default={}

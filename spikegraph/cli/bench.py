@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from spikegraph.cli import bench_text, graphs, output
-from spikegraph.cli.app import Device, Json, Overrides, Pictures, parse_overrides
+from spikegraph.cli.app import Device, Force, Json, Overrides, Pictures, parse_overrides
 from spikegraph.data.named import NAMES
 from spikegraph.errors import require_choice
 from spikegraph.settings import BACKBONES, PRESETS, from_preset
@@ -107,7 +107,12 @@ def accuracy(
 
 @app.command()
 def energy(
-    datasets: Datasets = None, seeds: Seeds = None, cache: Cache = None, out: Pictures = Path(), as_json: Json = False
+    datasets: Datasets = None,
+    seeds: Seeds = None,
+    cache: Cache = None,
+    out: Pictures = Path(),
+    force: Force = False,
+    as_json: Json = False,
 ) -> None:
     """Draw accuracy against estimated energy over presets and settings, beside plain networks."""
     plan = _plan({"energy": ("cora",)}, ["energy"], datasets)
@@ -119,7 +124,8 @@ def energy(
         f"energy-{name}": partial(benchmarks.accuracy_against_energy, [row for row in rows if row["dataset"] == name])
         for name in plan["energy"]
     }
-    output.show({"rows": rows, "pictures": canvas.save_pictures(out or Path(), drawings)}, as_json, bench_text.describe)
+    pictures = canvas.save_pictures(out or Path(), drawings, force)
+    output.show({"rows": rows, "pictures": pictures}, as_json, bench_text.describe)
 
 
 @app.command()
@@ -130,6 +136,7 @@ def speed(
     preset: Annotated[str, typer.Option(help=f"One of: {', '.join(PRESETS)}.")] = "paper",
     device: Device = "cpu",
     out: Pictures = Path(),
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Time our engines, SpikingJelly and a sparse GCN side by side. Run it on an idle machine."""
@@ -153,7 +160,8 @@ def speed(
     rows = _rows(plan, lambda table, names: makers[table](names))
     growing = [row for row in rows if row["table"] == "growth"]
     drawings = {"growth": partial(benchmarks.growth, growing)} if growing else {}
-    output.show({"rows": rows, "pictures": canvas.save_pictures(out or Path(), drawings)}, as_json, bench_text.describe)
+    pictures = canvas.save_pictures(out or Path(), drawings, force)
+    output.show({"rows": rows, "pictures": pictures}, as_json, bench_text.describe)
 
 
 def _add_cached(name: str, text: str, known: Tables, usual: int = 1, allowed: Sequence[str] = NAMES) -> None:

@@ -92,6 +92,6 @@ def follow(
 
         drawings = {"ripple": partial(ripple, follower.graph.spread())}
         drawings["operations"] = partial(operations, follower.graph.history)
-        result["pictures"] = canvas.save_pictures(pictures, drawings)
+        result["pictures"] = canvas.save_pictures(pictures, drawings, force)
     with redirect_stdout(sys.stdout if out else sys.stderr):
         output.show(result, as_json, _describe)

@@ -35,7 +35,7 @@ _COLUMNS = {
     "source": "The column of an edge's first end.",
     "target": "The column of its second end.",
     "weight": "The column of edge weights, or `repeats` to count how often each pair is listed.",
-    "time": "The column of the edges' times, as numbers or dates. Training then sees only the past.",
+    "time": "The column of times, as numbers or dates. With times on edges, training sees only the past.",
 }
 NewGraph = Annotated[str | None, typer.Argument(help=f"{GRAPHS} Default: the one that it was trained on.")]
 Command = Callable[..., None]
@@ -56,9 +56,10 @@ def _options(renamed: Mapping[str, str]) -> dict[str, Any]:
     until = _option("TIME", "With --time, where the past ends. Default: after 60% of the edges.", "--until")
     window = _option("TIME", "An edge expires so long after it was last added, as in 10 or 30days.", "--window")
     form = _option("FORMAT", "day-first, month-first, a pattern, or s, ms, us or ns since 1970.", "--time-format")
-    texts = {"until": until, "window": window, "time_format": form}
+    start = _option("TIME", "Where a recording's steps start: a time, or `first` for its first row.", "--start")
+    texts = {"step": step, "start": start, "until": until, "window": window, "time_format": form}
     options |= {name: Annotated[str | None, option] for name, option in texts.items()}
-    options |= {"step": Annotated[float | None, step], "nearest": Annotated[int | None, nearest]}
+    options |= {"nearest": Annotated[int | None, nearest]}
     return options | {"ignore": Annotated[list[str] | None, ignore], "directed": Annotated[bool | None, directed]}
 
 

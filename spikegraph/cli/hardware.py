@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from spikegraph import atomic
+from spikegraph import outputs
 from spikegraph.cli import chip_text, graphs, output
 from spikegraph.cli.app import Force, Json, Pictures, RunFolder, RunOrBundle
 from spikegraph.errors import require_choice
@@ -60,13 +60,13 @@ def deploy(
     """
     require_choice("target", target, TARGETS)
     if out:
-        atomic.require_replaceable(out, spreadsheet.SIGNATURES, force)
+        outputs.require_replaceable(out, force)
     from spikegraph.workflow import chips
 
     deployment = chips.deploy(source, graph, target=target, nodes=node or None, timeout=timeout, **reading)
     written = out if out and not deployment.spikes_mismatched else None
     if written:
-        atomic.write_bytes(written, spreadsheet.csv_bytes(deployment.table()))
+        outputs.write(written, spreadsheet.csv_bytes(deployment.table()), force)
     result = deployment.summary() | {"out": written and str(written)}
     output.show(result, as_json, chip_text.describe_deployment)
     require_exact(result)
@@ -82,6 +82,7 @@ def profile(
     node: Annotated[
         str | None, typer.Option(metavar="ID", help="Whose spikes to draw. Default: the first node.")
     ] = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Count spikes, synaptic operations and neuron updates, and estimate their energy beside a GCN's."""
@@ -102,7 +103,7 @@ def profile(
         drawings |= {"rates": partial(activity.rates, counted), "energy": partial(activity.energy, counted)}
         if counted.summary().get("stopping"):
             drawings["stopping"] = partial(recordings.stopping, counted)
-        pictures = canvas.save_pictures(out, drawings)
+        pictures = canvas.save_pictures(out, drawings, force)
     output.show(counted.summary() | {"pictures": pictures}, as_json, chip_text.describe_profile)
 
 

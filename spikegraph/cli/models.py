@@ -6,7 +6,7 @@ import typer
 
 from spikegraph import calibration, folder
 from spikegraph.cli import output, run_text
-from spikegraph.cli.app import CALIBRATORS, Engine, Json, Pictures, RunFolder, parse_overrides
+from spikegraph.cli.app import CALIBRATORS, Engine, Force, Json, Pictures, RunFolder, parse_overrides
 from spikegraph.errors import InputError, require_choice
 
 
@@ -22,6 +22,7 @@ def calibrate(
         typer.Option("--compare", help="Print every method side by side. Without --method the run stays as it is."),
     ] = False,
     out: Pictures = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Fit another calibrator on a run's validation nodes, and keep it in the run."""
@@ -46,7 +47,7 @@ def calibrate(
         from spikegraph.report.canvas import save_pictures
         from spikegraph.workflow.reports import calibration_pictures
 
-        result["pictures"] = save_pictures(out, calibration_pictures(loaded, logits))
+        result["pictures"] = save_pictures(out, calibration_pictures(loaded, logits), force)
     output.show(result, as_json, run_text.describe_run)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from spikegraph import atomic
+from spikegraph import outputs
 from spikegraph.cli import graphs, output, paths, run_text
 from spikegraph.cli.app import Force, Json, Pictures, RunFolder, RunOrBundle
 from spikegraph.cli.graphs import NewGraph
@@ -20,7 +20,7 @@ def predict(
     reading: dict[str, Any],
     run: RunOrBundle,
     out: Annotated[
-        Path, typer.Option(metavar="FILE.csv", help="The file to write. Earlier predictions there are replaced.")
+        Path, typer.Option(metavar="FILE.csv", help="The file to write. Unedited predictions there are replaced.")
     ],
     graph: NewGraph = None,
     coverage: Annotated[
@@ -55,7 +55,7 @@ def predict(
     fractions = {"coverage": coverage, "recall": recall, "precision": precision, "stop_at": stop_at}
     for name, value in fractions.items():
         paths.fraction(value, f"--{name.replace('_', '-')}")
-    atomic.require_replaceable(out, spreadsheet.SIGNATURES, force)
+    outputs.require_replaceable(out, force)
     from spikegraph.workflow import predictions
 
     wanted: dict[str, Any] = fractions | {"per_class": per_class, "rank_by": rank_by, "positive": positive}
@@ -64,7 +64,7 @@ def predict(
         table = predictions.predict(run, graph, scores=scores, **wanted, **reading)
     for each in raised:
         warnings.showwarning(each.message, each.category, each.filename, each.lineno)
-    atomic.write_bytes(out, spreadsheet.csv_bytes(table))
+    outputs.write(out, spreadsheet.csv_bytes(table), force)
     result = {
         "out": str(out),
         f"{table.columns[0]}s": len(table),
@@ -96,6 +96,7 @@ def explain(
         bool, typer.Option("--exact", help="Really remove each item, even where that is slow, as near a hub.")
     ] = False,
     out: Pictures = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Show which features, neighbours and edges drive a node's class and its uncertainty."""
@@ -107,7 +108,7 @@ def explain(
         from spikegraph.report import canvas
         from spikegraph.workflow.reports import explanation_pictures
 
-        pictures = canvas.save_pictures(out, explanation_pictures(explanation))
+        pictures = canvas.save_pictures(out, explanation_pictures(explanation), force)
     output.show(explanation.summary() | {"pictures": pictures}, as_json, run_text.describe_explanation)
 
 

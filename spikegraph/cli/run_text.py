@@ -8,6 +8,8 @@ from spikegraph.terminal import percent
 def describe_run(result: Result) -> None:
     training, calibrator = result["training"], result["calibrator"]
     size = f"{result['nodes']:,} nodes, {result['edges']:,} edges, {result['features']:,} features"
+    if deaf := result.get("hearing_nobody"):
+        size = size.replace(" nodes,", f" nodes ({deaf:,} hear nobody),")
     unit = result["task"]
     size = size if unit == "nodes" else f"{result['graphs']:,} {unit}, {result['features']:,} features"
     line(

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from spikegraph import atomic
+from spikegraph import outputs
 from spikegraph.cli import bench_text, graphs, output
 from spikegraph.cli.app import Device, Force, Json, parse_overrides
 from spikegraph.errors import InputError, require_choice
@@ -58,10 +58,11 @@ def sweep(
     grid = parse_grid(overrides)
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file, and a sweep needs a folder.")
-    atomic.require_replaceable(out / "sweep.csv", (b"method,runs,",), force)
+    for name in ("sweep.csv", "sweep.png"):
+        outputs.require_replaceable(out / name, force)
     from spikegraph.benchmarks import sweep
     from spikegraph.data.loading import load
     from spikegraph.devices import find_device
 
-    result = sweep.sweep(load(graph, **reading), preset, grid, seeds, drop_poor, find_device(device), out)
+    result = sweep.sweep(load(graph, **reading), preset, grid, seeds, drop_poor, find_device(device), out, force)
     output.show(result, as_json, _describe)

@@ -40,7 +40,7 @@ def demo(
     notice(unsupported() or "Running the trained network on Lava's own neurons.")
     deployment = None if unsupported() else chips.deploy(run, target="stock").summary()
     path = out / folder.REPORT if out else user_cache_path("spikegraph") / "demo.html"
-    report = reports.write_report(run, path, lava=deployment or False)
+    report = reports.write_report(run, path, lava=deployment or False, force=force or not out)
 
     def describe(result: output.Result) -> None:
         run_text.describe_run(result)

@@ -42,6 +42,14 @@ def check_edges(edge_index: Tensor, nodes: int, edge_weight: Tensor | None = Non
         )
 
 
+def check_mask(name: str, mask: Tensor, nodes: int) -> Tensor:
+    if isinstance(mask, Tensor) and mask.dim() == 2:
+        raise InputError(f"{name} holds {mask.shape[1]} splits. Choose one: data.{name} = data.{name}[:, 0].")
+    if not isinstance(mask, Tensor) or mask.dtype != torch.bool or mask.shape != (nodes,):
+        raise InputError(f"{name} must hold one boolean for each of the {nodes} nodes.")
+    return mask
+
+
 def stored_values(x: Tensor) -> Tensor:
     """Every cell of a dense matrix, or the entries of a sparse one."""
     return x if x.layout == torch.strided else (x.coalesce() if x.is_sparse else x).values()

@@ -1,14 +1,21 @@
 """From labels as they were written to classes."""
 
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from spikegraph.data.readers.source import natural_order
+from spikegraph.data.readers.limits import MAX_CLASSES
+from spikegraph.data.readers.numbers import MISSING, as_number, is_number
+from spikegraph.data.readers.source import natural_order, plain_name, some
+from spikegraph.errors import InputError
 
 _WHOLE = re.compile(r"^(-?\d+)[.,]0+$")
 
@@ -16,6 +23,21 @@ _WHOLE = re.compile(r"^(-?\d+)[.,]0+$")
 def _meaning(label: str) -> str:
     """The same for 1 and 1.0, and for an accent as one character or two. Programs vary these, where people do not."""
     return _WHOLE.sub(r"\1", normalize("NFC", label))
+
+
+def label_texts(values: Any, names: Sequence[Any] | None, place: Callable[[int], str]) -> pd.Series:
+    """Labels from Python or an array. None, NaN and a negative number mark none, and `names` name the numbers."""
+    codes, distinct = pd.factorize(pd.Series(values))
+    named, texts = dict(enumerate(() if names is None else names)), []
+    for code, label in enumerate(distinct.tolist()):
+        if isinstance(label, float) and label > 0 and not label.is_integer():
+            raise InputError(
+                f"{place(codes.tolist().index(code))} has the label {label:g}. A class is a whole number or a name."
+            )
+        if isinstance(label, int | float) and not isinstance(label, bool):
+            label = "" if label < 0 else named.get(int(label), int(label))
+        texts.append(label.decode(errors="replace") if isinstance(label, bytes) else str(label))
+    return pd.Series(np.array([*texts, ""], object)[codes], dtype=object)
 
 
 def classes_of(labels: Iterable[str]) -> list[str]:
@@ -30,3 +52,44 @@ def class_numbers(labels: Iterable[str], classes: list[str]) -> NDArray:
     places = {_meaning(name): place for place, name in enumerate(classes)}
     places |= {name: place for place, name in enumerate(classes)}
     return np.array([places.get(label, places.get(_meaning(label), -1)) for label in distinct], np.int64)[codes]
+
+
+def require_learnable(classes: int, labels: int, place: str, unit: str) -> None:
+    if classes < 2:
+        raise InputError(
+            f"{place} has {classes} class(es), and at least 2 are needed. Check --label, or `y`: there a negative "
+            "number marks a row with no label, so write -1 and 1 as 0 and 1."
+        )
+    if classes > MAX_CLASSES or classes == labels or classes > max(20, labels / 2):
+        raise InputError(
+            f"{place} has {classes:,} different labels for {labels:,} {unit}. Label more {unit} of each class, or name "
+            f"a column of classes with --label: training needs two a class on average, and takes up to {MAX_CLASSES:,}."
+        )
+
+
+def _doubts(classes: list[str]) -> list[str]:
+    roughly = [as_number(label) if is_number(label) else plain_name(label) for label in classes]
+    spellings, notes = Counter(roughly), []
+    if alike := sorted(label for label, rough in zip(classes, roughly, strict=True) if spellings[rough] > 1):
+        notes.append(
+            f"Warning: these classes differ only in letter case, spaces or zeros, and are kept apart: {some(alike)}."
+        )
+    if blanks := [label for label in classes if plain_name(label) in MISSING]:
+        notes.append(f"Warning: {some(blanks)} is taken as a class. Only an empty label marks a row to predict.")
+    return notes
+
+
+def labelled(
+    texts: Sequence[str], known: list[str] | None, to_train: bool, place: str, unit: str, notes: list[str]
+) -> tuple[list[str], Tensor]:
+    """The classes, and each row's place among them or -1. `known` are a run's classes, to which training adds."""
+    found, classes = classes_of(texts), list(known or ())
+    new = [label for label, number in zip(found, class_numbers(found, classes), strict=True) if number < 0]
+    if to_train:
+        classes += new
+        if new or not known:
+            require_learnable(len(classes), sum(bool(label.strip()) for label in texts), place, unit)
+        notes += _doubts(classes) + [f"New since the earlier run: the class(es) {some(new)}."] * bool(known and new)
+    elif new:
+        notes.append(f"Warning: the run has no class {some(new)}, so those {unit} are not scored.")
+    return classes, torch.from_numpy(class_numbers(texts, classes))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from spikegraph.data.readers.numbers import MISSING, numbers
 from spikegraph.data.readers.source import Table, plain_name, some
+from spikegraph.data.readers.vectors import with_vectors
 from spikegraph.errors import InputError
 
 MAX_CATEGORIES = 1000
@@ -80,7 +81,7 @@ def _number(name: str, values: NDArray) -> Number:
 
 
 def learn_columns(table: Table, ids: list[str], notes: list[str]) -> list[Column]:
-    columns: list[Column] = []
+    table, columns = with_vectors(table), list[Column]()
     left_out: dict[str, list[str]] = {"free text": [], "empty": [], "row numbers or a copy of the ids": []}
     for name in table.columns:
         series = table.columns[name]
@@ -104,6 +105,7 @@ def learn_columns(table: Table, ids: list[str], notes: list[str]) -> list[Column
 
 
 def encode_columns(columns: list[Column], table: Table, notes: list[str]) -> NDArray:
+    table = with_vectors(table, {each.name for each in columns})
     found = [each.name if each.name in table.columns else table.find(each.name) for each in columns]
     if missing := [column.name for column, name in zip(columns, found, strict=True) if name is None]:
         raise InputError(f"{table.origin} lacks the column(s) {some(missing)}, which the model was trained on.")

@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import networkx as nx
+import pandas as pd
 from torch_geometric.data import Data, Dataset
 from torch_geometric.utils import to_undirected
 
 from spikegraph import terminal
-from spikegraph.data import named
+from spikegraph.data import named, review
 from spikegraph.data.assembly import assemble
 from spikegraph.data.checks import SPLITS
 from spikegraph.data.readers import arrays, formats, matrices, networks, tables, workbooks
-from spikegraph.data.readers.files import kind_of
+from spikegraph.data.readers.files import Frame, kind_of
 from spikegraph.data.readers.source import Choices, Source
 from spikegraph.data.schema import Schema
 from spikegraph.data.sets.graphs import Graphs
@@ -29,20 +30,22 @@ from spikegraph.errors import InputError
 NAMED_TRAIN_FRACTION, NAMED_VAL_FRACTION = 0.1, 0.1
 
 File = str | PathLike[str]
+TableLike: TypeAlias = File | pd.DataFrame
 GraphLike: TypeAlias = File | Data | nx.Graph | Sequence[Any] | Dataset
 
 
 def load(
     graph: GraphLike | None = None,
     *,
-    nodes: File | None = None,
-    edges: File | None = None,
-    features: File | None = None,
-    graphs: File | None = None,
-    events: File | None = None,
-    readings: File | None = None,
-    positions: File | None = None,
-    step: float | None = None,
+    nodes: TableLike | None = None,
+    edges: TableLike | None = None,
+    features: TableLike | None = None,
+    graphs: TableLike | None = None,
+    events: TableLike | None = None,
+    readings: TableLike | None = None,
+    positions: TableLike | None = None,
+    step: float | str | timedelta | None = None,
+    start: float | str | None = None,
     nearest: int | None = None,
     label: str | int | None = None,
     id: str | int | None = None,
@@ -68,12 +71,15 @@ def load(
     Args:
         graph: A dataset's name; a graph file; or a NetworkX or PyG graph. For a set: a TU dataset's
             name, a PyG dataset, a list of `Data`, or Tonic's (events, label) pairs.
-        nodes, edges: In place of `graph`, two tables. The edges may also be an adjacency matrix or a graph file.
+        nodes, edges: In place of `graph`, two tables, as files or DataFrames. The edges may also be an adjacency
+            matrix or a graph file.
         features: A table of (node, feature, value) rows, or a matrix. A .npy file is memory-mapped.
         graphs: A table with a row for each graph or recording of a set.
         events, readings: A table of the recordings' events, or of their sampled values.
         positions, nearest: In place of `edges`, a table of the nodes' places, and how many neighbours each gets.
         step: The length of a step, in the unit of the times. Left out, it is chosen from them.
+        start: The time from which each recording's steps count, or "first" for its own first row. Left out, it is
+            that, unless the recordings' delays from time 0 tell their class.
         label, id, source, target, weight, ignore: Columns or attributes, where the usual names do not settle it.
             The weight "repeats" counts how often each pair is listed.
         keep: Columns to use as features although they look like a drawing's.
@@ -92,23 +98,20 @@ def load(
     columns: dict[str, Any] = {role: str(name) for role, name in given.items() if name is not None}
     ignored, kept = ((each,) if isinstance(each, str) else tuple(map(str, each)) for each in (ignore, keep))
     choices = Choices(**columns, time_format=time_format, ignore=ignored, keep=kept, directed=directed)
-    paths = graphs, nodes, edges, events, readings, positions
-    for given_table in paths:
-        if not isinstance(given_table, str | PathLike | None):
-            raise InputError(
-                f"A table is given as a path, not as {type(given_table).__name__}. Save it as CSV or Parquet."
-            )
-    files = Files(*(None if path is None else Path(path) for path in paths))
-    if isinstance(like, Graphs) or is_set(graph) or any((graphs, events, readings, positions)):
+    tabled = {"graphs": graphs, "nodes": nodes, "edges": edges, "events": events, "readings": readings}
+    files = Files(**{name: _table(name, each) for name, each in (tabled | {"positions": positions}).items()})
+    if isinstance(like, Graphs) or is_set(graph) or files.graphs or files.events or files.readings or files.positions:
         if not isinstance(like, Graphs | None):
             raise InputError("These are many graphs, and the run classifies the nodes of one.")
-        if split or (time, until, window) != (None, None, None):
-            raise InputError("--time, --until, --window and --from are for one graph that changes, and these are many.")
+        if split or until is not None or window is not None:
+            raise InputError("--until, --window and --from are for one graph that changes, and these are many.")
         if features is not None:
             raise InputError("--features is for one graph. A set's features are columns of --nodes.")
-        return _told(load_set(graph, files, choices, step, nearest, seed, like), quiet)
-    if step is not None or nearest is not None:
-        raise InputError("--step and --nearest are for recordings. Give --events or --readings.")
+        return _told(
+            load_set(graph, files, replace(choices, step=step, start=start, nearest=nearest), seed, like), quiet
+        )
+    if (step, start, nearest) != (None, None, None):
+        raise InputError("--step, --start and --nearest are for recordings. Give --events or --readings.")
     if isinstance(graph, str | PathLike) and edges is None and Path(graph).is_file():
         if nodes is not None:
             graph, edges = None, graph
@@ -117,28 +120,34 @@ def load(
     if (graph is None) == (nodes is None and edges is None) or (nodes is None) != (edges is None):
         raise InputError("Give either a dataset's name or a graph file, or two tables with --nodes and --edges.")
     if isinstance(graph, str) and graph.lower() in named.NAMES and not Path(graph).is_file():
-        if choices != Choices(directed=directed) or (features, until, window) != (None, None, None):
+        if choices != Choices(directed=directed) or any(each is not None for each in (features, until, window)):
             raise InputError(f"{graph} is a named dataset, which has no columns to choose.")
         if directed is None and like is not None and like.num_edges and like.is_undirected():
             directed = False
         return _told(_named(graph.lower(), seed, directed), quiet)
     if like is not None:
         schema = Schema.of(like)
-        directed = schema.directed if directed is None else directed
+        directed = schema.directed if directed is None or schema.both_ways else directed
         choices = replace(choices, saved=schema.roles, positions=schema.positions, directed=directed, split=split)
         choices = replace(choices, time_format=time_format or schema.time_format)
         if time is None and (split or schema.window):  # or training would see the future, or no edge would expire
             choices = replace(choices, time=schema.roles.get("time"))
     if nodes is not None and edges is not None:
-        read = tables.read_tables(Path(nodes), Path(edges), choices)
+        read = tables.read_tables(_table("nodes", nodes), _table("edges", edges), choices)
     else:
         read = _read_graph(graph, choices, seed)
     if features is not None:
-        is_array = kind_of(Path(features)) in matrices.KINDS
-        read = (arrays.with_array_features if is_array else tables.with_listed_features)(read, Path(features))
+        is_array = kind_of(path := _table("features", features)) in matrices.KINDS
+        read = (arrays.with_array_features if is_array else tables.with_listed_features)(read, path)
     if read.times is None and (choices.time, time_format, until, window) != (None,) * 4:
         raise InputError(f"No times of edges were read from {read.name}. Name their column with --time.")
     return _told(assemble(read, seed, like, choices.split, until, window), quiet)
+
+
+def _table(name: str, given: Any) -> Any:
+    if not isinstance(given, str | PathLike | pd.DataFrame | None):
+        raise InputError(f"{name} is a table: give its path or a pandas DataFrame, not {type(given).__name__}.")
+    return Frame(name, given) if isinstance(given, pd.DataFrame) else None if given is None else Path(given)
 
 
 def _told(data: Any, quiet: bool) -> Any:
@@ -154,7 +163,8 @@ def _read_graph(graph: GraphLike | None, choices: Choices, seed: int) -> Source:
         return networks.source_of("networkx", networks.from_networkx(graph), choices)
     if not isinstance(graph, str | PathLike):
         raise InputError(
-            f"The graph must be a name, a path, a NetworkX graph or a PyG Data, not {type(graph).__name__}."
+            f"The graph must be a name, a path, a NetworkX graph or a PyG Data, not {type(graph).__name__}. "
+            "Give tables as nodes= and edges=."
         )
     path = Path(graph)
     if not path.exists():
@@ -176,8 +186,7 @@ def _named(name: str, seed: int, directed: bool | None) -> Data:
     if name in named.DIRECTED and directed is False:
         data.edge_index = to_undirected(data.edge_index, num_nodes=data.num_nodes)
     elif name in named.DIRECTED:
-        senders, receivers = data.edge_index
-        unreached = 1 - len(receivers[senders != receivers].unique()) / data.num_nodes
+        unreached = review.hearing_nobody(data) / data.num_nodes
         data.notes = [
             f"{name} is directed, and {unreached:.0%} of its nodes hear from no other. Simi-Mailbox is defined on "
             "undirected graphs. --undirected makes every edge go both ways."

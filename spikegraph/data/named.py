@@ -84,7 +84,8 @@ def read_set(name: str) -> Any:
 
         return swipes()
     published = _TU.get(name.lower().removeprefix("tu:"), name[len("tu:") :])
-    return _downloaded(published, Source("TUDataset", published), lambda dataset: dataset, use_node_attr=True)
+    attributes = published != "PROTEINS"  # its published scores, and ours, are without its one optional attribute
+    return _downloaded(published, Source("TUDataset", published), lambda dataset: dataset, use_node_attr=attributes)
 
 
 def _downloaded(name: str, source: Source, pick: Callable[[Any], Any] = itemgetter(0), **options: Any) -> Any:

@@ -1,6 +1,7 @@
 """Which of a user's nodes train, validate and test."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,11 +12,10 @@ from torch_geometric.data import Data
 from spikegraph.data.checks import SPLITS
 from spikegraph.data.readers.source import Source
 from spikegraph.data.records import Names
-from spikegraph.data.splits import TRAIN_FRACTION, VAL_FRACTION, stratified_parts
+from spikegraph.data.splits import TRAIN_FRACTION, TRAIN_OF_KNOWN, VAL_FRACTION, stratified_by_id, with_validation
 from spikegraph.data.timeline import Timeline
 
 GIVEN = "as given"
-_TRAIN_OF_KNOWN = 0.75  # where the test nodes are settled already
 _FEWEST_LATER = 0.1  # of the labelled nodes, for those that arrive after training to be the whole test
 
 
@@ -23,11 +23,7 @@ def split_nodes(
     source: Source, labels: Tensor, seed: int, timeline: Timeline | None, earlier: Data | None
 ) -> tuple[Tensor, str]:
     """Each node's place in SPLITS, or -1, and how it was chosen. `earlier` is the graph of a run that will go on."""
-    by_id = torch.tensor(sorted(range(len(labels)), key=source.ids.__getitem__))  # the rows' order is immaterial
-
-    def stratified(chosen: Tensor, fractions: tuple[float, ...]) -> Tensor:
-        return stratified_parts(labels.where(chosen, -1)[by_id], fractions, seed)[by_id.argsort()]
-
+    stratified = partial(stratified_by_id, labels, source.ids, seed)
     labelled = labels >= 0
     later = labelled & (False if timeline is None else torch.from_numpy(timeline.arrivals > timeline.until))
     if source.parts is not None and (source.parts >= 0).any():
@@ -37,16 +33,13 @@ def split_nodes(
         if unseen := int((too_late := later & ((parts == 0) | (parts == 1))).sum()):
             source.notes.append(f"{unseen:,} training or validation node(s) arrive after --until, and are left out.")
             parts[too_late] = -1
-        if not (parts == 1).any():
-            source.notes.append("The split has no validation nodes, so a quarter of its training nodes serve.")
-            parts = stratified(parts == 0, (_TRAIN_OF_KNOWN,)).where(parts == 0, parts)
-        return parts, how
+        return with_validation(parts, labels, source.ids, seed, source.notes), how
     if timeline is not None and later.sum() >= _FEWEST_LATER * labelled.sum():
-        shuffled = by_id[(labelled & ~later)[by_id]]
+        shuffled = torch.tensor(sorted(np.flatnonzero(labelled & ~later), key=source.ids.__getitem__), dtype=torch.long)
         shuffled = shuffled[torch.randperm(len(shuffled), generator=torch.Generator().manual_seed(seed))]
         in_time = shuffled[np.argsort(timeline.arrivals[shuffled.numpy()], kind="stable")]
         parts, how = torch.where(labelled, 2, -1), "in the order in which the nodes arrive"
-        parts[in_time], parts[in_time[: round(_TRAIN_OF_KNOWN * len(in_time))]] = 1, 0
+        parts[in_time], parts[in_time[: round(TRAIN_OF_KNOWN * len(in_time))]] = 1, 0
     else:
         parts = stratified(labelled & ~later, (TRAIN_FRACTION, VAL_FRACTION)).where(~later, 2)
         how = "stratified, by the seed" + (", since few nodes arrive later" if timeline else "")
@@ -63,7 +56,7 @@ def _with_the_rest(
 ) -> tuple[Tensor, str]:
     """For a split that names no training nodes. The rest train, and fill the other part that it lacks, if any."""
     lacking = [part for part in (1, 2) if not (given == part).any()]
-    drawn = torch.tensor([0, *lacking, 0])[stratified(rest, (_TRAIN_OF_KNOWN,))]
+    drawn = torch.tensor([0, *lacking, 0])[stratified(rest, (TRAIN_OF_KNOWN,))]
     if earlier is not None:  # what was learnt from never tests
         drawn = drawn.where(earlier_parts(earlier, ids) != 0, 0)
     named = " and ".join(name for part, name in ((1, "validation"), (2, "test")) if part not in lacking) or "unlabelled"

@@ -1,17 +1,28 @@
 """What was understood of a user's graph, in words, and which columns look too good to be true."""
 
+from collections.abc import Sequence
+
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 from torch_geometric.data import Data
 
 from spikegraph.data.checks import SPLITS
-from spikegraph.data.columns import Category, Number
+from spikegraph.data.columns import Category, Column, Number
 from spikegraph.data.readers.source import Source, some
+from spikegraph.data.records import Names
 from spikegraph.data.schema import Schema
 
 _MOST_NODES = 2000
 _LEAST_CHANCE_CHANGES = 4
+_FEWEST_MARKED = 8  # rows of a class, for a column that marks them all to be no accident
 _GIVEAWAY = 0.05  # of the changes of label that chance would give
+
+
+def hearing_nobody(data: Data) -> int:
+    senders, receivers = data.edge_index
+    return data.num_nodes - len(receivers[senders != receivers].unique())
 
 
 def describe(source: Source, schema: Schema, data: Data, split: str) -> list[str]:
@@ -19,6 +30,7 @@ def describe(source: Source, schema: Schema, data: Data, split: str) -> list[str
     senders, receivers = data.edge_index
     edges = len(senders) if source.directed else int((senders <= receivers).sum())
     isolated = nodes - len(data.edge_index[:, senders != receivers].unique())
+    deaf = f" {hearing_nobody(data):,} hear from no other node." * source.directed
     numbers = [each for each in schema.columns if isinstance(each, Number)]
     kinds = {
         "numbers": [each.name for each in numbers if each.tail_unit is None],
@@ -35,7 +47,7 @@ def describe(source: Source, schema: Schema, data: Data, split: str) -> list[str
         origins = "none given, so each node gets its role and place in the graph"
     return [
         *([f"Columns: {columns}."] if roles else []),
-        f"Nodes: {nodes:,}, of which {int((data.y < 0).sum()):,} have no label and {isolated:,} no neighbour.",
+        f"Nodes: {nodes:,}, of which {int((data.y < 0).sum()):,} have no label and {isolated:,} no neighbour.{deaf}",
         f"Edges: {edges:,}, {', '.join(kind)}.",
         f"Classes: {some(data.class_names, 10)}.",
         f"Features: {data.num_features:,} ({origins}).",
@@ -43,28 +55,41 @@ def describe(source: Source, schema: Schema, data: Data, split: str) -> list[str
     ]
 
 
-def giveaways(schema: Schema, data: Data) -> list[str]:
-    """Sorted by such a column, the labels come in a few long runs. No test label is read."""
-    known = np.random.default_rng(0).permutation((data.train_mask | data.val_mask).nonzero().flatten().numpy())[
-        :_MOST_NODES
-    ]
+def giveaways(x: Tensor, labels: Tensor, names: list[str], columns: Sequence[Column] = ()) -> list[str]:
+    """Sorted by such a column, the labels come in a few long runs. Or it marks one class, as a one-hot copy does."""
+    values, classes = x.numpy(), np.unique(labels.numpy(), return_inverse=True)[1]
+    sizes = np.bincount(classes)
+    by_chance = (len(classes) - 1) * (1 - sizes @ sizes / len(classes) ** 2)
+
+    def sorts_them(column: NDArray, runs: int) -> bool:
+        if by_chance < runs - 1 + _LEAST_CHANCE_CHANGES or not np.ptp(column):
+            return False
+        return bool(np.count_nonzero(np.diff(classes[column.argsort(kind="stable")])) < runs + _GIVEAWAY * by_chance)
+
+    def marks_one(column: NDArray) -> bool:
+        marked = min(column > column.min(), column < column.max(), key=np.count_nonzero)
+        found = np.bincount(classes[marked], minlength=len(sizes))
+        wrong = sizes - found + found.sum() - found
+        return bool(((wrong <= _GIVEAWAY * sizes) & (sizes >= _FEWEST_MARKED) & (2 * sizes <= len(classes))).any())
+
+    widths = {each.name: len(each.feature_names()) for each in columns}
+    spans, start, found = [*widths.items(), *((name, 1) for name in names[sum(widths.values()) :])], 0, []
+    categories = {each.name for each in columns if isinstance(each, Category)}
+    for name, width in spans:
+        block, start = values[:, start : start + width], start + width
+        merged = block @ np.arange(1, width + 1) if name in categories else block[:, 0]
+        if sorts_them(merged, max(len(sizes), width)) or any(map(marks_one, block.T)):
+            found.append(name)
+    advice = "If it will not be known when you predict, leave it out with --ignore."
+    return [f"Warning: {name!r} gives the label away: it predicts it by itself. {advice}" for name in found[:10]]
+
+
+def node_giveaways(data: Data) -> list[str]:
+    """No test label is read."""
+    known, schema = (data.train_mask | data.val_mask).nonzero().flatten().cpu(), Schema.of(data)
+    known = known[np.random.default_rng(0).permutation(len(known))[:_MOST_NODES]]
     if not len(known) or schema.landmarks is not None:
         return []
-    x, labels = data.x[known].numpy(), data.y[known].numpy()
-    fractions = np.bincount(labels) / len(labels)
-    by_chance = (len(labels) - 1) * (1 - fractions @ fractions)
-
-    def gives_away(values: NDArray, runs: int) -> bool:
-        changes = np.count_nonzero(np.diff(labels[values.argsort(kind="stable")]))
-        return bool(by_chance >= runs - 1 + _LEAST_CHANCE_CHANGES and changes - (runs - 1) <= _GIVEAWAY * by_chance)
-
-    classes, start, found = int(np.count_nonzero(fractions)), 0, []
-    for column in schema.columns:
-        block = x[:, start : start + len(column.feature_names())]
-        start += block.shape[1]
-        values = block @ np.arange(1, block.shape[1] + 1) if isinstance(column, Category) else block[:, 0]
-        if gives_away(values, max(classes, block.shape[1])):
-            found.append(column.name)
-    found += [data.feature_names[place] for place in range(start, x.shape[1]) if gives_away(x[:, place], classes)]
-    advice = "If it will not be known for new nodes, leave it out with --ignore."
-    return [f"Warning: {name!r} gives the label away: it predicts it by itself. {advice}" for name in found[:10]]
+    x = data.x if data.x.layout == torch.strided else data.x.to_sparse_coo()
+    rows = x.detach().cpu().index_select(0, known).to_dense().float()
+    return giveaways(rows, data.y.flatten().cpu()[known], Names.of(data).features, schema.columns)

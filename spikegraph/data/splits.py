@@ -1,14 +1,17 @@
 """Seeded, stratified splits."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
 from spikegraph.data.checks import SPLITS
+from spikegraph.errors import InputError
 
 TRAIN_FRACTION, VAL_FRACTION = 0.6, 0.2  # of a user's own data
+TRAIN_OF_KNOWN = 0.75  # where the test nodes are settled already
 
 
 def stratified_parts(labels: Tensor, fractions: Sequence[float], seed: int) -> Tensor:
@@ -25,6 +28,33 @@ def stratified_parts(labels: Tensor, fractions: Sequence[float], seed: int) -> T
             size = max(1, round(fraction * len(members)))
             parts[waiting[:size]], waiting = part, waiting[size:]
         parts[waiting] = len(fractions)
+    return parts
+
+
+def stratified_by_id(labels: Tensor, ids: list[str], seed: int, chosen: Tensor, fractions: Sequence[float]) -> Tensor:
+    """`stratified_parts` of the chosen rows, whatever their order."""
+    by_id = torch.tensor(sorted(range(len(labels)), key=ids.__getitem__))
+    return stratified_parts(labels.where(chosen, -1)[by_id], fractions, seed)[by_id.argsort()]
+
+
+def with_validation(parts: Tensor, labels: Tensor, ids: list[str], seed: int, notes: list[str]) -> Tensor:
+    if (parts == 1).any():
+        return parts
+    notes.append("The split has no validation nodes, so a quarter of its training nodes serve.")
+    return stratified_by_id(labels, ids, seed, parts == 0, (TRAIN_OF_KNOWN,)).where(parts == 0, parts)
+
+
+def split_set(given: Tensor, labels: Tensor, ids: list[str], seed: int) -> Tensor:
+    """Each graph's part. A split that was given is kept, and what it lacks is drawn from the labelled rows."""
+    stratified, parts = partial(stratified_by_id, labels, ids, seed), given.where(labels >= 0, -1)
+    if (given < 0).all():
+        parts = stratified(labels >= 0, (TRAIN_FRACTION, VAL_FRACTION))
+    if not (parts == 0).any():
+        parts = parts.where((parts >= 0) | (labels < 0), 0)
+    if not (parts == 1).any():
+        parts = stratified(parts == 0, (1 - VAL_FRACTION,)).where(parts == 0, parts)
+    if not ((parts == 0).any() and (parts == 1).any()):
+        raise InputError("The split leaves none to train or validate on. Label more of each class, or give a `split`.")
     return parts
 
 

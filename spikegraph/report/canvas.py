@@ -12,7 +12,7 @@ from matplotlib import font_manager, rc_context, rcParams
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from spikegraph import atomic
+from spikegraph import outputs
 from spikegraph.terminal import printable
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -86,12 +86,12 @@ def rendered(*draws: Callable[..., object], form: str = "png") -> bytes:
     return picture
 
 
-def save_pictures(place: Path, pictures: Mapping[str, Callable[..., object]]) -> list[str]:
+def save_pictures(place: Path, pictures: Mapping[str, Callable[..., object]], force: bool) -> list[str]:
     """All in one file, where `place` has a picture's suffix. Otherwise it is a folder, with a PNG for each."""
     if pictures and (form := place.suffix[1:].lower()) in _FORMS and not place.is_dir():
-        atomic.write_bytes(place, rendered(*pictures.values(), form=form))
+        outputs.write(place, rendered(*pictures.values(), form=form), force)
         return [str(place)]
     paths = [place / f"{name}.png" for name in pictures]
     for path, draw in zip(paths, pictures.values(), strict=True):
-        atomic.write_bytes(path, rendered(draw))
+        outputs.write(path, rendered(draw), force)
     return [str(path) for path in paths]

@@ -8,7 +8,7 @@ from torch_geometric.data import Data
 
 from spikegraph.calibration.base import Calibrator
 from spikegraph.data import timeline
-from spikegraph.data.checks import SHIFTED_SPLITS
+from spikegraph.data.checks import SHIFTED_SPLITS, check_mask
 from spikegraph.data.records import Graph, class_names
 from spikegraph.errors import InputError
 from spikegraph.nn.encoder import rows_of
@@ -38,10 +38,7 @@ class NodeClassification(Task):
         mask, labels, nodes = self._data.get(name), self._data.y, self.graph.nodes
         if mask is None or labels is None:
             raise InputError(f"The graph needs labels `y` and a `{name}`. PyG's RandomNodeSplit adds masks.")
-        if mask.dim() == 2:
-            raise InputError(f"{name} holds {mask.shape[1]} splits. Choose one: data.{name} = data.{name}[:, 0].")
-        if mask.dtype != torch.bool or mask.shape != (nodes,):
-            raise InputError(f"{name} must hold one boolean for each of the {nodes} nodes.")
+        check_mask(name, mask, nodes)
         if labels.numel() != nodes or labels.is_floating_point():
             raise InputError(f"y must hold one whole class number for each of the {nodes} nodes.")
         if name in _REQUIRED.values() and not mask.any():

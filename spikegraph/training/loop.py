@@ -8,6 +8,8 @@ import torch
 from torch_geometric.data import Data
 
 from spikegraph import ranks, terminal
+from spikegraph.data.admission import admitted
+from spikegraph.errors import InputError
 from spikegraph.nn.model import Model
 from spikegraph.nn.set_sight import RecordingSight, SetSight
 from spikegraph.nn.sight import Sight
@@ -55,6 +57,9 @@ def fit(
         progress: Whether to show a progress bar.
         checkpoint: A file in which to keep the state as training goes. If it is there, training goes on from it.
     """
+    if not isinstance(model, Model):
+        raise InputError(f"fit trains an sg.Sight, not {type(model).__name__}. Train your own module with torch.optim.")
+    data = data if isinstance(model, SetSight) else admitted(data, seed, progress)
     return fit_task(model, task_for(data, model).past(), seed, engine, progress, checkpoint, epochs)
 
 

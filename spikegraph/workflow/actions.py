@@ -21,9 +21,9 @@ def with_known(table: pd.DataFrame, classes: list[str], labels: Tensor, splits: 
 
 
 def rarest_class(run: Run) -> int:
-    """Among the training labels."""
+    """Among all but the test labels. The training labels alone are often balanced on purpose."""
     task = run.output().task
-    counts = task.split("train").targets.bincount(minlength=len(task.class_names))
+    counts = torch.cat([task.split(part).targets for part in ("train", "validation", "conformal")]).bincount()
     return int(counts.where(counts > 0, counts.max() + 1).argmin())
 
 

@@ -8,7 +8,9 @@ import torch
 from scipy.sparse import csr_matrix
 from torch_geometric.data import Data
 
+from spikegraph.data.both_ways import both_ways
 from spikegraph.data.checks import SPLITS
+from spikegraph.data.readers.arrays import is_symmetric
 from spikegraph.data.records import class_names
 from spikegraph.data.timeline import past
 from spikegraph.nn.encoder import rows_of
@@ -19,11 +21,13 @@ from spikegraph.training.search import Trial, race
 
 _MOST_NODES, _MOST_EDGES = 2**15, 2**21
 _SEEDS_A_ROUND = 16
+_BOTH_WAYS = ", both ways"
 
 
 class Choice(TypedDict):
     name: str
     settings: dict[str, Any]  # those that differ from the default preset's
+    both_ways: bool  # whether it hears the edges of a directed graph both ways
     nodes: int  # that the candidates were tried on
     candidates: list[Trial]
 
@@ -56,10 +60,21 @@ def sample_of_graph(data: Data, seed: int, most_nodes: int = _MOST_NODES, most_e
 def choose(data: Data, given: dict[str, Any], seed: int, device: torch.device, engine: str, progress: bool) -> Choice:
     """`given` are the user's settings, which every candidate keeps."""
     classes, sample, options = len(class_names(data)), sample_of_graph(past(data), seed), candidates(given)
+    graphs = {"": sample}
+    if not is_symmetric(sample.edge_index.numpy(), None, sample.num_nodes):
+        graphs[_BOTH_WAYS] = both_ways(sample)
 
-    def made(settings: dict[str, Any]) -> tuple[Sight, Task]:
+    def made(settings: dict[str, Any], graph: Data) -> tuple[Sight, Task]:
         model = Sight(data.num_features, classes, **settings).to(device)
-        return model, task_for(sample, model)
+        return model, task_for(graph, model)
 
-    trials = race({name: partial(made, settings) for name, settings in options.items()}, seed, engine, progress)
-    return Choice(name=(name := trials[0]["name"]), settings=options[name], nodes=sample.num_nodes, candidates=trials)
+    makers = {name + way: partial(made, options[name], graphs[way]) for name in options for way in graphs}
+    name = (trials := race(makers, seed, engine, progress))[0]["name"]
+    settings = options[name.removesuffix(_BOTH_WAYS)]
+    return Choice(
+        name=name,
+        settings=settings,
+        both_ways=name not in options,
+        nodes=sample.num_nodes,
+        candidates=trials,
+    )

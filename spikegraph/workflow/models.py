@@ -1,5 +1,6 @@
 """Train, calibrate and evaluate a run."""
 
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
@@ -9,10 +10,13 @@ import torch
 from torch_geometric.data import Data
 
 from spikegraph import calibration, engines, ranks, terminal
+from spikegraph.data.admission import admitted
+from spikegraph.data.both_ways import both_ways
 from spikegraph.data.checks import CROSS_FIT, stored_values
 from spikegraph.data.loading import load
 from spikegraph.data.readers.source import some
 from spikegraph.data.records import class_names
+from spikegraph.data.review import hearing_nobody
 from spikegraph.data.sets.graphs import Graphs
 from spikegraph.data.sets.loading import is_set
 from spikegraph.data.timeline import Timeline
@@ -30,17 +34,13 @@ from spikegraph.training.footprint import require_room_to_calibrate
 from spikegraph.training.self_training import THRESHOLD, self_train
 from spikegraph.uncertainty.output import Output
 from spikegraph.uncertainty.set_output import SetOutput
-from spikegraph.workflow import going_on
+from spikegraph.workflow import going_on, sources
 from spikegraph.workflow.choosing import choose
 
 _FEW_TO_CALIBRATE, _CHEAP_ENTRIES = 300, 5_000_000  # validation nodes; edges and features that are not zero
 
 
 def _node_model(data: Any, preset: str, settings: dict[str, Any]) -> Sight:
-    if not isinstance(data, Data) or data.x is None or data.y is None:
-        raise InputError("The graph must be a PyG Data with features `x` and labels `y`. sg.load makes one.")
-    if data.x.dim() == 3:
-        raise InputError("x has steps, so this is one recording. Train on a list of them, with one label each.")
     require_room_to_calibrate(data.num_nodes, classes := len(class_names(data)))
     return Sight(data.num_features, classes, preset, **settings)
 
@@ -68,7 +68,7 @@ def train(
     Args:
         data: A PyG graph with `x`, `y`, `train_mask` and `val_mask`, as `load` makes it. Or many graphs or
             recordings with a label each, in a form of docs/recordings.md, whose rows then stand for the nodes here.
-        preset, calibrator: Names from docs/model.md and docs/calibration.md. Left out, they are "default" and
+        preset, calibrator: Names from docs/model.md and docs/calibration.md. Left out, they are "best" and
             "auto", or those of `start_from`. The preset "best" tries a few networks and keeps one.
         start_from: A run whose weights, classes and columns are taken over, to go on learning on a later graph. Read
             that one with `load(..., like=run.data, split=True)`.
@@ -81,7 +81,7 @@ def train(
         **settings: Values that override the preset's.
     """
     earlier = None if start_from is None else going_on.earlier_run(start_from, preset)
-    preset = preset or (earlier.training["preset"] if earlier else "default")
+    preset = preset or (earlier.training["preset"] if earlier else BEST)
     calibrator = calibrator or (earlier.calibrator.name if earlier else calibration.DEFAULT)
     unfitted, device, choice = calibration.create(calibrator), find_device(device), None
     if isinstance(data, Data) and not isinstance(data.y, torch.Tensor | None):  # labels as text
@@ -89,15 +89,19 @@ def train(
     if of_set := is_set(data):
         require_no_neighbours(calibrator)
         data = load(data, seed=seed, quiet=not progress or isinstance(data, Graphs))
+    elif isinstance(data, Data) and getattr(data.x, "ndim", 0) == 3:
+        raise InputError("x has steps, so this is one recording. Train on a list of them, with one label each.")
+    else:
+        data = admitted(data, seed, progress).cpu()
+        data = Data(**{key: each for key, each in data.to_dict().items() if key not in CROSS_FIT})
     if earlier:
-        model, data = going_on.model_of(earlier, settings), going_on.later_graph(earlier, data)
+        data = going_on.later_graph(earlier, data)
+        model = going_on.model_of(earlier, settings, len(class_names(data)))
     elif of_set:
         model = model_for(data, preset := "default" if preset == BEST else preset, settings)
     else:
         first = next(iter(candidates(settings).values())) if preset == BEST else settings
         model = _node_model(data, "default" if preset == BEST else preset, first)
-    if not of_set:
-        data = Data(**{key: each for key, each in data.to_dict().items() if key not in CROSS_FIT}).cpu()
     crosses = _cross_fits(data, cross_fit, plain=not (of_set or earlier or self_training or Timeline.of(data)))
     if crosses:
         require_room_to_calibrate(data.num_nodes, model.out_channels, cross_fitting.FOLDS)
@@ -106,7 +110,9 @@ def train(
     if preset == BEST and not earlier:
         choice = choose(data, settings, seed, device, engine, progress)
         model = _node_model(data, "default", choice["settings"])
-    job = seed, pseudo_label_above, engine, progress, checkpoint, earlier.model if earlier else None
+        if choice["both_ways"]:
+            task = task_for(data := both_ways(data), model)
+    job = seed, pseudo_label_above, engine, progress, checkpoint, deepcopy(model) if earlier else None
     history, rounds = self_train(model.to(device), task.past(), self_training, calibrator, *job)
     if crosses:
         data.pool_folds, data.fold_logits = cross_fitting.cross_fit(
@@ -158,6 +164,7 @@ def warnings_of(run: Run) -> list[str]:
 
 def calibrate(run: Run, method: str = calibration.DEFAULT, **options: Any) -> Run:
     """The run with another calibrator, fitted on the validation nodes. `method` and `options` are `create`'s."""
+    run = sources.run_of(run, "calibrate")
     unfitted, output = calibration.create(method, **options), run.output()
     return replace(run, calibrator=output.fit(unfitted), scores=output.scores(unfitted))
 
@@ -181,12 +188,14 @@ def compare_calibrators(output: Output) -> list[dict[str, Any]]:
 
 def evaluate(run: Run, *, engine: str = "auto") -> Run:
     """The run with its scores computed afresh, on this engine."""
+    run = sources.run_of(run, "evaluate")
     return replace(run, scores=run.output(engine=engine).scores(run.calibrator))
 
 
 def _size(run: Run) -> dict[str, Any]:
     if not isinstance(run, SetRun):
         size = {"nodes": run.data.num_nodes, "edges": run.data.num_edges, "features": run.data.num_features}
+        size["hearing_nobody"] = hearing_nobody(run.data)
         return {"graph": run.data.get("name"), "task": "nodes", **size, "classes": class_names(run.data)}
     graphs, layout, traces = run.data, run.model.layout, run.model.layers[0].traces
     size = {"graphs": len(graphs), "nodes": sum(each.nodes for each in graphs.members)}

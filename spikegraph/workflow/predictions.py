@@ -147,6 +147,7 @@ def explain(
         exact: Really remove each item even from a large neighbourhood, where it is otherwise estimated.
     """
     require_count("top", top)
+    run = sources.run_of(run, "explain")
     if isinstance(run, SetRun):
         return sets.explain(run, node, graph, top, reading)
     data = sources.graph_like(run.data, graph, reading)

@@ -7,10 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from spikegraph import atomic, calibration
+from spikegraph import calibration, outputs
 from spikegraph.errors import InputError
 from spikegraph.export.assessment import placed
-from spikegraph.folder import REPORT_SIGNATURE
 from spikegraph.profiling.profile import Profile, profile_of
 from spikegraph.report import activity, cores, doubt, page, recordings, reliability
 from spikegraph.runs import Run
@@ -98,10 +97,10 @@ def write_report(run: Run, path: str | Path, *, lava: bool | dict[str, Any] = Tr
 
     Args:
         lava: Whether to run the network in Lava for the check, or the summary of a deployment that has been run.
-        force: Replace `path` whatever it holds. An earlier report is replaced anyway.
+        force: Replace `path` whatever it holds. An earlier report that was not edited is replaced anyway.
     """
-    path = Path(path)
-    atomic.require_replaceable(path, (REPORT_SIGNATURE,), force)
+    run, path = sources.run_of(run, "write_report"), Path(path)
+    outputs.require_replaceable(path, force)
     sections: dict[str, Any] = dict.fromkeys(("profile", "chip", "failure"))
     run = run if "recall" in (run.scores["validation"] or {}) else models.evaluate(run)  # format 1 has fewer scores
     sections["deployment"] = lava if isinstance(lava, dict) else None
@@ -115,5 +114,5 @@ def write_report(run: Run, path: str | Path, *, lava: bool | dict[str, Any] = Tr
         if "doubtful" not in sections:
             raise
         sections["failure"] = str(error)
-    atomic.write_bytes(path, page.render(pictures, run=models.summary(run), **sections))
+    outputs.write(path, page.render(pictures, run=models.summary(run), **sections), force)
     return path

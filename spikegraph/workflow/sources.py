@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from torch_geometric.data import Data
 
+from spikegraph.data.both_ways import both_ways
 from spikegraph.data.loading import GraphLike, load
 from spikegraph.data.schema import Schema
 from spikegraph.data.timeline import past
@@ -31,6 +32,15 @@ def opened(source: Source) -> Run | Bundle | SetBundle | nn.Module:
         return load_run(source) if Path(source).is_dir() else read_bundle(source)
     if not isinstance(source, Run | Bundle | SetBundle | nn.Module):
         raise InputError(f"Give a run, a bundle, the path of either, or a torch module, not {type(source).__name__}.")
+    return source
+
+
+def run_of(source: Source, step: str) -> Run:
+    if not isinstance(source := opened(source), Run):
+        raise InputError(
+            f"{step} takes a run, which sg.train makes, not {type(source).__name__}. For a model of your own there are "
+            "sg.calibration, sg.profile and sg.deploy."
+        )
     return source
 
 
@@ -63,7 +73,7 @@ def graph_like(own: Data, graph: GraphLike | None, reading: dict[str, Any]) -> D
         raise InputError(
             f"The model was trained on {own.num_features} features, and this graph has {data.num_features}."
         )
-    return data
+    return both_ways(data) if Schema.of(own).both_ways else data
 
 
 def network_of(run: Run) -> Exported:

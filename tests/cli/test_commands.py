@@ -209,3 +209,25 @@ def test_a_bundle_without_its_graph_reads_new_tables_by_the_saved_columns(own, c
     assert integer["node"].tolist() == floats["node"].tolist()
     assert (integer["prediction"].to_numpy() == floats["prediction"]).mean() > 0.95
     assert "'@SUM(A1)" in integer["node"].tolist()
+
+
+@pytest.mark.parametrize(
+    "command, name",
+    [("predict", "p.csv"), ("profile", "p.png"), ("explain --node 0", "p.svg"), ("report --no-lava", "p.html")],
+)
+def test_only_our_own_unedited_output_is_replaced_unasked(command, name, cli, saved, tmp_path):
+    verb, *flags = command.split()
+    line, out = (verb, saved, *flags, "--out", tmp_path / name), tmp_path / name
+    assert [cli(*line).code, cli(*line).code] == [0, 0]
+    out.write_bytes(edited := out.read_bytes() + b"checked")
+    cli(*line).refuses("--force")
+    assert out.read_bytes() == edited
+    assert cli(*line, "--force").code == 0 and not out.read_bytes().endswith(b"checked")
+
+
+def test_what_was_made_from_a_replaced_run_is_named_and_kept(run, saved, capsys):
+    sg.export_bundle(run, saved / "model.npz")
+    (saved / "report.html").write_text("my notes")
+    sg.calibrate(run, "vector").save(saved, force=True)
+    assert "still holds model.npz, report.html" in capsys.readouterr().err
+    assert (saved / "report.html").read_text() == "my notes"

@@ -160,3 +160,53 @@ def test_structural_features_do_not_depend_on_the_order_of_the_nodes():
 
     one, other = (sg.load(club(order, sizes=False), label="club") for order in (range(34), range(33, -1, -1)))
     assert by_name(one) == pytest.approx(by_name(other), abs=0.002)
+
+
+def edges_of(data):
+    weights = [1] * data.num_edges if data.edge_weight is None else data.edge_weight.tolist()
+    return {
+        (data.node_ids[one], data.node_ids[other]): w
+        for (one, other), w in zip(data.edge_index.t(), weights, strict=True)
+    }
+
+
+@pytest.mark.parametrize(
+    "modes, body, expected",
+    [
+        (" 2", "*Matrix\n1 0\n0 0.5\n", {("O'Neil", "c"): 1, ("c", "O'Neil"): 1, ("b b", "d"): 0.5, ("d", "b b"): 0.5}),
+        ("", "*Matrix\n0 1.5 0 0\n0 0 0 0\n0 0 0 0\n0 0 2.000 0\n", {("O'Neil", "b b"): 1.5, ("d", "c"): 2}),
+        ("", '*Arcs :1 "likes"\n*Arcs\n1: 1 2 3\n1: 3 4\n', {("O'Neil", "b b"): 3, ("c", "d"): 1}),
+    ],
+)
+def test_pajeks_two_modes_decimals_relations_and_apostrophes(modes, body, expected, tmp_path):
+    classes = "*Partition kind\n*Vertices 4\n1\n2\n1\n2\n"
+    (tmp_path / "g.net").write_text(f'*Vertices 4{modes}\n1 O\'Neil\n2 "b b"\n3 c\n4 d\n{body}{classes}')
+    assert edges_of(sg.load(tmp_path / "g.net", label="kind", quiet=True)) == expected
+
+
+def test_a_pajek_matrix_of_the_wrong_size_is_refused(tmp_path):
+    (tmp_path / "g.net").write_text("*Vertices 6\n*Matrix\n1 0 0 1\n0 1 1 0\n")
+    with pytest.raises(sg.InputError, match="6 x 6 cells"):
+        sg.load(tmp_path / "g.net")
+
+
+def test_gml_nodes_with_no_id_and_gml_in_another_encoding(tmp_path):
+    nodes = 'node [ id 0 kind "é" ] node [ id 1 kind "b" ] node [ kind "é" ] node [ kind "b" ]'
+    (path := tmp_path / "g.gml").write_text(text := f"graph [ {nodes} edge [ source 0 target 1 ] ]", "utf-8")
+    assert sg.load(path, label="kind", quiet=True).y.tolist() == [1, 0, 1, 0]
+    path.write_text(text, "latin-1")
+    with pytest.raises(sg.InputError, match=r"Save it as UTF-8\.$"):
+        sg.load(path, label="kind")
+
+
+def test_an_edge_with_no_weight_has_1_however_the_others_spell_it(tmp_path):
+    graph = nx.DiGraph([("a", "b", {"Weight": 2.0}), ("c", "d", {})])
+    nx.set_node_attributes(graph, dict(zip("abcd", "xyxy", strict=True)), "kind")
+    nx.write_graphml(graph, tmp_path / "g.graphml")
+    assert edges_of(sg.load(tmp_path / "g.graphml", label="kind", quiet=True)) == {("a", "b"): 2, ("c", "d"): 1}
+
+
+def test_a_pyg_graph_is_directed_only_if_it_is_not_symmetric(data):
+    assert any(f"{data.num_edges // 2}, undirected" in note for note in sg.load(data, quiet=True).notes)
+    data.edge_index = data.edge_index[:, 1:]
+    assert any(f"{data.num_edges}, directed" in note for note in sg.load(data, quiet=True).notes)

@@ -105,12 +105,21 @@ def test_training_goes_on_from_a_run_and_never_tests_on_what_that_learnt(files):
         sg.train(sg.load(**files), start_from=earlier)
 
 
-def test_the_command_goes_on_with_the_runs_columns_and_names_a_new_class(cli, files, tmp_path):
+def test_the_command_goes_on_with_the_runs_columns_and_learns_a_new_class(cli, files, tmp_path):
     tables = "--nodes", files["nodes"], "--edges", files["edges"]
     first = cli("train", *tables, "--label", "team", "--out", tmp_path / "first", *SMALL_FLAGS[:-2], "--json").json
-    rewritten(files["nodes"], lambda nodes: nodes.assign(team=nodes["team"].mask(nodes.index < 2, "amber")))
+    rewritten(
+        files["nodes"],
+        lambda nodes: nodes.assign(
+            team=nodes["team"].mask(
+                nodes["team"].eq("red") & (nodes["site"] == "north") & (nodes.index % 2 == 0), "amber"
+            ),
+            age=nodes["age"].mask(nodes["team"].eq("red") & (nodes.index % 2 == 0), 80),
+        ),
+    )
     second = cli("train", *tables, "--from", tmp_path / "first", "--out", tmp_path / "second", "--json")
-    assert second.json["classes"] == first["classes"] and "no class 'amber'" in second.err
-    before, after = (sg.load_run(tmp_path / name).data.test_mask[2:] for name in ("first", "second"))
+    assert second.json["classes"] == [*first["classes"], "amber"] and second.json["test"]["recall"]["amber"] > 0.5
+    assert "no class 'amber'" in cli("predict", tmp_path / "first", *tables, "--out", tmp_path / "old.csv").err
+    before, after = (sg.load_run(tmp_path / name).data.test_mask for name in ("first", "second"))
     assert before.equal(after)
     cli("train", *tables, "--from", tmp_path / "first", "--preset", "tiny", "--out", tmp_path / "no").refuses("preset")

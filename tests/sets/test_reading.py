@@ -11,7 +11,8 @@ from recordings import PATH, event_table, ordered, rings_and_paths, write_tables
 from spikegraph.data import named
 from spikegraph.data.sets.sensor import nearest_neighbours
 
-RECORDINGS = ordered(12)
+# Each has an event at its first step, so that a table of its events is as long.
+RECORDINGS = [Data(each.x.index_fill(2, torch.tensor(0), 1), PATH, y=each.y) for each in ordered(12)]
 
 
 def load(*graph, **keywords):
@@ -47,10 +48,9 @@ def test_a_table_of_events_gives_the_arrays(change, tmp_path):
 
 @pytest.mark.parametrize("clock, tick", [(1.7e9, 0.001), (1.7e15, 1000)])
 def test_a_clock_that_does_not_start_at_zero(clock, tick, tmp_path):
-    recordings = [Data(each.x.index_fill(2, torch.tensor(0), 1), PATH, y=each.y) for each in RECORDINGS]
-    table = event_table(recordings)
+    table = event_table(RECORDINGS)
     table["time"] = clock + (table["time"] + 500 * table["recording"].str[1:].astype(int)) * tick
-    assert_same(load(**write_tables(tmp_path, recordings, table)), recordings)
+    assert_same(load(**write_tables(tmp_path, RECORDINGS, table)))
 
 
 def test_a_stated_step_bins_the_events(tmp_path):
@@ -75,8 +75,8 @@ def test_new_recordings_in_another_unit_are_named_and_can_be_read(tmp_path):
     [
         (["r1", 3, "n9", 0], "line 2: unknown node 'n9'"),
         (["r99", 3, "n1", 0], "line 2: unknown recording 'r99'"),
-        (["r1", None, "n1", 0], "line 2: 'time' is missing"),
-        (["r1", "soon", "n1", 0], "line 2: 'time' is 'soon'"),
+        (["r1", None, "n1", 0], "line 2: the time, in column 'time', is missing"),
+        (["r1", "soon", "n1", 0], "line 2: .*'soon'"),
     ],
 )
 def test_a_bad_event_is_named_with_its_line(row, words, tmp_path):
@@ -219,3 +219,86 @@ def test_graphs_without_features_get_their_degrees():
 def test_a_bad_graph_is_named(change, words):
     with pytest.raises(sg.InputError, match=words):
         sg.train([*RECORDINGS[:3], Data(**RECORDINGS[3].to_dict() | change)])
+
+
+def tonic(xs=(0, 1, 2), names="txyp", labels=(0, 1)):
+    events = np.array([(10 * at, x, at % 2, at % 2) for at, x in enumerate(xs)], [(name, "i8") for name in names])
+    return [(events, labels[at % 2]) for at in range(10)]
+
+
+def test_tonics_fields_labels_and_size_are_read_as_they_are():
+    class Downsampled(list):
+        sensor_size = 128, 128, 2
+
+    graphs = load(Downsampled(tonic(names=("time", "x", "y", "polarity"), labels=(b"up", b"down"))))
+    assert (graphs.feature_names, graphs.class_names, len(graphs[0].x)) == (["p=0", "p=1"], ["down", "up"], 6)
+    assert any("not used: 'z'" in note for note in load(tonic(names="txyz")).notes)
+    with pytest.raises(sg.InputError, match="no polarity"):
+        load(tonic(names="txyz"), like=graphs)
+
+
+@pytest.mark.parametrize(
+    "items, words",
+    [
+        (tonic((0, 1, 10**9)), "Recording 0 has an event at 1000000000"),
+        (tonic((0, 1, 5000)), "Recording 0 has an event at 5000"),
+        (tonic(labels=(-1, 1)), "negative number"),
+        ([(np.ones((5, 2, 3, 3)), at % 2) for at in range(10)], "frames, not events"),
+    ],
+)
+def test_what_is_no_set_of_events_is_refused_by_its_cause(items, words):
+    with pytest.raises(sg.InputError, match=words):
+        load(items)
+
+
+def test_every_attribute_of_a_graph_is_used_or_named():
+    graphs = rings_and_paths(12)
+    for at, each in enumerate(graphs):
+        each.update({"train_mask": torch.tensor([at < 8]), "test_mask": at >= 8, "pos": torch.rand(len(each.x), 2)})
+    graphs[5].update({"charge": graphs[5].x[:, 0], "edge_attr": torch.ones(graphs[5].num_edges)})
+    found = load(graphs)
+    assert [each.split == "test" for each in found] == [at >= 8 for at in range(12)]
+    assert any("not used as features: 'pos', 'charge', 'edge_attr'" in note for note in found.notes)
+    clouds = [Data(pos=each.pos, y=each.y) for each in graphs]
+    assert load(clouds)[3].x[:, -2:].equal(graphs[3].pos) and load(clouds, like=load(clouds))[3].x.equal(
+        load(clouds)[3].x
+    )
+
+
+@pytest.fixture
+def molecules():
+    labels = np.random.default_rng(0).permutation(["safe", "toxic"] * 20)
+    nodes = pd.DataFrame({"graph": np.arange(40).repeat(2), "node": [0, 1] * 40, "mass": np.arange(80) % 7})
+    edges = pd.DataFrame({"graph": range(40), "source": 0, "target": 1})
+    return {"graphs": pd.DataFrame({"graph": range(40), "label": labels}), "nodes": nodes, "edges": edges}
+
+
+def test_a_set_is_warned_of_a_copy_of_its_label_and_refuses_a_misspelt_column(molecules):
+    def giveaways(**more):
+        return [note.split("'")[1] for note in load(**molecules, **more).notes if "gives the label away" in note]
+
+    assert giveaways() == []
+    molecules["nodes"]["is_toxic"] = molecules["graphs"]["label"].to_numpy().repeat(2)
+    assert giveaways() == ["is_toxic"] and giveaways(ignore="IS_TOXIC") == []
+    with pytest.raises(sg.InputError, match="'istoxic' for --ignore"):
+        giveaways(ignore="istoxic")
+
+
+def test_a_sets_labels_are_read_as_a_node_tables(molecules):
+    molecules["graphs"].loc[:5, "label"] = ["Toxic", "Toxic", "safe ", "safe ", "N/A", "N/A"]
+    notes = " ".join(load(**molecules).notes)
+    assert "'Toxic', 'safe', 'safe ', 'toxic'" in notes and "'N/A' is taken as a class" in notes
+
+
+def test_proteins_has_the_benchmarks_three_features_with_or_without_its_attribute(tmp_path, monkeypatch):
+    (raw := tmp_path / "TUDataset" / "PROTEINS" / "raw").mkdir(parents=True)
+    tables = {"A": [f"{2 * at + 1}, {2 * at + 2}" for at in range(9)], "graph_labels": [1, 1, 2] * 3}
+    tables |= {
+        "graph_indicator": np.arange(1, 10).repeat(2),
+        "node_labels": [0, 1, 2] * 6,
+        "node_attributes": [7.5] * 18,
+    }
+    for name, rows in tables.items():
+        (raw / f"PROTEINS_{name}.txt").write_text("".join(f"{row}\n" for row in rows))
+    monkeypatch.setenv("SPIKEGRAPH_DATA", str(tmp_path))
+    assert load("proteins")[0].x.tolist() == [[1, 0, 0], [0, 1, 0]]

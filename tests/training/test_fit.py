@@ -49,7 +49,7 @@ def test_early_stopping_keeps_the_best_validation_epoch(data):
 
 
 def test_the_default_preset_learns_cora(cora):
-    assert sg.train(cora, progress=False).scores["test"]["accuracy"] > 0.79
+    assert sg.train(cora, preset="default", progress=False).scores["test"]["accuracy"] > 0.79
 
 
 @pytest.mark.parametrize("settings", [{}, {"batch_size": 32}], ids=str)

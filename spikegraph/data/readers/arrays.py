@@ -14,6 +14,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from spikegraph.data.checks import CROSS_FIT, SPLITS, check_edges
+from spikegraph.data.classes import label_texts
 from spikegraph.data.readers import files, limits
 from spikegraph.data.readers.given_splits import from_masks, given_parts, mask_names
 from spikegraph.data.readers.links import edge_times
@@ -40,12 +41,7 @@ def _labels(values: NDArray, names: Any, origin: str) -> pd.Series:
     values = values[:, 0] if values.ndim == 2 and values.shape[1] == 1 else values
     if values.ndim != 1:
         raise InputError(f"{origin}: the labels must be one class for each node, and have shape {list(values.shape)}.")
-    labels = as_texts(pd.Series(values.astype(str) if values.dtype.kind == "S" else values))
-    if values.dtype.kind not in "iuf":
-        return labels
-    labels = labels.where(values >= 0, "")
-    named = {str(number): str(name) for number, name in enumerate(() if names is None else names)}
-    return labels.map(named | {"": ""}).fillna(labels)
+    return label_texts(values, names, lambda node: f"{origin}: node {node}")
 
 
 def _parts(find: Callable[..., NDArray | None], nodes: int, seed: int, origin: str, notes: list[str]) -> NDArray | None:
@@ -179,6 +175,19 @@ def _as_array(value: Any) -> NDArray:
     return value.detach().cpu().to_dense().numpy() if isinstance(value, Tensor) else np.asarray(value)
 
 
+def is_symmetric(edges: NDArray, weights: NDArray | None, nodes: int) -> bool:
+    matrix = csr_matrix((np.ones(edges.shape[1]) if weights is None else weights, tuple(edges)), (nodes, nodes))
+    return not (matrix != matrix.T).nnz
+
+
+def unused_attributes(data: Data, used: Iterable[str]) -> list[str]:
+    """A notice of those that hold a value for each node or edge."""
+    unused = [name for name in data.to_dict() if name not in (*used, *_OURS) and not name.startswith("timeline_")]
+    sizes = {name: len(data[name]) for name in unused if isinstance(data[name], list) or np.ndim(data[name])}
+    unread = [name for name, size in sizes.items() if size in (data.num_nodes, data.num_edges)]
+    return [f"Attributes not used: {some(unread)}. Features are read from `x`, so join them to it."] if unread else []
+
+
 def from_pyg(data: Data, choices: Choices, seed: int) -> Source:
     origin, notes = "The graph", list[str]()
     arrays = _Arrays(origin, data.to_dict(), lambda name: _as_array(data[name]))
@@ -193,15 +202,14 @@ def from_pyg(data: Data, choices: Choices, seed: int) -> Source:
         parts = given_parts(table, ["split"] * (split.dtype.kind in "UO"), notes)[1]
     matrix = None if features is None else _matrix(features, "x", nodes)
     weights, ids = arrays.chosen(choices, "weight", "edge_weight"), arrays.chosen(choices, "id", "node_ids")
-    source = _source(origin, nodes, edges, weights, choices.directed is not False, ids, labels=texts, parts=parts)
+    source = _source(origin, nodes, edges, weights, bool(choices.directed), ids, labels=texts, parts=parts)
+    if choices.directed is None:
+        source.directed = not is_symmetric(source.edges, weights, nodes)
     if (times := arrays.chosen(choices, "time")) is not None:
         if times.shape != edges.shape[1:]:
             raise InputError(f"The graph's `{choices.time}` must hold a time for each of its edges.")
         table = Table(origin, {"time": pd.Series(times)}, np.arange(len(times)), "edge")
         source.times, source.time_format = edge_times(table, "time", choices.time_format)
         source.roles["time"] = str(choices.time)
-    unused = [name for name in arrays.unused(choices) if name not in _OURS and not name.startswith("timeline_")]
-    sizes = {name: len(data[name]) for name in unused if isinstance(data[name], list) or np.ndim(data[name])}
-    if unread := [name for name, size in sizes.items() if size in (nodes, edges.shape[1])]:
-        notes.append(f"Attributes not used: {some(unread)}. Features are read from `x` alone, so join them to it.")
+    notes += unused_attributes(data, set(arrays.names) - set(arrays.unused(choices)))
     return replace(source, array=matrix, name=data.get("name") or "pyg", notes=notes)

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -12,10 +11,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pyarrow import ArrowException, parquet, types
+from pyarrow import ArrowException, parquet
 
-from spikegraph.data.readers import files, limits, workbooks
+from spikegraph.data.readers import comments, files, limits, workbooks
+from spikegraph.data.readers.roles import IDS
 from spikegraph.data.readers.source import Table, plain_name
+from spikegraph.data.readers.vectors import spread_out
 from spikegraph.errors import InputError
 from spikegraph.memory import require_room
 
@@ -24,11 +25,12 @@ IsHeader = Callable[[list[str], list[list[str]]], bool]  # from a row and some r
 _SEPARATORS = ("\t", ";", "|", ",")
 _SAMPLED_ROWS = 50
 _MOST_TITLES = 10
-_LEADING_COMMENTS = re.compile(r"(?:[#%](?:[ %][^\r\n]*)?(?:\r\n|\r|\n))*")  # a hashtag has no space after its sign
 
 
-def read_table(path: Path, is_header: IsHeader, sheets: Sequence[str] = ()) -> Table:
+def read_table(path: Path | files.Frame, is_header: IsHeader, sheets: Sequence[str] = ()) -> Table:
     """`sheets` are the names that this table's sheet usually has, in a workbook of several."""
+    if isinstance(path, files.Frame):
+        return _read_frame(path)
     if (kind := files.kind_of(path)) in (".parquet", ".pq"):
         return _read_parquet(path)
     if kind in workbooks.KINDS:
@@ -38,13 +40,16 @@ def read_table(path: Path, is_header: IsHeader, sheets: Sequence[str] = ()) -> T
         raise InputError(
             f"{path}: tables are read from CSV, TSV, plain text, xlsx or Parquet. Save it as one of those."
         )
-    text = files.read_text(path, limits.BYTES_A_TEXT_BYTE)
+    text = files.read_text(path, limits.BYTES_A_TEXT_BYTE, ", in Excel as 'CSV UTF-8'")
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text: it holds zero bytes. Save it as UTF-8.")
     if text.startswith("%%MatrixMarket"):
         raise InputError(f"{path} is a Matrix Market file. End its name in .mtx, and give it as --edges or --features.")
-    dialect = _dialect(text)
-    return replace(_table(str(path), list(_rows(path, text, dialect)), is_header), separator=dialect["delimiter"])
+    remarks, text = comments.apart(text)
+    rows = list(_rows(path, text, dialect := _dialect(text)))
+    if rows and (header := comments.header(remarks, rows[0][1], dialect["delimiter"])):
+        rows, is_header = [(len(remarks), header), *rows], lambda *_: True
+    return replace(_table(str(path), rows, is_header), separator=dialect["delimiter"], comments=tuple(remarks))
 
 
 def _table(origin: str, numbered: list[tuple[int, list[str]]], is_header: IsHeader) -> Table:
@@ -75,9 +80,7 @@ def _table(origin: str, numbered: list[tuple[int, list[str]]], is_header: IsHead
 
 
 def _parser(text: str, dialect: dict[str, Any]) -> Any:
-    comments = _LEADING_COMMENTS.match(text)
-    assert comments is not None
-    lines = io.StringIO(re.sub(r"[^\r\n]", "", comments[0]) + text[comments.end() :], newline="")
+    lines = io.StringIO(text, newline="")
     if dialect["delimiter"] == " ":
         return csv.reader((line.replace("\t", " ").strip() for line in lines), **dialect)
     return csv.reader(lines, **dialect)
@@ -147,26 +150,26 @@ def _read_parquet(path: Path) -> Table:
             table = file.read()
     except (ArrowException, OSError) as error:
         raise InputError(f"{path} is not a Parquet file, or is damaged or cut short.") from error
+    names = [name.replace("__index_level_", "Unnamed: ").removesuffix("__") for name in table.column_names]
+    columns = [each.to_pandas(integer_object_nulls=True) for each in table.columns]
+    return _typed(str(path), list(zip(names, columns, strict=True)))
+
+
+def _read_frame(frame: files.Frame) -> Table:
+    """An unnamed index of numbers is left out, unless it may be what the edges know the nodes by."""
+    index, named = frame.table.index, [(str(name), each) for name, each in frame.table.items()]
+    may_be_ids = frame.name == "nodes" and not any(plain_name(name) in IDS for name, _ in named)
+    for level, name in reversed([*enumerate(index.names)]):
+        values = index.get_level_values(level).to_series()
+        if name not in frame.table.columns and (name or may_be_ids or not pd.api.types.is_integer_dtype(values)):
+            named.insert(0, (str(name or f"Unnamed: {level}"), values))
+    return _typed(str(frame), named)
+
+
+def _typed(origin: str, named: list[tuple[str, pd.Series]]) -> Table:
     columns: dict[str, pd.Series] = {}
-    for name, values in zip(_distinct(path, table.column_names), table.columns, strict=True):
-        if types.is_nested(values.type):
-            columns |= spread_out(name, values.to_pylist())
-        else:
-            columns[name.replace("__index_level_", "Unnamed: ").removesuffix("__")] = values.to_pandas(
-                integer_object_nulls=True
-            )
-    return Table(str(path), columns, np.arange(1, table.num_rows + 1), "row")
-
-
-def spread_out(name: str, values: list[Any]) -> dict[str, pd.Series]:
-    """Vectors of one length become a column for each place. Anything else that is nested becomes text."""
-    values = [value.tolist() if hasattr(value, "tolist") else value for value in values]
-    lengths = {len(value) if isinstance(value, list | tuple) else 0 for value in values if value is not None}
-    if len(lengths) == 1 and (length := lengths.pop()):
-        places = zip(*([None] * length if value is None else value for value in values), strict=True)
-        return {f"{name}[{place}]": _flat(list(column)) for place, column in enumerate(places)}
-    return {name: _flat(values)}
-
-
-def _flat(values: list[Any]) -> pd.Series:
-    return pd.Series(["" if value is None or value != value else str(value) for value in values], dtype=object)
+    _distinct(origin, [name for name, _ in named])
+    for name, values in named:
+        nested = values.dtype == object and not all(map(pd.api.types.is_scalar, values))
+        columns |= spread_out(name, values.tolist()) if nested else {name: values.reset_index(drop=True)}
+    return Table(origin, columns, np.arange(1, 1 + max((len(each) for each in columns.values()), default=0)), "row")

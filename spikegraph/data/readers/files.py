@@ -7,6 +7,7 @@ import lzma
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 from zipfile import BadZipFile, ZipFile
@@ -18,6 +19,17 @@ from spikegraph.errors import InputError
 _STREAMS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _PACKED = (*_STREAMS, ".zip")
 _BLOCK = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A DataFrame, where a table's path could stand."""
+
+    name: str
+    table: Any
+
+    def __str__(self) -> str:
+        return f"The DataFrame of {self.name}"
 
 
 def is_packed(path: Path) -> bool:
@@ -43,8 +55,10 @@ def _only_member(path: Path, archive: ZipFile) -> str:
     return names[0]
 
 
-def kind_of(path: Path) -> str:
+def kind_of(path: Path | Frame) -> str:
     """The suffix that says how the file is read: ".csv" for people.CSV.gz."""
+    if isinstance(path, Frame):
+        return ""
     limits.require_readable(path)
     name = path.stem if is_packed(path) else path.name
     if path.suffix.lower() == ".zip":
@@ -82,15 +96,13 @@ def opened(path: Path, bytes_a_byte: float) -> IO[bytes]:
         return io.BytesIO(file.read())
 
 
-def read_text(path: Path, bytes_a_byte: float) -> str:
+def read_text(path: Path, bytes_a_byte: float, how: str = "") -> str:
     try:
         with opened(path, bytes_a_byte) as file:
             return file.read().decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8, in Excel as 'CSV UTF-8'."
-        ) from error
+        raise InputError(f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8{how}.") from error
 
 
 @contextmanager

@@ -116,7 +116,13 @@ def _ways(table: Table) -> tuple[str | None, NDArray]:
             codes, distinct = pd.factorize(table.texts(column))
             if len(distinct) and all(plain_name(each) in meanings for each in distinct):
                 return column, np.array([meanings[plain_name(each)] for each in distinct])[codes]
-    return None, np.array([False])
+    said = " ".join(table.comments).casefold()  # as SNAP and KONECT say it
+    if re.search(r"^bip\b", said):
+        raise InputError(
+            f"{table.origin} is bipartite, by its comment, so its two columns number different nodes. Give each kind "
+            "its own ids, and delete that line."
+        )
+    return None, np.array([bool(re.search(r"^asym\b|(?<!not )(?<![\w-])directed\b(?!\W*(false|no|0))", said))])
 
 
 @dataclass

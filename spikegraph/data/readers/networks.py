@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from spikegraph.data.readers import roles
-from spikegraph.data.readers.delimited import spread_out
-from spikegraph.data.readers.links import Links
+from spikegraph.data.readers.links import WEIGHTS, Links
 from spikegraph.data.readers.source import Choices, Source, Table, plain_name
+from spikegraph.data.readers.vectors import spread_out
 from spikegraph.errors import InputError
 
 BYTES_A_BYTE = 30  # of a graph file, once it is parsed
@@ -80,7 +80,7 @@ class Network:
 
     def links(self) -> Links:
         records = [each.attributes for each in self.edges]
-        usual = {"weight": 1} if any("weight" in record for record in records) else {}  # for an edge that gives none
+        usual = {key: 1 for record in records for key in record if plain_name(str(key)) in WEIGHTS}  # if not given
         ends = {
             end: pd.Series([each.ends[side] for each in self.edges], dtype=object) for side, end in enumerate(_ENDS)
         }

@@ -92,7 +92,7 @@ def from_tables(name: str, nodes: Table, links: Links, choices: Choices) -> Sour
         raise InputError(
             f"{nodes.place(-1)}: {ids[-1]!r} has no edge, and looks like a row of totals. Delete that row."
         )
-    roles, no_features = {"id": id_column, "label": label} | edges.roles, {label, *taken}
+    roles = {"id": id_column, "label": label} | edges.roles
     return Source(
         name=name,
         ids=list(ids),
@@ -100,7 +100,7 @@ def from_tables(name: str, nodes: Table, links: Links, choices: Choices) -> Sour
         edges=edges.rows,
         weights=edges.weights,
         directed=edges.directed,
-        attributes=replace(nodes, columns={key: each for key, each in nodes.columns.items() if key not in no_features}),
+        attributes=nodes.without([label, *taken]),
         parts=parts,
         times=edges.times,
         time_format=edges.time_format,

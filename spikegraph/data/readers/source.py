@@ -1,8 +1,9 @@
 """What every reader gives: the graph in the user's own terms, before it becomes numbers."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 from unicodedata import normalize
 
 import numpy as np
@@ -24,6 +25,9 @@ class Choices:
     weight: str | None = None
     time: str | None = None
     time_format: str | None = None
+    step: Any = None
+    start: Any = None
+    nearest: int | None = None
     ignore: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
     directed: bool | None = None
@@ -51,6 +55,7 @@ class Table:
     unit: str = "line"
     has_header: bool = True  # without one, the columns are called 1, 2 and so on
     separator: str = ""  # of a text file
+    comments: tuple[str, ...] = ()  # the lines above it
     drawn: bool = False  # whether it is a graph's own attributes, which an editor adds to
     notes: tuple[str, ...] = ()
 
@@ -69,6 +74,9 @@ class Table:
     def at(self, rows: NDArray) -> "Table":
         columns = {name: each.iloc[rows].reset_index(drop=True) for name, each in self.columns.items()}
         return replace(self, columns=columns, places=self.places[rows])
+
+    def without(self, columns: Collection[str | None]) -> "Table":
+        return replace(self, columns={name: each for name, each in self.columns.items() if name not in columns})
 
     def find(self, *names: str) -> str | None:
         """The first of these names that is a column's, in any letter case."""

@@ -20,6 +20,7 @@ _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}  # for numbers that coun
 _FORMATS = (NUMBER, DATE, DAY_FIRST, MONTH_FIRST, TIME_OF_DAY, *_PER_SECOND)
 _EXAMPLES = {"numbers": "12.5", "dates": "2024-03-31 14:05, from the years 1679 to 2260", "times of day": "14:05:30"}
 _FURTHEST_SECONDS = 9.18e9  # from 1970: as far as pandas' nanoseconds reach
+_FIRST_FEW = 25
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{6})?")
 _YEAR_LAST = r"^(\d\d?)[/.-](\d\d?)[/.-](\d{4}|\d\d)\b,?(.*)$"
 # What each of pandas' parsers is trusted with. Left alone they take "2024" and "now" for dates, and guess an order.
@@ -71,10 +72,13 @@ class Clock:
 
     @classmethod
     def of(cls, texts: pd.Series) -> "Clock":
-        """The first of these tells the kind, and all of them the order of day and month."""
-        if not len(texts) or is_number(first := texts.iloc[0].strip()):
-            return cls(DATE if len(texts) and all(map(_COMPACT_DATE.fullmatch, texts)) else NUMBER)
-        return cls(TIME_OF_DAY if _TIME_OF_DAY.fullmatch(first) else _order(texts.drop_duplicates().str.strip()))
+        """The first few tell the kind, and all of them the order of day and month."""
+        first = [text.strip() for text in texts[:_FIRST_FEW]]
+        if 2 * sum(map(is_number, first)) + all(map(is_number, first[:1])) > len(first):
+            return cls(DATE if first and all(map(_COMPACT_DATE.fullmatch, texts)) else NUMBER)
+        if any(map(_TIME_OF_DAY.fullmatch, first)):
+            return cls(TIME_OF_DAY)
+        return cls(_order(texts.drop_duplicates().str.strip()))
 
     @property
     def kind(self) -> str:
@@ -144,7 +148,7 @@ def read_times(table: Table, column: str, format: str | None) -> tuple[NDArray, 
     counts = pd.api.types.is_numeric_dtype(cells) and not 1.9e7 < cells.min() < 2.1e13  # so no compact dates
     clock = Clock(format) if format not in (None, DATE) else Clock() if counts else Clock.of(table.texts(column))
     clock = Clock(DATE) if format == DATE and clock.kind != "dates" else clock
-    is_plain = not clock.dated and (counts or all(map(is_number, table.texts(column)[:1])))
+    is_plain = not clock.dated and (counts or all(map(is_number, table.texts(column)[:_FIRST_FEW])))
     times = numbers(table, column, required=True) if is_plain else clock.read(table.texts(column))
     assert times is not None
     for row in np.flatnonzero(np.isnan(times))[:1]:

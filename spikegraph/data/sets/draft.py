@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from spikegraph.data.classes import class_numbers, classes_of
-from spikegraph.data.readers.limits import MAX_CLASSES
-from spikegraph.data.readers.source import some
+from spikegraph.data import review
+from spikegraph.data.classes import labelled
+from spikegraph.data.columns import column_from_json
+from spikegraph.data.readers.source import Choices, some
 from spikegraph.data.records import Graph
 from spikegraph.data.sets.graphs import Graphs, side_by_side
 from spikegraph.data.sets.sensor import Sensor
+from spikegraph.data.sets.timing import Rows, in_steps
+from spikegraph.data.splits import split_set
 from spikegraph.data.structure import Structure, structural_names
 from spikegraph.errors import InputError
 
@@ -19,31 +22,23 @@ from spikegraph.errors import InputError
 @dataclass
 class Draft:
     name: str | None
-    members: list[Graph]  # an x of width 0 gets features from the structure
     ids: list[str]
     labels: list[str]  # empty where unknown
     parts: list[int]
+    members: list[Graph] | tuple[Sensor, Rows]  # an x of width 0 gets features from the structure
     feature_names: list[str]
     schema: dict[str, Any]
+    notes: list[str] = field(default_factory=list)
     node_names: list[list[str]] | None = None
     positions: Any = None
-    notes: list[str] = field(default_factory=list)
 
 
-def _classes(labels: list[str], kind: str) -> list[str]:
-    found, labelled = classes_of(labels), sum(map(bool, labels))
-    if not 2 <= len(found) <= min(MAX_CLASSES, labelled - 1):
-        raise InputError(
-            f"The {len(labels):,} {kind} have {len(found):,} different label(s). Training needs 2 to {MAX_CLASSES:,} "
-            "classes, with more than one example of some: give each a `y`, or name their column with --label."
-        )
-    return found
-
-
-def _with_roles(members: list[Graph]) -> list[Graph]:
+def with_roles(members: list[Graph]) -> list[Graph]:
+    """Each node's degree, neighbours' degree and PageRank, before any features that it has."""
     whole = side_by_side(members)
     roles = torch.from_numpy(Structure(whole.edge_index.numpy(), whole.nodes).roles()).float()
-    return [replace(each, x=x) for each, x in zip(members, roles.split([each.nodes for each in members]), strict=True)]
+    parts = roles.split([each.nodes for each in members])
+    return [replace(each, x=torch.cat([x, each.x], dim=1)) for each, x in zip(members, parts, strict=True)]
 
 
 def _described(graphs: Graphs) -> list[str]:
@@ -63,24 +58,36 @@ def _described(graphs: Graphs) -> list[str]:
     return notes
 
 
-def finish(draft: Draft, seed: int, like: Graphs | None) -> Graphs:
+def _giveaways(graphs: Graphs) -> list[str]:
+    """A copy of the label has one value throughout each graph, so the features that vary within one are blanked."""
+    known = (graphs.parts == 0) | (graphs.parts == 1)
+    cells = [graphs.members[row].x.transpose(0, 1).flatten(1).aminmax(dim=1) for row in known.nonzero().flatten()]
+    least, most = (torch.stack(each).float() for each in zip(*cells, strict=True))
+    columns = [column_from_json(each) for each in graphs.schema.get("columns", ())]
+    return review.giveaways(least * (least == most).all(0), graphs.labels[known], graphs.feature_names, columns)
+
+
+def finish(draft: Draft, choices: Choices, seed: int, like: Graphs | None) -> Graphs:
     """With `like`, a run's own set, it is one to predict on, and has no split."""
-    if not draft.members[0].x.shape[1]:
-        draft = replace(draft, members=_with_roles(draft.members), feature_names=structural_names([]))
-        draft.notes.append("The nodes have no features, so their degrees and PageRank serve.")
-    kind = "recordings" if draft.members[0].x.dim() == 3 else "graphs"
-    classes = _classes(draft.labels, kind) if like is None else like.class_names
-    labels = torch.from_numpy(class_numbers(draft.labels, classes))
-    parts = torch.tensor(draft.parts)
-    graphs = Graphs(draft.members, draft.ids, labels, parts, classes, draft.feature_names, draft.node_names, draft.name)
+    schema, notes, known = draft.schema, draft.notes, None if like is None else like.class_names
+    classes, labels = labelled(draft.labels, known, like is None, draft.name or "The set", "graphs", notes)
+    parts = split_set(torch.tensor(draft.parts), labels, draft.ids, seed) if like is None else labels * 0 - 1
+    if isinstance(members := draft.members, tuple):
+        (sensor, rows), learnt = members, labels.where((parts == 0) | (parts == 1), -1).numpy()
+        members = sensor.members(in_steps(rows, choices, schema, learnt if like is None else None, notes))
+        draft = replace(draft, node_names=[sensor.nodes], positions=sensor.positions)
+    elif choices.step is not None or choices.start is not None:
+        raise InputError("--step and --start are for events and readings that have times.")
+    elif not members[0].x.shape[1]:
+        members, draft = with_roles(members), replace(draft, feature_names=structural_names([]))
+        notes.append("The nodes have no features, so their degrees and PageRank serve.")
+    graphs = Graphs(members, draft.ids, labels, parts, classes, draft.feature_names, draft.node_names, draft.name)
     if like is not None:
-        return replace(graphs, parts=parts.fill_(-1), schema=like.schema, notes=draft.notes)
-    graphs, schema, first = graphs.with_split(seed), dict(draft.schema), draft.members[0]
-    for part in ("train", "validation"):
-        if not len(graphs.rows(part)):
-            raise InputError(f"The split leaves no {kind} for {part}. Label more of each class, or give a `split`.")
-    if kind == "recordings":
+        return replace(graphs, schema=like.schema, notes=notes)
+    if graphs.kind == "recordings":
         schema["typical_steps"] = int(np.median(graphs.lengths()))
     if graphs.share_a_graph:
+        first = members[0]
         schema["sensor"] = Sensor.of(graphs.nodes_of(0), first.edge_index, first.edge_weight, draft.positions).to_json()
-    return replace(graphs, schema=schema, notes=[*_described(graphs), *draft.notes])
+    graphs = replace(graphs, schema=schema)
+    return replace(graphs, notes=[*_described(graphs), *notes, *_giveaways(graphs)])

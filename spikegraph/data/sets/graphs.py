@@ -12,14 +12,12 @@ from torch_geometric.data import Data
 
 from spikegraph.data.checks import check_edges, check_features
 from spikegraph.data.records import Graph
-from spikegraph.data.splits import TRAIN_FRACTION, VAL_FRACTION, stratified_parts
 from spikegraph.errors import InputError
 from spikegraph_hardware import graph as arrays
 from spikegraph_hardware import sets
 
 PARTS = ("train", "validation", "test", "conformal")
 MAX_STEPS = 100_000
-_KEPT_FOR_TRAINING = 0.8  # of a given split's training rows, where it has no validation
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,6 +71,11 @@ class Graphs(Sequence[Data]):
         """If so a `y` is the class itself, and otherwise its place in `class_names`."""
         return all(name.isdecimal() for name in self.class_names)
 
+    @property
+    def numbered_channels(self) -> list[str]:
+        """For events that come to a run which was trained on arrays."""
+        return list(map(str, range(len(self.feature_names))))
+
     @cached_property
     def share_a_graph(self) -> bool:
         first, names = self.members[0], self.node_names or [[]]
@@ -111,21 +114,6 @@ class Graphs(Sequence[Data]):
 
     def part(self, name: str) -> "Graphs":
         return self.at(self.rows(name).tolist())
-
-    def with_split(self, seed: int) -> "Graphs":
-        """A split that was given is kept. What it lacks is drawn from the labelled rows, class by class."""
-        by_id = torch.tensor(sorted(range(len(self)), key=self.ids.__getitem__))  # the rows' order is immaterial
-        parts, labelled = self.parts.where(self.labels >= 0, -1), self.labels >= 0
-
-        def drawn(chosen: Tensor, fractions: tuple[float, ...]) -> Tensor:
-            found = stratified_parts(self.labels.where(chosen, -1)[by_id], fractions, seed)[by_id.argsort()]
-            return found.where(chosen, parts)
-
-        if (self.parts < 0).all():
-            return replace(self, parts=drawn(labelled, (TRAIN_FRACTION, VAL_FRACTION)))
-        if not (parts == 0).any():
-            parts = parts.where((parts >= 0) | ~labelled, 0)
-        return replace(self, parts=parts if (parts == 1).any() else drawn(parts == 0, (_KEPT_FOR_TRAINING,)))
 
     def __len__(self) -> int:
         return len(self.members)

@@ -62,6 +62,7 @@ class Listing:
     ids: list[str]
     labels: list[str]
     parts: list[int]
+    columns: tuple[str, ...] = ()
 
     @classmethod
     def read(
@@ -90,7 +91,13 @@ class Listing:
         schema.setdefault("id", column)
         schema.setdefault("label", label)
         labels = [""] * len(index) if label is None else [each if each.strip() else "" for each in table.texts(label)]
-        return cls(table.origin, column, list(index), labels, [-1] * len(index) if parts is None else parts.tolist())
+        given = [-1] * len(index) if parts is None else parts.tolist()
+        return cls(table.origin, column, list(index), labels, given, tuple(table.columns))
+
+    def require_ignored(self, choices: Choices, *tables: Table) -> None:
+        columns = [*self.columns, *(column for table in tables for column in table.columns)]
+        for name in (name for name in choices.ignore if plain_name(name) not in map(plain_name, columns)):
+            raise InputError(f"No table has a column {name!r} for --ignore. They have: {some(columns, 20)}.")
 
     def column_of(self, table: Table) -> str:
         return named_column(table, *GRAPH_COLUMNS, *([] if plain_name(self.column) in roles.IDS else [self.column]))

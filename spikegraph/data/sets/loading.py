@@ -17,6 +17,7 @@ from spikegraph.data.sets import objects, tables
 from spikegraph.data.sets.draft import finish
 from spikegraph.data.sets.graphs import Graphs
 from spikegraph.data.sets.listing import Files
+from spikegraph.data.splits import split_set
 from spikegraph.errors import InputError
 
 
@@ -43,33 +44,19 @@ def _items(graph: Any) -> list[Any]:
     return [graph[row] for row in range(len(graph))]
 
 
-def load_set(
-    graph: Any,
-    files: Files,
-    choices: Choices,
-    step: float | None,
-    nearest: int | None,
-    seed: int,
-    like: Graphs | None,
-) -> Graphs:
-    if (graph is None) == (files == Files()):
+def load_set(graph: Any, files: Files, choices: Choices, seed: int, like: Graphs | None) -> Graphs:
+    if (graph is None) == all(each is None for each in vars(files).values()):
         raise InputError("Give a set either by name or as a list, or as tables.")
     if graph is None:
-        return finish(tables.from_tables(files, choices, step, nearest, like), seed, like)
-    if choices != Choices():
+        return finish(tables.from_tables(files, choices, like), choices, seed, like)
+    if replace(choices, step=None, start=None, nearest=None) != Choices():
         raise InputError("This set is not a table, so it has no columns to choose.")
     if isinstance(graph, Graphs):
         return (
-            graph
-            if like is not None or (len(graph.rows("train")) and len(graph.rows("validation")))
-            else graph.with_split(seed)
+            graph if like is not None else replace(graph, parts=split_set(graph.parts, graph.labels, graph.ids, seed))
         )
     name = graph.lower() if isinstance(graph, str) else getattr(graph, "name", None)
-    items = _items(graph := named.read_set(graph) if isinstance(graph, str) and is_set(graph) else graph)
-    if not all(isinstance(each, Data) for each in items):
-        draft = objects.from_tonic(items, getattr(graph, "sensor_size", None), step, nearest, like)
-    elif step is not None:
-        raise InputError("These recordings have steps already. `step` is for events and readings that have times.")
-    else:
-        draft = objects.from_pyg(items, nearest, like)
-    return finish(replace(draft, name=name if isinstance(name, str) else None), seed, like)
+    items = _items(named.read_set(graph) if isinstance(graph, str) and is_set(graph) else graph)
+    read = objects.from_pyg if all(isinstance(each, Data) for each in items) else objects.from_tonic
+    draft = replace(read(items, choices.nearest, like), name=name if isinstance(name, str) else None)
+    return finish(draft, choices, seed, like)

@@ -1,40 +1,41 @@
 """A set from Python objects: PyG's `Data`, or Tonic's (events, label) pairs."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 from torch_geometric.data import Data
 
-from spikegraph.data.readers.given_splits import PARTS
-from spikegraph.data.readers.source import natural_order, plain_name
+from spikegraph.data.classes import label_texts
+from spikegraph.data.readers.given_splits import PARTS, from_masks, mask_names
+from spikegraph.data.readers.source import natural_order, plain_name, some
+from spikegraph.data.readers.times import TIMES, Clock
 from spikegraph.data.records import Graph
-from spikegraph.data.sets.draft import Draft
+from spikegraph.data.sets.draft import Draft, with_roles
 from spikegraph.data.sets.graphs import Graphs
 from spikegraph.data.sets.sensor import Sensor, nearest_neighbours
-from spikegraph.data.sets.timing import Rows, in_steps
+from spikegraph.data.sets.timing import Rows
+from spikegraph.data.structure import structural_names
 from spikegraph.errors import InputError
 
-_AXES = ("x", "y")
+_READ = "x", "edge_index", "edge_weight", "y", "name", "split", "feature_names", "node_ids", "num_nodes"
+_MOST_PIXELS, _FAR_PIXELS = 2**21, 256
 
 
-def _label(y: Any, name: str, classes: Sequence[str] | None) -> str:
-    """Nothing, a negative number and NaN each mark a graph that has none."""
-    if isinstance(y, str):
-        return y
-    values = torch.as_tensor(-1 if y is None else y).detach().cpu().double().flatten().nan_to_num(-1)
-    if len(values) > 1:
-        raise InputError(
-            f"{name} has {len(values):,} labels, and each graph of a set takes one. "
-            "To classify the nodes of one graph, give that graph by itself, as in dataset[0]."
-        )
-    if not len(values) or (label := values.item()) < 0:
-        return ""
-    if label % 1:
-        raise InputError(f"{name} has the label {label:g}. A class is a whole number or a name.")
-    return classes[int(label)] if classes and label < len(classes) else str(int(label))
+def _labels(ys: list[Any], places: list[str], like: Graphs | None) -> list[str]:
+    names, labels = None if like is None or like.classes_are_numbers else like.class_names, []
+    for y, place in zip(ys, places, strict=True):
+        values = np.ravel([] if y is None else y.detach().cpu() if isinstance(y, torch.Tensor) else y)
+        if len(values) > 1:
+            raise InputError(
+                f"{place} has {len(values):,} labels, and each graph of a set takes one. "
+                "To classify the nodes of one graph, give that graph by itself, as in dataset[0]."
+            )
+        labels.append(values.tolist()[0] if len(values) else None)
+    return label_texts(labels, names, places.__getitem__).tolist()
 
 
 def _part(split: Any, name: str) -> int:
@@ -44,9 +45,8 @@ def _part(split: Any, name: str) -> int:
     return PARTS[word]
 
 
-def _member(data: Data, name: str, nearest: int | None, sensor: Sensor | None) -> Graph:
-    x = None if data.x is None else torch.as_tensor(data.x)
-    edges, weights = data.edge_index, data.edge_weight
+def _member(data: Data, x: Any, name: str, nearest: int | None, sensor: Sensor | None) -> Graph:
+    x, edges, weights = None if x is None else torch.as_tensor(x), data.edge_index, data.edge_weight
     if edges is None and data.pos is not None:
         edges = nearest_neighbours(torch.as_tensor(data.pos).cpu().numpy(), nearest)
     elif edges is None and sensor and x is not None and len(x) == len(sensor.nodes):
@@ -54,92 +54,92 @@ def _member(data: Data, name: str, nearest: int | None, sensor: Sensor | None) -
         edges, weights = own.edge_index, own.edge_weight
     edges = torch.zeros(2, 0, dtype=torch.long) if edges is None else torch.as_tensor(edges)
     member = Graphs.checked_member(torch.zeros(data.num_nodes or 0, 1) if x is None else x, edges, weights, name)
-    return Graph(member.x[:, :0], member.edge_index, member.edge_weight) if x is None else member
-
-
-def _numbered_classes(like: Graphs | None) -> list[str] | None:
-    return None if like is None or like.classes_are_numbers else like.class_names
+    return replace(member, x=member.x[:, :0]) if x is None else member
 
 
 def from_pyg(items: list[Data], nearest: int | None, like: Graphs | None) -> Draft:
-    names = [each.get("name") for each in items]
+    names, notes, held = [each.get("name") for each in items], list[str](), [each.to_dict() for each in items]
     distinct = all(isinstance(name, str) for name in names) and len(set(names)) == len(items)
-    ids, sensor = (
-        names if distinct else list(map(str, range(len(items)))),
-        None if like is None else Sensor.saved(like.schema),
-    )
-    places = [f"The graph {name!r}" for name in ids]
-    members = [_member(each, place, nearest, sensor) for each, place in zip(items, places, strict=True)]
+    ids = names if distinct else list(map(str, range(len(items))))
+    places, sensor = [f"The graph {name!r}" for name in ids], None if like is None else Sensor.saved(like.schema)
+    placed = all("x" not in each and "pos" in each for each in held) and (like is None or "pos 0" in like.feature_names)
+    xs = [torch.as_tensor(each.pos).reshape(len(each.pos), -1) if placed else each.x for each in items]
+    members = [_member(*each, nearest, sensor) for each in zip(items, xs, places, strict=True)]
     for member, place in zip(members, places, strict=True):
         if (member.x.dim(), member.x.shape[1]) != (members[0].x.dim(), members[0].x.shape[1]):
             raise InputError(
                 f"{place} has x of shape {list(member.x.shape)}, and the first has {list(members[0].x.shape)}. "
                 "All need the same features, as [nodes, features] or as [nodes, features, steps]."
             )
-    labels = [_label(each.y, place, _numbered_classes(like)) for each, place in zip(items, places, strict=True)]
-    parts = [_part(each.get("split"), place) for each, place in zip(items, places, strict=True)]
     features = items[0].get("feature_names") or [f"feature {each}" for each in range(members[0].x.shape[1])]
-    named = all(
-        "node_ids" in each and len(each.node_ids) == one.nodes for each, one in zip(items, members, strict=True)
-    )
+    if placed:
+        members, features = with_roles(members), [*structural_names([]), *(f"pos {at}" for at in range(xs[0].shape[1]))]
+    keys = dict.fromkeys(key for each in held for key in each)
+    parts = np.array([_part(each.get("split"), place) for each, place in zip(held, places, strict=True)])
+    masks = {part: parts == part for part in range(3)}
+    marking = {key: part for part in masks for key in mask_names(part) if key in keys}
+    for key, part in marking.items():
+        if all(torch.as_tensor(each.get(key, False)).numel() == 1 for each in held):  # else it is of the nodes
+            masks[part] |= np.array([bool(each.get(key, False)) for each in held])
+            del keys[key]
+    shared = all("pos" in each and np.array_equal(each["pos"], held[0].get("pos")) for each in held if "pos" in keys)
+    if unused := [key for key in keys if key not in _READ and not (key == "pos" and (placed or shared))]:
+        notes.append(f"Attributes not used as features: {some(unused)}. Those are read from `x`, so join them to it.")
+    named = all(len(each.get("node_ids", ())) == one.nodes for each, one in zip(held, members, strict=True))
     nodes = [[str(node) for node in np.asarray(each.node_ids).tolist()] for each in items] if named else None
-    return Draft(None, members, ids, labels, parts, list(map(str, features)), {}, nodes, items[0].pos)
+    labels, given = _labels([each.y for each in items], places, like), np.asarray(from_masks(masks, notes)).tolist()
+    return Draft(None, ids, labels, given, members, list(map(str, features)), {}, notes, nodes, items[0].pos)
 
 
-def _pixels(events: list[np.ndarray], axes: list[str], size: Any, nearest: int | None) -> Sensor:
-    """Every place of the sensor's grid, or with no size given, of the smallest that holds the events."""
-    reached = [1 + max(int(each[axis].max(initial=0)) for each in events) for axis in axes]
-    shape = np.maximum(reached, size[: len(axes)] if size else 0)
-    positions = np.indices(tuple(shape)).reshape(len(axes), -1).T
-    return Sensor.of(
-        [",".join(map(str, each)) for each in positions.tolist()],
-        nearest_neighbours(positions, nearest),
-        None,
-        positions,
-    )
-
-
-def from_tonic(items: list[Any], size: Any, step: float | None, nearest: int | None, like: Graphs | None) -> Draft:
-    """Each item is a structured array of events, or that with a label and perhaps a split."""
-    triples: list[Any] = [
-        (*each, None, None)[:3] if isinstance(each, tuple | list) else (each, None, None) for each in items
-    ]
-    events, ids = [each[0] for each in triples], list(map(str, range(len(items))))
-    fields = getattr(getattr(events[0], "dtype", None), "names", None) or ()
-    for name, each in zip(ids, events, strict=True):
-        if not (isinstance(each, np.ndarray) and each.dtype.names == fields and {"t", "x"} <= set(fields)):
+def _pixels(coordinates: list[NDArray], recording: NDArray, nearest: int | None) -> Sensor:
+    """The smallest grid that holds the events. A dataset's `sensor_size` is stale after a transform."""
+    shape = [1 + int(np.nanmax(each, initial=0)) for each in coordinates]
+    for axis in coordinates:
+        others = axis[axis < axis.max(initial=0)].max(initial=0)
+        if np.prod(shape, dtype=float) > _MOST_PIXELS or axis.max(initial=0) > _FAR_PIXELS * (1.0 + others):
             raise InputError(
-                f"Item {name} is {type(items[int(name)]).__name__}. A set is a list of PyG Data, or of Tonic's "
+                f"Recording {recording[axis.argmax()]} has an event at {axis.max()}, which makes a sensor "
+                f"of {' x '.join(map(str, shape))} pixels. Drop it if it is stray. The limit is {_MOST_PIXELS:,}."
+            )
+    positions = np.indices(shape).reshape(len(shape), -1).T
+    names = [",".join(map(str, each)) for each in positions.tolist()]
+    return Sensor.of(names, nearest_neighbours(positions, nearest), None, positions)
+
+
+def from_tonic(items: list[Any], nearest: int | None, like: Graphs | None) -> Draft:
+    """Each item is a structured array of events, or that with a label and perhaps a split."""
+    triples = [(*each, None, None)[:3] if isinstance(each, tuple | list) else (each, None, None) for each in items]
+    (events, ys, splits), ids = zip(*triples, strict=True), list(map(str, range(len(items))))
+    fields = getattr(getattr(events[0], "dtype", None), "names", None) or ()
+    usual = {"t": (*TIMES, "ts"), "x": ("x",), "y": ("y",), "p": ("p", "polarity", "pol", "channel")}
+    field = {key: name for key, names in usual.items() for name in reversed(fields) if plain_name(name) in names}
+    for name, each in zip(ids, events, strict=True):
+        if not (isinstance(each, np.ndarray) and each.dtype.names == fields and {"t", "x"} <= field.keys()):
+            frames = " It has frames, not events: leave out ToFrame, which bins them." * (getattr(each, "ndim", 0) > 2)
+            raise InputError(
+                f"Item {name} holds {type(each).__name__}.{frames} A set is a list of PyG Data, or of Tonic's "
                 "(events, label) pairs, of structured arrays with the fields t and x, and perhaps y and p."
             )
-    axes, schema, notes = (
-        [axis for axis in _AXES if axis in fields],
-        {} if like is None else dict(like.schema),
-        list[str](),
-    )
-    sensor = Sensor.saved(schema) or _pixels(events, axes, size, nearest)
-    column = {name: np.concatenate([each[name] for each in events]) for name in ("t", "p", *axes) if name in fields}
+    unused, schema = [name for name in fields if name not in field.values()], {} if like is None else dict(like.schema)
+    notes = [f"Warning: fields of the events not used: {some(unused)}."] if unused else []
+    column = {key: np.concatenate([each[name] for each in events]) for key, name in field.items()}
     recording = np.repeat(np.arange(len(events)), [len(each) for each in events])
+    coordinates = [column[axis] for axis in "xy" if axis in column]
+    sensor = Sensor.saved(schema) or _pixels(coordinates, recording, nearest)
     grid = np.array(sensor.positions or np.arange(len(sensor.nodes))[:, None]).T
-    if len(grid) != len(axes):
-        raise InputError(f"These events have {len(axes)} coordinate(s), and the run's sensor has {len(grid)}.")
-    node = pd.MultiIndex.from_arrays(grid).get_indexer(
-        pd.MultiIndex.from_arrays([column[axis].astype(float) for axis in axes])
-    )
-    codes, polarities = pd.factorize(column.get("p", np.zeros(len(node))).astype(np.int64))
-    found = list(map(str, polarities))
-    channels = schema.setdefault(
-        "channels", natural_order(found) if like is None else list(map(str, range(len(like.feature_names))))
-    )
+    if len(grid) != len(coordinates):
+        raise InputError(f"These events have {len(coordinates)} coordinate(s), and the run's sensor has {len(grid)}.")
+    node = pd.MultiIndex.from_arrays(grid).get_indexer(pd.MultiIndex.from_arrays(np.array(coordinates, float)))
+    codes, polarities = pd.factorize(column.get("p", np.zeros(len(node))), use_na_sentinel=False)
+    found = [f"{each:g}" if polarities.dtype.kind in "biuf" else str(each) for each in polarities.tolist()]
+    channels = schema.setdefault("channels", natural_order(found) if like is None else like.numbered_channels)
     channel = pd.Index(channels).get_indexer(pd.Index(found))[codes]
+    if "p" not in column and len(channels) > 1:
+        raise InputError(f"These events have no polarity `p`, and the run's had {some(channels)}.")
     for row in np.flatnonzero((node < 0) | (channel < 0) | ~np.isfinite(column["t"]))[:1]:
         event = ", ".join(f"{name}={values[row]}" for name, values in column.items())
         raise InputError(f"Recording {recording[row]} has an event at an unknown node, polarity or time: {event}.")
-    rows = Rows(recording, column["t"].astype(np.float64), node, channel, None, False, ids, sensor.nodes, channels)
-    members = sensor.members(in_steps(rows, step, schema, notes))
-    labels = [
-        _label(each[1], f"Recording {name}", _numbered_classes(like)) for name, each in zip(ids, triples, strict=True)
-    ]
-    parts = [_part(each[2], f"Recording {name}") for name, each in zip(ids, triples, strict=True)]
-    features = [f"p={channel}" for channel in channels]
-    return Draft(None, members, ids, labels, parts, features, schema, [sensor.nodes], sensor.positions, notes)
+    places, arrays = [f"Recording {name}" for name in ids], (recording, column["t"].astype(np.float64), node, channel)
+    rows = Rows(*arrays, None, False, ids, sensor.nodes, channels, Clock(), lambda row: places[recording[row]])
+    labels, parts = _labels(list(ys), places, like), list(map(_part, splits, places))
+    return Draft(None, ids, labels, parts, (sensor, rows), [f"p={channel}" for channel in channels], schema, notes)

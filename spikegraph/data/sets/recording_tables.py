@@ -1,5 +1,6 @@
 """Recordings from a table of events or of readings, on a graph from edges or positions."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,10 @@ from numpy.typing import NDArray
 
 from spikegraph.data.readers import roles
 from spikegraph.data.readers.numbers import numbers
-from spikegraph.data.readers.source import Choices, Table, natural_order, some
+from spikegraph.data.readers.source import Choices, Table, natural_order, plain_name, some
 from spikegraph.data.readers.tables import read_links
+from spikegraph.data.readers.times import TIMES, read_times
+from spikegraph.data.readers.vectors import with_vectors
 from spikegraph.data.sets.draft import Draft
 from spikegraph.data.sets.listing import (
     GRAPH_COLUMNS,
@@ -22,10 +25,9 @@ from spikegraph.data.sets.listing import (
     read_with_header,
 )
 from spikegraph.data.sets.sensor import Sensor, nearest_neighbours
-from spikegraph.data.sets.timing import Rows, in_steps
+from spikegraph.data.sets.timing import Rows
 from spikegraph.errors import InputError
 
-_TIMES = ("time", "t", "timestamp", "seconds", "time_s", "time_ms", "time_us", "t_us", "step")
 _CHANNELS = ("channel", "polarity", "p", "feature")
 _VALUES = ("value", "count")
 
@@ -39,16 +41,15 @@ def _finite(table: Table, column: str) -> NDArray:
 
 
 def _sensor(
-    files: Files, choices: Choices, nearest: int | None, saved: Sensor | None, heard: list[str], notes: list[str]
-) -> Sensor:
-    """`heard` holds the nodes that the recordings name."""
+    files: Files, choices: Choices, saved: Sensor | None, heard: list[str], notes: list[str]
+) -> tuple[Sensor, list[Table]]:
+    """And the tables that it was read from. `heard` holds the nodes that the recordings name."""
     if files.edges is None and files.positions is None:
         if saved is None:
             raise InputError("Recordings need a graph: give --edges FILE, or --positions FILE for nearest neighbours.")
-        return saved
+        return saved, []
     names, positions, listed = None if saved is None else saved.nodes, None, files.positions or files.nodes
-    if listed is not None:
-        table = read_with_header(listed)
+    for table in (read := [] if listed is None else [read_with_header(listed)]):
         column, index = roles.node_ids(table, Choices())
         if roles.is_total(index[-1]) and index[-1] not in heard:
             raise InputError(f"{table.place(-1)}: {index[-1]!r} looks like a row of totals. Delete that row.")
@@ -62,7 +63,8 @@ def _sensor(
             positions = np.stack([_finite(table, axis) for axis in axes], axis=1)[index.get_indexer(pd.Index(names))]
     if files.edges is None:
         assert names and positions is not None
-        return Sensor.of(names, nearest_neighbours(positions, nearest), None, positions)
+        return Sensor.of(names, nearest_neighbours(positions, choices.nearest), None, positions), read
+    choices = replace(choices, time=None, saved=None)  # those are the recordings'
     listed_links = read_links(files.edges, pd.Index(names or natural_order(heard), dtype=object), choices)
     edges, ends, _ = listed_links
     if edges.find(*GRAPH_COLUMNS):
@@ -74,73 +76,69 @@ def _sensor(
     names = names or natural_order({node for end in ends for node in edges.texts(end)} - {""})
     rows = np.stack([places_in(edges, end, names, "node", "the sensor's nodes") for end in ends])
     links = merged_links(listed_links, rows, len(names), choices, notes)
-    return Sensor.of(names, links["edge_index"], links.get("edge_weight"), positions)
+    return Sensor.of(names, links["edge_index"], links.get("edge_weight"), positions), [*read, edges]
 
 
-def _timed_rows(
-    table: Table,
-    sampled: bool,
-    listing: Listing,
-    nodes: list[str],
-    choices: Choices,
-    schema: dict[str, Any],
-    notes: list[str],
-) -> Rows:
-    own, time, node = listing.column_of(table), named_column(table, *_TIMES), named_column(table, "node", *roles.IDS)
-    places = (
-        listing.rows_of(table, "recording"),
-        _finite(table, time),
-        places_in(table, node, nodes, "node", "the sensor's nodes"),
-    )
-    ignored = [table.find(each) for each in choices.ignore]
-    others = [
-        each for each in table.columns if each not in (own, time, node, *ignored) and not each.startswith("Unnamed: ")
-    ]
+def _channels(table: Table, column: str | None, signs: NDArray | None, schema: dict[str, Any]) -> NDArray:
+    """Each row's place in the schema's channels. Signed events get two, as summed they would cancel."""
+    names = table.texts(column) if column else pd.Series("0", range(len(table.places)), object)
+    names = names if signs is None else names + np.where(signs < 0, " down", " up")
+    channels = schema.setdefault("channels", natural_order(names.unique()))
+    if column is None and len(channels) > (1 if signs is None else 2):
+        named_column(table, *_CHANNELS)
+    return places_in(replace(table, columns={"channel": names}), "channel", channels, "channel", "the run's")
+
+
+def _values(
+    table: Table, sampled: bool, others: list[str], owner: NDArray, schema: dict[str, Any], notes: list[str]
+) -> tuple[NDArray, NDArray, NDArray | None]:
+    """For each value, its row, its channel and itself. `others` are the columns that may hold those."""
     channel, value = (found if (found := table.find(*names)) in others else None for names in (_CHANNELS, _VALUES))
+    rows = np.arange(len(table.places))
     if sampled and not (channel and value):  # a column for each channel
-        texts = [each for each in others if numbers(table, each) is None]
-        left_out = texts + label_copies(table, places[0], schema)
-        if "channels" not in schema and left_out:
-            notes.append(f"Left out as text, or as a copy of the label: {some(left_out)}.")
-        channels = schema.setdefault("channels", [each for each in others if each not in left_out])
-        if not channels:
+        if "channels" not in schema:
+            left_out = [each for each in others if numbers(table, each) is None] + label_copies(table, owner, schema)
+            notes += [f"Left out as text, or as a copy of the label: {some(left_out)}."] if left_out else []
+            schema["channels"] = [each for each in others if each not in left_out]
+        if not schema["channels"]:
             raise InputError(f"{table.origin} has no column of readings. {table.listing()}")
-        read: Any = [numbers(table, named_column(table, each), required=True) for each in channels]
-        row, column = np.nonzero(~np.isnan(values := np.stack(read, axis=1)))
-        if gaps := values.size - len(row):
-            notes.append(f"Warning: {gaps:,} reading(s) are missing, and hold the one before.")
-        recording, times, rows = (each[row] for each in places)
-        return Rows(recording, times, rows, column, values[row, column], True, listing.ids, nodes, channels)
+        read: Any = [numbers(table, named_column(table, each), required=True) for each in schema["channels"]]
+        return rows.repeat(len(read)), np.tile(np.arange(len(read)), len(rows)), np.stack(read, axis=1).ravel()
     if unused := [each for each in others if each not in (channel, value)]:
         notes.append(f"Warning: columns of {table.origin} not used: {some(unused)}. Sampled values go with --readings.")
-    channels = schema.setdefault("channels", natural_order(table.texts(channel).unique()) if channel else ["0"])
-    if channel is None and len(channels) > 1:
-        named_column(table, *_CHANNELS)
-    column = places_in(table, channel, channels, "channel", "the run's") if channel else np.zeros_like(places[0])
-    return Rows(*places, column, _finite(table, value) if value else None, sampled, listing.ids, nodes, channels)
+    if sampled or value is None:
+        return rows, _channels(table, channel, None, schema), numbers(table, value, required=True) if value else None
+    counts = _finite(table, value)
+    if "channels" not in schema:
+        schema["signed"] = plain_name(value) != "count" and bool((counts < 0).any())
+    for row in np.flatnonzero(counts < 0)[: schema.get("signed") is False]:  # format 2 does not say, and summed them
+        raise InputError(f"{table.place(row)}: {value!r} is {counts[row]:g}, and a count is not negative.")
+    signs = counts if schema.get("signed") else None
+    return rows, _channels(table, channel, signs, schema), counts if signs is None else np.abs(counts)
 
 
-def read_recordings(
-    files: Files, choices: Choices, step: float | None, nearest: int | None, schema: dict[str, Any]
-) -> Draft:
-    path, notes = files.events or files.readings, list[str]()
+def read_recordings(files: Files, choices: Choices, schema: dict[str, Any]) -> Draft:
+    path, sampled, notes = files.events or files.readings, files.events is None, list[str]()
     assert path is not None
     table = read_with_header(path)
-    heard = table.texts(named_column(table, "node", *roles.IDS)).unique().tolist()
-    sensor = _sensor(files, choices, nearest, Sensor.saved(schema), heard, notes)
+    node, time = named_column(table, "node", *roles.IDS), choices.column(table, "time") or named_column(table, *TIMES)
+    sensor, read = _sensor(files, choices, Sensor.saved(schema), table.texts(node).unique().tolist(), notes)
     listing = Listing.read(files.graphs, table, choices, schema, notes)
-    rows = _timed_rows(table, files.events is None, listing, sensor.nodes, choices, schema, notes)
-    members = sensor.members(in_steps(rows, step, schema, notes))
-    features = rows.channels if rows.sampled else [f"channel {each}" for each in rows.channels]
-    return Draft(
-        path.name,
-        members,
-        listing.ids,
-        listing.labels,
-        listing.parts,
-        features,
-        schema,
-        [sensor.nodes],
-        sensor.positions,
-        notes,
-    )
+    listing.require_ignored(choices, table, *read)
+    if len(set(taken := [listing.column_of(table), time, node])) < len(taken):
+        raise InputError(f"{table.origin}: column {time!r} cannot be the time, as it names the recording or the node.")
+    owner = listing.rows_of(table, "recording")
+    nodes = places_in(table, node, sensor.nodes, "node", "the sensor's nodes")
+    times, clock = read_times(table, time, choices.time_format or schema.get("time_format"))
+    schema |= {"time": time, "time_format": choices.time_format}
+    taken += filter(None, map(table.find, choices.ignore))
+    table = with_vectors(table.without(taken))
+    others = [each for each in table.columns if not each.startswith("Unnamed: ")]
+    rows, channels, values = _values(table, sampled, others, owner, schema, notes)
+    if values is not None and (gaps := np.isnan(values)).any():
+        notes.append(f"Warning: {gaps.sum():,} reading(s) are missing, and hold the one before.")
+        rows, channels, values = rows[~gaps], channels[~gaps], values[~gaps]
+    arrays, names = (owner[rows], times[rows], nodes[rows], channels, values), schema["channels"]
+    timed = Rows(*arrays, sampled, listing.ids, sensor.nodes, names, clock, lambda row: table.place(rows[row]))
+    features = names if sampled else [f"channel {each}" for each in names]
+    return Draft(path.name, listing.ids, listing.labels, listing.parts, (sensor, timed), features, schema, notes)

@@ -34,6 +34,7 @@ def read_graphs(files: Files, choices: Choices, schema: dict[str, Any]) -> Draft
     nodes, edges = read_with_header(files.nodes, NODE_SHEETS), read_with_header(files.edges, EDGE_SHEETS)
     notes = list(nodes.notes)
     listing = Listing.read(files.graphs, nodes, choices, schema, notes)
+    listing.require_ignored(choices, nodes, edges)
     owner, own = listing.rows_of(nodes, "graph"), listing.column_of(nodes)
     for row in np.flatnonzero((sizes := np.bincount(owner, minlength=len(listing.ids))) == 0)[:1]:
         raise InputError(f"The graph {listing.ids[row]!r} is empty: {nodes.origin} has no node of it.")
@@ -44,9 +45,7 @@ def read_graphs(files: Files, choices: Choices, schema: dict[str, Any]) -> Draft
             f"{nodes.place(row)}: the graph {listing.ids[owner[row]]!r} already has a node {keys[row][1]!r}."
         )
     order, of_edge = np.argsort(owner, kind="stable"), listing.rows_of(edges, "graph")
-    edges = replace(
-        edges, columns={name: each for name, each in edges.columns.items() if name != listing.column_of(edges)}
-    )
+    edges = edges.without([listing.column_of(edges)])
     ends = end_columns(edges, choices)
     rows = np.stack([keys[order].get_indexer(pd.MultiIndex.from_arrays([of_edge, edges.texts(end)])) for end in ends])
     for row, end in np.argwhere(rows.T < 0)[:1]:
@@ -65,7 +64,7 @@ def read_graphs(files: Files, choices: Choices, schema: dict[str, Any]) -> Draft
     if "columns" not in schema and (copies := label_copies(nodes, owner, schema)):
         notes.append(f"Left out as a copy of the label: {some(copies)}.")
         taken += tuple(copies)
-    nodes = replace(nodes, columns={name: each for name, each in nodes.columns.items() if name not in taken})
+    nodes = nodes.without(taken)
     if "columns" not in schema:
         schema["columns"] = [vars(each) for each in learn_columns(nodes, keys.get_level_values(1).tolist(), notes)]
     columns = [column_from_json(each) for each in schema["columns"]]
@@ -80,29 +79,24 @@ def read_graphs(files: Files, choices: Choices, schema: dict[str, Any]) -> Draft
         members.append(Graph(x[start:stop], links["edge_index"][:, first:last] - start, weights))
         node_names.append(names[start:stop].tolist())
     features = [name for column in columns for name in column.feature_names()]
-    return Draft(
-        Path(listing.origin).name,
-        members,
-        listing.ids,
-        listing.labels,
-        listing.parts,
-        features,
-        schema,
-        node_names,
-        None,
-        notes,
-    )
+    name = Path(listing.origin).name
+    return Draft(name, listing.ids, listing.labels, listing.parts, members, features, schema, notes, node_names)
 
 
-def from_tables(files: Files, choices: Choices, step: float | None, nearest: int | None, like: Graphs | None) -> Draft:
-    schema = {} if like is None else dict(like.schema)
+def from_tables(files: Files, choices: Choices, like: Graphs | None) -> Draft:
+    schema, timed = {} if like is None else dict(like.schema), files.events or files.readings
     if files.events and files.readings:
         raise InputError("Give --events or --readings, not both.")
     if like is not None:
-        choices = replace(choices, saved={"label": schema["label"]} if schema.get("label") else {})
-        schema.setdefault("channels", list(map(str, range(len(like.feature_names)))))
-    if files.events or files.readings:
-        return read_recordings(files, choices, step, nearest, schema)
+        choices = replace(choices, saved={role: schema[role] for role in ("label", "time") if schema.get(role)})
+        trained = "--readings" if like.feature_names == schema.get("channels") else "--events"
+        if timed and "channels" in schema and trained != ("--events" if files.events else "--readings"):
+            raise InputError(f"The run was trained on {trained[2:]}. Give its new recordings with {trained}.")
+        schema.setdefault("channels", like.numbered_channels)
+    if timed:
+        return read_recordings(files, choices, schema)
     if like is not None and "columns" not in schema:
         raise InputError("The run was not trained on tables of nodes, so it cannot read these. Give a list of Data.")
+    if choices.time is not None:
+        raise InputError("--time is for the edges of one graph, or for events and readings.")
     return read_graphs(files, choices, schema)

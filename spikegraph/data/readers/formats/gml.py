@@ -55,11 +55,12 @@ def read(path: Path) -> Network:
     graphs = [value for _, key, value in _parsed(path) if key == "graph" and isinstance(value, list)]
     if len(graphs) != 1:
         raise InputError(f"{path} holds {len(graphs)} graphs, and must hold one.")
-    directed, nodes, edges = any(each[1:] == ("directed", "1") for each in graphs[0]), [], []
+    directed, nodes, edges = any(each[1:] == ("directed", "1") for each in graphs[0]), list[Node](), []
     for line, kind, entries in graphs[0]:
         record = dict(flattened(_record(entries))) if isinstance(entries, list) else {}
         if kind == "node":
-            nodes.append(Node(line, str(record.pop("id", "")), record))
+            key = record.pop("id", f"node {len(nodes) + 1}")  # one that no edge names needs no id
+            nodes.append(Node(line, str(key), record))
         elif kind == "edge":
             ends = str(record.pop("source", "")), str(record.pop("target", ""))
             edges.append(Edge(line, ends, record.pop("directed", "1" if directed else "0") == "1", record))
