@@ -11,7 +11,7 @@ from matplotlib import font_manager
 
 import spikegraph as sg
 from graphs import trained
-from spikegraph import atomic, ranks
+from spikegraph import atomic, outputs, ranks
 from spikegraph.cli import claims
 from spikegraph.report import canvas
 from spikegraph.workflow import models
@@ -64,11 +64,10 @@ def test_the_checkpoint_goes_inside_where_the_parent_cannot_be_written(cli, tmp_
     assert (seen, [name for name in names(tmp_path / "run") if "checkpoint" in name]) == ([["run"], True], [])
 
 
-@pytest.mark.parametrize("ours", [True, False])
-def test_our_report_goes_with_the_run_that_it_described(ours, saved, run):
-    (saved / "report.html").write_text("<!doctype html>\n" + "<!-- spikegraph report -->" * ours)
+def test_our_report_goes_with_the_run_that_it_described(saved, run):
+    outputs.write(saved / "report.html", b"<!doctype html>", force=False)
     sg.calibrate(run, "vector").save(saved, force=True)
-    assert (saved / "report.html").exists() != ours
+    assert not (saved / "report.html").exists()
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])

@@ -147,7 +147,7 @@ def test_the_wrong_kind_of_input_is_named(timed_run, graphs_run, run, data):
         "iterations does not apply to recordings": lambda: sg.train(ordered(20), iterations=5),
         "preset for graphs": lambda: sg.train(rings_and_paths(20), preset="paper"),
         "the run's order": lambda: sg.predict(timed_run, Data(ordered(1)[0].x, PATH, node_ids=[3, 2, 1, 0])),
-        "as a path": lambda: sg.predict(timed_run, events=pd.DataFrame()),
+        "its path or a pandas DataFrame": lambda: sg.predict(timed_run, events=[]),
         "no graphs": lambda: sg.train([]),
     }
     for words, attempt in attempts.items():

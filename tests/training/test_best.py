@@ -161,6 +161,6 @@ def test_a_sweep_writes_its_table_and_goes_on(cli, tmp_path, monkeypatch):
 
 def test_a_sweep_of_recordings_drops_the_poor(timed_run, tmp_path):
     grid = {"learning_rate": [1e-9, 0.01], "epochs": [6], "hidden": [4]}
-    result = sweep.sweep(timed_run.data, "tiny", grid, 1, True, torch.device("cpu"), tmp_path)
+    result = sweep.sweep(timed_run.data, "tiny", grid, 1, True, torch.device("cpu"), tmp_path, False)
     assert result["dropped"] == ["sight learning_rate=1e-09"]
     assert [row["method"] for row in result["rows"]] == ["sight learning_rate=0.01", "recurrent-gnn"]

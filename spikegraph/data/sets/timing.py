@@ -69,7 +69,7 @@ class Steps:
 
 
 def _tick(rows: Rows, elapsed: NDArray) -> float:
-    """The usual gap between a channel's readings, or the least that is common between events. A mean undoes rounding."""
+    """The usual gap between a channel's readings, or the least common one between events. A mean undoes rounding."""
     in_order = np.lexsort((elapsed, rows.channel, rows.node, rows.recording)) if rows.sampled else None
     gaps = np.diff(np.unique(elapsed) if in_order is None else elapsed[in_order])
     if not len(gaps := gaps[gaps > 8 * np.spacing(np.abs(rows.time).max()) + 1e-6 * elapsed.max()]):
