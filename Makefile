@@ -6,9 +6,10 @@ DEVICE ?= cuda
 # It installs nothing, so it needs no network. Without .venv, PYTHON must have the dependencies and pytest.
 AS_IS := PYTHONPATH=$(CURDIR):$(CURDIR)/hardware:$$PYTHONPATH UV_OFFLINE=1 $(or $(wildcard $(BIN)/python),$(PYTHON))
 SPEED := $(AS_IS) -m spikegraph bench speed --device $(DEVICE) --dataset digits --seeds 3
+GPU_STEPS := gpu-tests gpu-engines-default gpu-engines-paper gpu-scale
 LOWEST := .venv-lowest
 
-.PHONY: demo test lint gpu-check lower-bounds
+.PHONY: demo test lint gpu-check $(GPU_STEPS) lower-bounds
 
 demo: .venv/installed
 	$(BIN)/spikegraph demo --out runs/demo --force
@@ -21,10 +22,17 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# Each step runs whether or not the one before it failed.
 gpu-check:
-	$(SPEED) --table engines --preset default
+	@$(MAKE) --no-print-directory --keep-going --jobs 1 $(GPU_STEPS)
+
+gpu-tests:
 	SPIKEGRAPH_TEST_DEVICE=$(DEVICE) $(AS_IS) -m pytest tests/test_gpu.py
-	$(SPEED) --table engines --preset paper
+
+gpu-engines-default gpu-engines-paper: gpu-engines-%:
+	$(SPEED) --table engines --preset $*
+
+gpu-scale:
 	$(SPEED) --table scale
 
 lower-bounds:

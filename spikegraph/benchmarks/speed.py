@@ -50,6 +50,8 @@ def engines(datasets: Sequence[str], preset: str, repeats: int, device: torch.de
             methods += _SLOW if find_spec("spikingjelly") else _SLOW[:1]
         notice(f"Timing {', '.join(methods)} on {dataset}.")
         works, counts = {method: contender(method, data, preset) for method in methods}, (1, 2) if on_cpu else (1,)
+        if "triton" in works and PRESETS[preset]["steps"] == 1:  # such an epoch launches neither of its kernels
+            works["triton"] = {kind: work for kind, work in works["triton"].items() if "epoch" not in kind}
         cases = [(method, count, kind) for method in methods for count in counts for kind in works[method]]
         times = side_by_side({case: partial(_on, case[1], works[case[0]][case[2]]) for case in cases}, repeats)
         for method in methods:

@@ -36,10 +36,12 @@ def random_parts(count: int, fractions: Sequence[float], generator: torch.Genera
     return torch.bucketize(torch.randperm(count, generator=generator), bounds, right=True)
 
 
-def _require_labelled(data: Data) -> None:
-    Graph.of(data)
+def _on_the_host(data: Data) -> tuple[Data, torch.device]:
+    """And where it was. The draws are the CPU's, so that a seed gives one shift on every device."""
+    device = Graph.of(data).x.device
     if data.y is None:
         raise InputError("A shift needs a graph with labels `y`.")
+    return Data(**data.to_dict()).cpu(), device
 
 
 def covariate(data: Data, protocol: str = "disjoint", *, seed: int = 0) -> Data:
@@ -49,9 +51,9 @@ def covariate(data: Data, protocol: str = "disjoint", *, seed: int = 0) -> Data:
     nodes have a twin in training. `disjoint` splits the original nodes, so none has. `seed` fixes columns and split.
     """
     require_choice("protocol", protocol, PROTOCOLS)
-    _require_labelled(data)
+    data, device = _on_the_host(data)
     nodes, labels, names = data.num_nodes, data.y.flatten().long(), Names.of(data)
-    with torch.random.fork_rng(), torch.no_grad():
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(seed)
         known = one_hot(labels + 1, len(names.classes) + 1)[:, 1:].float()
         of_label = GCN(len(names.classes), _SPURIOUS_COLUMNS, num_layers=2)(known, data.edge_index)
@@ -70,9 +72,9 @@ def covariate(data: Data, protocol: str = "disjoint", *, seed: int = 0) -> Data:
     half, generator = _ENVIRONMENTS // 2, torch.Generator().manual_seed(seed)
     if protocol == "published":
         inside = random_parts(half * nodes, (0.5, 0.25), generator)
-        return with_parts(copies, torch.cat([inside, torch.full_like(inside, OOD_TEST)]))
+        return with_parts(copies, torch.cat([inside, torch.full_like(inside, OOD_TEST)])).to(device)
     inside = random_parts(nodes, (0.5, 0.25), generator).repeat(half)
-    return with_parts(copies, torch.cat([inside, torch.where(inside == TEST, OOD_TEST, OOD_VAL)]))
+    return with_parts(copies, torch.cat([inside, torch.where(inside == TEST, OOD_TEST, OOD_VAL)])).to(device)
 
 
 def concept(data: Data, aligned: Tensor, *, seed: int = 0) -> Data:
@@ -80,8 +82,8 @@ def concept(data: Data, aligned: Tensor, *, seed: int = 0) -> Data:
 
     Mark the nodes whose label agrees with something that should not matter, such as their country.
     """
-    _require_labelled(data)
-    aligned = torch.as_tensor(aligned)
+    data, device = _on_the_host(data)
+    aligned = torch.as_tensor(aligned).cpu()
     if aligned.dtype != torch.bool or aligned.shape != (data.num_nodes,):
         raise InputError(f"aligned must hold one boolean for each of the {data.num_nodes} nodes.")
     generator, parts = torch.Generator().manual_seed(seed), torch.full((data.num_nodes,), OOD_VAL)
@@ -90,16 +92,16 @@ def concept(data: Data, aligned: Tensor, *, seed: int = 0) -> Data:
         parts[(parts == OOD_VAL) & (torch.rand(len(parts), generator=generator) < chance)] = part
     pool = parts == TRAIN
     parts[pool] = random_parts(int(pool.sum()), (1 - 2 * _HELD_OUT, _HELD_OUT), generator)
-    return with_parts(data, parts)
+    return with_parts(data, parts).to(device)
 
 
 def structural(data: Data, by: str = "popularity", *, seed: int = 0) -> Data:
     """The half of the nodes lowest in `popularity`, `locality` or `density` is out of distribution."""
     require_choice("property", by, PROPERTIES)
-    _require_labelled(data)
-    with torch.random.fork_rng():
+    data, device = _on_the_host(data)
+    with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         structure = Data(edge_index=data.edge_index, num_nodes=data.num_nodes)
         split = NodePropertySplit(by, [0.3, 0.1, 0.1, 0.1, 0.4])(structure)
     masks = [split[f"{name}_mask"] for name in ("id_train", "id_val", "id_test", "ood_val", "ood_test")]
-    return with_parts(data, torch.stack(masks).long().argmax(0))
+    return with_parts(data, torch.stack(masks).long().argmax(0)).to(device)

@@ -47,6 +47,11 @@ class State:
     def run_epoch(self, seed: int) -> None:
         self.history.epochs += 1
         for _ in self.learner.updates(derive_seed(seed, self.history.epochs)):
+            for parameter in (each for group in self.learner.groups for each in group["params"]):
+                if (
+                    parameter.grad is not None
+                ):  # the fused step reads a gradient's memory in order, whatever its strides
+                    parameter.grad = parameter.grad.contiguous()
             self.optimiser.step()
             self.learner.after_step()
             self.history.updates += 1

@@ -4,7 +4,11 @@ from torch.nn.functional import cross_entropy, one_hot
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import to_dense_adj
 
-from graphs import encoded, fitted
+import spikegraph as sg
+from graphs import SMALL, encoded, fitted
+from spikegraph.settings import BACKBONES
+from spikegraph.tasks import task_for
+from spikegraph.training.loop import start
 from spikegraph.training.rules import backpropagate, local_update
 
 
@@ -64,3 +68,19 @@ def test_the_rate_penalty_lowers_the_spike_rate(data):
         return torch.cat(model.simulate(encoded(model, data), 0).activity[1:], dim=1).mean()
 
     assert rho(20.0) < 0.7 * rho(0.0)
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_every_parameter_steps_downhill(backbone, steps, data):
+    """With no decay, Adam's first step moves each entry against its own gradient."""
+    model = sg.Sight(24, 3, **SMALL | {"backbone": backbone, "steps": steps, "weight_decay": 0})
+    with torch.no_grad():
+        state = start(model, task_for(data, model), 0)
+        next(state.learner.updates(0))
+        before, slopes = [each.clone() for each in model.parameters()], gradients(model)
+        state.learner.updates = lambda _: [None]  # the step is then taken on these gradients
+        state.run_epoch(0)
+    for was, slope, parameter in zip(before, slopes, model.parameters(), strict=True):
+        clear = slope.abs() > 1e-7
+        assert clear.any() and (parameter - was).sign()[clear].equal(-slope.sign()[clear])
