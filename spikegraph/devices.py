@@ -13,8 +13,9 @@ def find_device(name: str | torch.device) -> torch.device:
     try:
         torch.zeros(1, device=device).item()
     except Exception as error:  # each back end has its own way to be absent
+        reason = " ".join(str(error).split())[:400]
         raise InputError(
-            f"The device {name} is not available to torch {torch.__version__} here: {' '.join(str(error).split())[:400]} "
+            f"The device {name} is not available to torch {torch.__version__} here: {reason} "
             "Install the build of torch that suits the card and its driver, as docs/scale.md says, or use cpu."
         ) from error
     return device

@@ -12,6 +12,7 @@ from spikegraph import metrics
 from spikegraph.benchmarks import rivals
 from spikegraph.benchmarks.ledger import Ledger, Row, summarise
 from spikegraph.benchmarks.methods import untrained
+from spikegraph.data.both_ways import both_ways
 from spikegraph.data.loading import load
 from spikegraph.data.named import data_root
 from spikegraph.data.splits import stratified_parts
@@ -49,7 +50,9 @@ def graph(dataset: str, seed: int) -> Data:
 def _rival(dataset: str, method: str, seed: int) -> float:
     data = graph(dataset, seed)
     data = task_for(data, untrained("gcn", data)).hold_out(seed)
-    probabilities = rivals.trees(data) if method == "trees" else rivals.network(method, data, seed)
+    graphs = [data] if data.is_undirected() else [data, both_ways(data)]  # as `best` tries
+    tried = (rivals.trees(each) if method == "trees" else rivals.network(method, each, seed) for each in graphs)
+    probabilities = max(tried, key=lambda each: metrics.accuracy(each[data.val_mask], data.y[data.val_mask]))
     score = metrics.auc if dataset in _BY_AUC else metrics.accuracy
     return score(probabilities[data.test_mask], data.y[data.test_mask]) or 0.0
 
