@@ -35,22 +35,22 @@ _ABLATIONS = [
 
 
 @lru_cache(maxsize=1)
-def _output(dataset: str, model: str, run: int, ledger: Ledger) -> tuple[Task, Tensor, Tensor | None]:
-    """The task, the logits and the signals."""
+def _output(dataset: str, model: str, run: int, ledger: Ledger) -> tuple[Task, Tensor]:
+    """The task and the logits."""
     data = readouts.split_for(dataset, run)
     task = task_for(data, untrained("gcn", data))
     if model != "sight":
-        return task, readouts.plain_logits(dataset, model, run, ledger), None
-    output = Output(kept_sight((dataset, "sight"), data, run, ledger), task, run)
-    return task, output.logits, output.signals
+        return task, readouts.plain_logits(dataset, model, run, ledger)
+    return task, Output(kept_sight((dataset, "sight"), data, run, ledger), task, run).logits
 
 
 def _scored(dataset: str, model: str, run: int, method: str, options: dict[str, Any], ledger: Ledger) -> Row:
-    (task, logits, signals), started = _output(dataset, model, run, ledger), perf_counter()
+    (task, logits), started = _output(dataset, model, run, ledger), perf_counter()
     calibrator = None if method == "uncalibrated" else calibration.create(method, **options)
-    fitted = calibrator and task.calibrate(calibrator, logits, signals)
+    # With the training nodes, as in the paper. GATS reads them.
+    fitted = calibrator and calibrator.fit(logits, task.links, *task.split("validation"), task.split("train").rows)
     seconds, (test, labels) = perf_counter() - started, task.split("test")
-    probabilities = (fitted.predict_proba(logits, task.links, signals=signals) if fitted else logits.softmax(1))[test]
+    probabilities = (fitted.predict_proba(logits, task.links) if fitted else logits.softmax(1))[test]
     measures = metrics.accuracy, metrics.ece, metrics.classwise_ece, metrics.kde_ece, metrics.nll, metrics.brier
     scores = {score.__name__: score(probabilities, labels) for score in measures}
     return scores | {"ece_floor": metrics.ece_floor(probabilities), "seconds": seconds}

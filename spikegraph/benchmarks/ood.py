@@ -14,7 +14,7 @@ from torch_geometric.utils import stochastic_blockmodel_graph
 from spikegraph.benchmarks import explanations
 from spikegraph.benchmarks.ledger import Ledger, Row, summarise
 from spikegraph.benchmarks.methods import auroc, calibrated, kept_sight, logits_of, trained
-from spikegraph.calibration.readout import checked_readout
+from spikegraph.calibration.inputs import checked_readout
 from spikegraph.data.checks import SPLITS
 from spikegraph.data.loading import load
 from spikegraph.data.records import Graph

@@ -8,9 +8,11 @@ from torch import Tensor
 from spikegraph import calibration
 from spikegraph.calibration.base import Calibrator
 from spikegraph.calibration.class_bias import clear_bias
-from spikegraph.calibration.fitting import State, folds_of, sample_of
-from spikegraph.calibration.readout import Labelled, Readout
+from spikegraph.calibration.fitting import folds_of, sample_of
+from spikegraph.calibration.inputs import Labelled, logits_at
 from spikegraph.calibration.scaling import fit_temperature
+from spikegraph_hardware.calibration.any_model import Parameters
+from spikegraph_hardware.calibration.readout import Readout
 
 Member = tuple[str, dict[str, Any]]
 
@@ -36,22 +38,18 @@ def _fitted(member: Member, readout: Readout, known: Labelled) -> Calibrator:
 def _held_out(readout: Readout, labels: Tensor) -> Tensor:
     """[members, nodes]: the probability of each node's label, from the members fitted without its fold."""
     folds, nodes = folds_of(len(labels)), torch.arange(len(labels))
-    known, of_label = Labelled(nodes, labels, nodes[:0]), readout.logits.new_empty(len(_MEMBERS), len(labels))
+    known, of_label = Labelled(nodes, labels, nodes[:0]), torch.empty(len(_MEMBERS), len(labels), dtype=torch.float64)
     for fold in folds.unique():
         held = folds == fold
         for number, member in enumerate(_MEMBERS):
-            probabilities = _fitted(member, readout, known.at(~held))._probabilities(readout)
-            of_label[number, held] = probabilities[held, labels[held]]
+            probabilities = _fitted(member, readout, known.at(~held)).fitted.probabilities(readout)
+            of_label[number, held] = torch.from_numpy(probabilities)[held, labels[held]]
     return of_label
 
 
 def _clearly_positive(gains: Tensor) -> Tensor:
     spread, mean = torch.std_mean(gains, dim=1)
     return mean > _CLEAR * spread / gains.shape[1] ** 0.5 + 1e-6
-
-
-def _joined(members: list[Calibrator]) -> State:
-    return {f"{member.name}.{key}": value for member in members for key, value in member._state.items()}
 
 
 class Auto(Calibrator):
@@ -67,21 +65,22 @@ class Auto(Calibrator):
     def can_change_class(self) -> bool:  # type: ignore[override]
         return "bias" in self._state
 
-    def _fit(self, readout: Readout, known: Labelled) -> State:
+    def _fit(self, readout: Readout, known: Labelled) -> Parameters:
         self.settings["chose"], temperature = "temperature", self.temperature
         if len(known.index) < _FEWEST_NODES:
             return {}
         sample = known.at(sample_of(len(known.index), _MOST_NODES))
         if (bias := clear_bias(self._tempered(readout, sample.index), sample.labels)) is None:
             return self._choose(readout, known, sample)
-        readout = readout.with_bias(bias := bias * temperature)
-        state = self._choose(readout, known, sample) | {"bias": bias}
-        unbiased = fit_temperature(readout.logits[known.index], known.labels)
+        untempered = bias.numpy() * temperature
+        readout = readout.with_bias(untempered)
+        state = self._choose(readout, known, sample) | {"bias": untempered}
+        unbiased = fit_temperature(logits_at(readout, known.index), known.labels)
         self.settings |= {"temperature": temperature, "temperature_after_bias": unbiased}
         return state
 
-    def _choose(self, readout: Readout, known: Labelled, sample: Labelled) -> State:
-        of_label = _held_out(readout.of_nodes(sample.index), sample.labels).clamp_min(1e-12)
+    def _choose(self, readout: Readout, known: Labelled, sample: Labelled) -> Parameters:
+        of_label = _held_out(readout.of_nodes(sample.index.numpy()), sample.labels).clamp_min(1e-12)
         gains = torch.stack([(of_label[list(choice)].mean(0) / of_label[0]).log() for choice in _CHOICES])
         clear = _clearly_positive(gains)
         if not clear.any():
@@ -92,24 +91,4 @@ class Auto(Calibrator):
         self.settings["chose"] = " + ".join(member.name for member in members)
         for member in members:
             self.settings |= member.settings
-        return _joined(members)
-
-    def _members(self) -> list[Calibrator]:
-        members = [calibration.create(name) for name in self.settings["chose"].split(" + ")]
-        for member in members:
-            prefix, state = f"{member.name}.", self._state.items()
-            temperature = self.settings.get("temperature_after_bias", self.temperature)
-            member._classes, member.settings = self._classes, self.settings | {"temperature": temperature}
-            member._state = {key.removeprefix(prefix): each for key, each in state if key.startswith(prefix)}
-        return members
-
-    @property
-    def reach(self) -> int:
-        return max(member.reach for member in self._members()) if self._state else 0
-
-    def _local_state(self, readout: Readout) -> State:
-        return _joined([member.localised(readout) for member in self._members()])
-
-    def _predict(self, readout: Readout) -> Tensor:
-        readout = readout.with_bias(self._state["bias"]) if "bias" in self._state else readout
-        return torch.stack([member._probabilities(readout) for member in self._members()]).mean(0)
+        return {f"{member.name}.{key}": value for member in members for key, value in member._state.items()}

@@ -8,13 +8,14 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from spikegraph.calibration.fitting import State, random_weights, require_weight
-from spikegraph.calibration.readout import Labelled, Readout
-from spikegraph.calibration.temperature_network import Network, TemperatureNetwork, copies_of, nll_by_node
+from spikegraph.calibration.inputs import Labelled, logits_at
+from spikegraph.calibration.temperature_network import Network, TemperatureNetwork, nll_by_node
 from spikegraph.engines.matrices import SparseMatrix
 from spikegraph.nn.aggregations.gcn import Gcn
+from spikegraph_hardware.calibration.networks import LEAST
+from spikegraph_hardware.calibration.readout import Readout
 
 _HIDDEN = 16
-_LEAST = 0.05  # of the global temperature
 _MARGINS = (0.0, 0.5)  # for cross-validation; the second is the paper's
 
 
@@ -28,16 +29,11 @@ def margin_by_node(logits: Tensor, labels: Tensor) -> Tensor:
     return torch.where(top[:, 0] == labels[:, None], 1 - first + second, first - second)
 
 
-def _adjacency(readout: Readout) -> SparseMatrix:
-    adjacency = Gcn().adjacency(readout.edge_index, None, len(readout.logits))
-    return adjacency.with_values(adjacency.values.to(readout.logits))
-
-
 def _temperatures(adjacency: SparseMatrix, gathered: Tensor, state: State) -> Tensor:
     # A copy at a time, so that its hidden layer stays in the cache.
     layers = zip(*(state[name].unbind(-1) for name in ("first", "first_bias", "second")), strict=True)
     sent = [torch.addmm(bias[:, None], first.t(), gathered.t()).relu_().t() @ second for first, bias, second in layers]
-    return _LEAST + softplus(adjacency @ torch.cat(sent, dim=1) + state["second_bias"])
+    return LEAST + softplus(adjacency @ torch.cat(sent, dim=1) + state["second_bias"])
 
 
 class CaGcn(TemperatureNetwork):
@@ -52,7 +48,6 @@ class CaGcn(TemperatureNetwork):
     """
 
     name = "cagcn"
-    _hops = 3  # two layers, and the degrees of the furthest nodes
 
     def __init__(self, decay: float | None = None, margin: float | None = None, epochs: int | None = None) -> None:
         super().__init__(decay, epochs)
@@ -65,17 +60,14 @@ class CaGcn(TemperatureNetwork):
             "first": first,
             "first_bias": first.new_zeros(_HIDDEN),
             "second": first.new_zeros(_HIDDEN, 1),
-            "second_bias": first.new_tensor([math.log(math.expm1(1 - _LEAST))]),
+            "second_bias": first.new_tensor([math.log(math.expm1(1 - LEAST))]),
         }
 
     def _network(self, readout: Readout, known: Labelled) -> Network:
-        adjacency = _adjacency(readout)
+        adjacency = Gcn().adjacency(torch.from_numpy(readout.edge_index), None, len(readout.logits))
+        adjacency = adjacency.with_values(adjacency.values.to(logits_at(readout)))
         near, sources = adjacency.take_rows(known.index).without_empty_columns()
         return partial(_temperatures, near, adjacency.take_rows(sources) @ self._tempered(readout))
 
     def _losses(self, logits: Tensor, labels: Tensor, weights: dict[str, Tensor]) -> Tensor:
         return nll_by_node(logits, labels) + weights["margin"] * margin_by_node(logits, labels)
-
-    def _predict(self, readout: Readout) -> Tensor:
-        logits, adjacency = self._tempered(readout), _adjacency(readout)
-        return (logits / _temperatures(adjacency, adjacency @ logits, copies_of(self._state))).softmax(1)

@@ -1,17 +1,16 @@
 """The grouping that the Simi-Mailbox paper compares with: by confidence alone."""
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
-from spikegraph.calibration.readout import Readout
 from spikegraph.calibration.simi_mailbox import SimiMailbox
+from spikegraph_hardware.calibration.readout import Readout
 
 
 class ConfidenceGroups(SimiMailbox):
     """Simi-Mailbox with the same affinity at every node. It has the same options."""
 
     name = "confidence-groups"
-    _hops = 0
 
-    def _affinity(self, readout: Readout) -> Tensor:
-        return torch.zeros_like(readout.logits[:, 0])
+    def _affinity(self, readout: Readout) -> NDArray:
+        return np.zeros(len(readout.logits))

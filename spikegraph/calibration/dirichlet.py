@@ -6,7 +6,8 @@ from torch.nn.functional import cross_entropy
 
 from spikegraph.calibration.base import Calibrator
 from spikegraph.calibration.fitting import State, minimise
-from spikegraph.calibration.readout import Labelled, Readout
+from spikegraph.calibration.inputs import Labelled
+from spikegraph_hardware.calibration.readout import Readout
 
 _DIAGONAL_PRIOR = 0.5  # keeps a class with no calibration node finite
 
@@ -36,6 +37,3 @@ class Dirichlet(Calibrator):
             return cross_entropy(log_p @ state["weight"] + state["bias"], known.labels) + penalty / len(log_p)
 
         return minimise(loss, {"weight": identity, "bias": torch.zeros_like(log_p[0])})
-
-    def _predict(self, readout: Readout) -> Tensor:
-        return (self._tempered(readout).log_softmax(1) @ self._state["weight"] + self._state["bias"]).softmax(1)

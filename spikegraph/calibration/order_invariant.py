@@ -6,15 +6,17 @@ from torch.nn.functional import cross_entropy, pad
 
 from spikegraph.calibration.base import Calibrator
 from spikegraph.calibration.fitting import State, descend, random_weights
-from spikegraph.calibration.readout import Labelled, Readout
+from spikegraph.calibration.inputs import Labelled
+from spikegraph_hardware.calibration.any_model import LOG_REACH
+from spikegraph_hardware.calibration.readout import Readout
 
-_HIDDEN, _LOG_REACH, _EPOCHS = 16, 3, 200
+_HIDDEN, _EPOCHS = 16, 200
 
 
 def _rescaled(logits: Tensor, state: State) -> Tensor:
     ranked, order = logits.sort(dim=1, descending=True, stable=True)
     hidden = ((ranked - ranked.mean(1, keepdim=True)) @ state["first"] + state["first_bias"]).tanh()
-    factors = (hidden @ state["second"] + state["second_bias"]).clamp(-_LOG_REACH, _LOG_REACH).exp()
+    factors = (hidden @ state["second"] + state["second_bias"]).clamp(-LOG_REACH, LOG_REACH).exp()
     return torch.zeros_like(logits).scatter(1, order, pad((ranked.diff() * factors).cumsum(1), (1, 0)))
 
 
@@ -40,6 +42,3 @@ class OrderInvariant(Calibrator):
             return cross_entropy(_rescaled(logits, state), known.labels)
 
         return descend(loss, start, self._weights["decay"], [_EPOCHS])[0]
-
-    def _predict(self, readout: Readout) -> Tensor:
-        return _rescaled(self._tempered(readout), self._state).softmax(1)

@@ -5,16 +5,20 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import product
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from sklearn.cluster import KMeans
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from spikegraph.calibration.base import Calibrator
 from spikegraph.calibration.fitting import State, folds_of, require_weight, sample_of
-from spikegraph.calibration.readout import Labelled, Readout
+from spikegraph.calibration.inputs import Labelled, logits_at
 from spikegraph.errors import require_choice
 from spikegraph.settings import require_count
+from spikegraph_hardware.calibration.clusters import nearest, points_of
+from spikegraph_hardware.calibration.readout import Readout
 
 # The choices for cross-validation, most cautious first.
 _CLUSTERS = (2, 3, 5, 10, 15)
@@ -45,7 +49,7 @@ def _centroids(points: Tensor, clusters: int) -> Tensor:
 
 
 def _nearest(points: Tensor, centroids: Tensor) -> Tensor:
-    return torch.cdist(points, centroids, compute_mode="donot_use_mm_for_euclid_dist").argmin(1)
+    return torch.from_numpy(nearest(points.numpy(), centroids.numpy()))
 
 
 def _sum_by(groups: Tensor, values: Tensor, count: int) -> Tensor:
@@ -94,7 +98,6 @@ class SimiMailbox(Calibrator):
     """
 
     name = "simi-mailbox"
-    _hops = 1
 
     def __init__(
         self,
@@ -113,28 +116,25 @@ class SimiMailbox(Calibrator):
         lambdas, shrinkages = _LAMBDAS if lam is None else (lam,), _SHRINKAGES if shrinkage is None else (shrinkage,)
         self._penalties = list(product(lambdas, shrinkages))
 
-    def _affinity(self, readout: Readout) -> Tensor:
+    def _affinity(self, readout: Readout) -> NDArray:
         return readout.affinity
 
-    def _points(self, readout: Readout, scaling: Tensor) -> Tensor:
-        """[confidence, scaled affinity]. A node with no neighbours takes the typical affinity."""
-        origin, unit, typical = scaling.tolist()
-        affinity = (self._affinity(readout).nan_to_num(typical) - origin) / unit
-        return torch.stack([readout.logits.softmax(1).amax(1), affinity], dim=1)
+    def _points(self, readout: Readout, scaling: NDArray) -> Tensor:
+        return torch.from_numpy(points_of(readout.logits, self._affinity(readout), scaling))
 
-    def _fit_scaling(self, readout: Readout) -> Tensor:
+    def _fit_scaling(self, readout: Readout) -> NDArray:
         affinities = self._affinity(readout)
-        present = affinities[affinities.isfinite()] if affinities.isfinite().any() else affinities.new_zeros(1)
+        present = affinities[np.isfinite(affinities)] if np.isfinite(affinities).any() else np.zeros(1)
         if self._scaling == "standard":
-            origin, unit = present.mean(), present.std(correction=0)
+            origin, unit = present.mean(), present.std()
         else:
             origin, unit = present.min(), present.max() - present.min()
-        return torch.stack([origin, unit.where(unit > 1e-9, 1.0), present.mean()])
+        return np.array([origin, unit if unit > 1e-9 else 1.0, present.mean()])
 
     def _fit(self, readout: Readout, known: Labelled) -> State:
         scaling, temperatures = self._fit_scaling(readout), self.temperature * _OFFSETS.exp()
         points, sample = self._points(readout, scaling), sample_of(len(readout.logits), _MOST_CLUSTERED)
-        confidence, own = _confidence_at(readout.logits[sample], temperatures), readout.logits[known.index]
+        confidence, own = _confidence_at(logits_at(readout, sample), temperatures), logits_at(readout, known.index)
         gaps = own.amax(1, keepdim=True) - own.gather(1, known.labels[:, None])
         losses = gaps / temperatures - _confidence_at(own, temperatures).log()
         correct, folds = (own.argmax(1) == known.labels).double(), folds_of(len(own))
@@ -151,17 +151,12 @@ class SimiMailbox(Calibrator):
         _, (lam, shrinkage), centroids, evidence = min(candidates, key=lambda candidate: candidate[0])
         self.settings |= {"clusters": len(centroids), "lam": lam, "shrinkage": shrinkage, "scaling": self._scaling}
         best = evidence.best_offsets(folds >= 0, [(lam, shrinkage)])[0]
-        return {"scaling": scaling, "centroids": centroids, "temperatures": temperatures[best]}
+        return {"scaling": torch.from_numpy(scaling), "centroids": centroids, "temperatures": temperatures[best]}
 
     def _clusters(self, readout: Readout) -> tuple[Tensor, Tensor, Tensor]:
         """Each node's point and cluster, and each cluster's temperature."""
-        self._require_fitted()
-        if not self._state:  # fell back to one temperature
+        if not (state := self.fitted.state):  # fell back to one temperature
             points = self._points(readout, self._fit_scaling(readout))
             return points, torch.zeros(len(points), dtype=torch.long), points.new_tensor([self.temperature])
-        points = self._points(readout, self._state["scaling"])
-        return points, _nearest(points, self._state["centroids"]), self._state["temperatures"]
-
-    def _predict(self, readout: Readout) -> Tensor:
-        _, groups, temperatures = self._clusters(readout)
-        return (readout.logits / temperatures[groups, None]).softmax(1)
+        points = self._points(readout, state["scaling"])
+        return points, _nearest(points, torch.from_numpy(state["centroids"])), torch.from_numpy(state["temperatures"])

@@ -3,13 +3,13 @@
 import numpy as np
 import torch
 from scipy.interpolate import CubicSpline
-from torch import Tensor
 
 from spikegraph.calibration.base import Calibrator
 from spikegraph.calibration.fitting import State
-from spikegraph.calibration.readout import Labelled, Readout
+from spikegraph.calibration.inputs import Labelled
 from spikegraph.errors import InputError
 from spikegraph.settings import require_count
+from spikegraph_hardware.calibration.readout import Readout
 
 _PERCENTILES = np.linspace(0, 1, 201)
 
@@ -44,11 +44,3 @@ class Spline(Calibrator):
         corrections = np.bincount(members, basis(_PERCENTILES, 1) @ heights) / np.bincount(members)
         least = torch.tensor(0.5 / count).double()
         return {"levels": torch.tensor(levels), "corrections": torch.tensor(corrections), "least": least}
-
-    def _predict(self, readout: Readout) -> Tensor:
-        logits, least = self._tempered(readout), self._state["least"]
-        confidence, predicted = logits.softmax(1).max(1, keepdim=True)
-        correction = np.interp(confidence.numpy(), self._state["levels"].numpy(), self._state["corrections"].numpy())
-        corrected = (confidence + torch.from_numpy(correction)).clamp(least, 1 - least)
-        others = logits.scatter(1, predicted, -torch.inf).softmax(1)
-        return (others * (1 - corrected)).scatter_(1, predicted, corrected)

@@ -2,7 +2,8 @@
 
 from spikegraph.calibration.base import Calibrator
 from spikegraph.calibration.fitting import State
-from spikegraph.calibration.readout import Labelled, Readout
+from spikegraph.calibration.inputs import Labelled
+from spikegraph_hardware.calibration.readout import Readout
 
 
 class Temperature(Calibrator):

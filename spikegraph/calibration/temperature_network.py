@@ -6,14 +6,16 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from spikegraph.calibration.base import Calibrator
 from spikegraph.calibration.fitting import FOLDS, State, descend, folds_of, require_weight, sample_of
-from spikegraph.calibration.readout import Labelled, Readout
+from spikegraph.calibration.inputs import Labelled
 from spikegraph.settings import require_count
+from spikegraph_hardware.calibration.readout import Readout
 
 # The choices for cross-validation, most cautious first.
 _DECAYS = (0.5, 0.05, 0.005, 0.0)
@@ -36,8 +38,6 @@ def nll_by_node(logits: Tensor, labels: Tensor) -> Tensor:
 
 class TemperatureNetwork(Calibrator):
     """Chooses each option left out by the cross-validated NLL of the calibration nodes, then trains on them all."""
-
-    _walks_edges = True
 
     def __init__(self, decay: float | None, epochs: int | None) -> None:
         super().__init__()
@@ -84,12 +84,12 @@ class TemperatureNetwork(Calibrator):
         options = [choice | {"epochs": epochs} for epochs in self._epochs for choice in choices]
         if len(options) == 1:
             return options[0]
-        most = max(_FEWEST_SAMPLED, int(_MOST_EDGES / (1 + readout.degree[known.index].mean())))
+        most = max(_FEWEST_SAMPLED, int(_MOST_EDGES / (1 + readout.degree[known.index.numpy()].mean())))
         known = known.at(sample_of(len(known.index), most))
         held = folds_of(len(known.index))[:, None] == torch.arange(FOLDS).repeat_interleave(len(choices))
         # This is most of the fit's arithmetic, so it is done in float32.
         trained = self._train(
-            replace(readout, logits=readout.logits.float()), known, choices * FOLDS, ~held, self._epochs
+            replace(readout, logits=readout.logits.astype(np.float32)), known, choices * FOLDS, ~held, self._epochs
         )
         by_copy = torch.stack([nll_by_node(logits, known.labels).where(held, 0).sum(0) for _, logits in trained])
         return options[int(by_copy.unflatten(1, (FOLDS, -1)).sum(1).nan_to_num(torch.inf).argmin())]

@@ -6,7 +6,8 @@ from torch.nn.functional import cross_entropy
 
 from spikegraph.calibration.base import Calibrator
 from spikegraph.calibration.fitting import State, minimise
-from spikegraph.calibration.readout import Labelled, Readout
+from spikegraph.calibration.inputs import Labelled
+from spikegraph_hardware.calibration.readout import Readout
 
 _PRIOR = 0.5  # against the summed NLL: enough to keep a class with no calibration node finite
 
@@ -25,6 +26,3 @@ class Vector(Calibrator):
             return cross_entropy(logits * state["weight"] + state["bias"], known.labels) + penalty
 
         return minimise(loss, {"weight": torch.ones_like(logits[0]), "bias": torch.zeros_like(logits[0])})
-
-    def _predict(self, readout: Readout) -> Tensor:
-        return (self._tempered(readout) * self._state["weight"] + self._state["bias"]).softmax(1)

@@ -1,19 +1,19 @@
 """Calibrated probabilities, worked out again only as far as the calibrator looks."""
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from spikegraph.calibration.base import Calibrator, on_part
 from spikegraph.live.edges import Edges
 from spikegraph.live.records import NO_ROWS, union, with_rows
+from spikegraph_hardware.calibration.fitted import Fitted
+from spikegraph_hardware.calibration.readout import Readout
 
 _ROUNDING = 1e-9  # the order of a sum can move a probability, by less than this
 
 
 class LiveProbabilities:
-    def __init__(self, calibrator: Calibrator, classes: int, edges: Edges) -> None:
-        """The calibrator is one that `Calibrator.localised` gave."""
+    def __init__(self, calibrator: Fitted, classes: int, edges: Edges) -> None:
+        """The calibrator is one that `Fitted.localised` gave."""
         self.calibrator, self._edges, self.values = calibrator, edges, np.zeros((0, classes))
         self._places = NO_ROWS  # of the nodes, within the part that is being calibrated
 
@@ -40,9 +40,8 @@ class LiveProbabilities:
             ends = edges.ends(edges.into(part))
             part = union(part, ends[0])
         self._places[part] = np.arange(len(part))
-        edge_index = self._places[ends]
-        given = logits.take(part, axis=0), edge_index, self._places[nodes]
-        values, before = on_part(self.calibrator, *map(torch.from_numpy, given)).numpy(), self.values[nodes]
+        readout = Readout.of(logits.take(part, axis=0), self._places[ends])
+        values, before = self.calibrator.probabilities(readout, self._places[nodes]), self.values[nodes]
         moved = np.abs(values - before).max(1) > _ROUNDING
         self.values[nodes[moved]] = values[moved]
         return nodes, nodes[moved], np.where(before.any(1), before.argmax(1), -1)[moved]

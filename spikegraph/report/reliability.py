@@ -8,15 +8,17 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 from matplotlib.ticker import PercentFormatter
+from scipy.special import expit
 from torch import Tensor
 
 from spikegraph import metrics
 from spikegraph.calibration.base import Calibrator
 from spikegraph.calibration.fitting import sample_of
-from spikegraph.calibration.readout import Readout, checked_labels, checked_readout, products
+from spikegraph.calibration.inputs import checked_labels, checked_readout, logits_at
 from spikegraph.calibration.simi_mailbox import SimiMailbox
 from spikegraph.errors import InputError
 from spikegraph.report.canvas import BESIDE, COLOURS, GREY, MOST_POINTS, axes, literal, percent
+from spikegraph_hardware.calibration.readout import Readout, products
 
 _LEAST_JOINED = 0.01  # of the nodes; a line through a bin with fewer would mislead
 _CELLS = 5
@@ -54,7 +56,7 @@ def reliability(
 
 def _affinity_shortfall(readout: Readout) -> Tensor:
     """1 - affinity, from the other tail of the sigmoid: a confident model's affinities all round to 1."""
-    shortfall = readout.edge_mean(products(readout.logits, readout.edge_index).neg_().sigmoid_())
+    shortfall = torch.from_numpy(readout.edge_mean(expit(-products(readout.logits, *readout.edge_index))))
     return shortfall.nan_to_num(shortfall.nanmean().nan_to_num(0.5).item())
 
 
@@ -80,11 +82,11 @@ def affinity_gaps(
     """
     ax, readout = axes(ax), checked_readout(logits, edge_index)
     known = checked_labels(readout, index, labels, None)
-    shown = readout.logits.softmax(1) if probabilities is None else torch.as_tensor(probabilities).detach().cpu()
+    shown = logits_at(readout).softmax(1) if probabilities is None else torch.as_tensor(probabilities).detach().cpu()
     confidence, predicted = shown[known.index].double().max(1)
     rows, row_names = _quantile_cells(_affinity_shortfall(readout)[known.index].numpy())
     # By the logits' own confidence: a calibrator may raise a whole cluster to 100%.
-    columns, column_names = _quantile_cells(1 - readout.logits[known.index].softmax(1).amax(1).numpy())
+    columns, column_names = _quantile_cells(1 - logits_at(readout, known.index).softmax(1).amax(1).numpy())
     totals, counts = np.zeros((2, len(row_names), len(column_names)))
     np.add.at(totals, (rows, columns), 100 * (confidence - (predicted == known.labels).double()).numpy())
     np.add.at(counts, (rows, columns), 1)

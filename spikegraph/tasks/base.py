@@ -138,5 +138,6 @@ class Task(ABC):
             names[self.split(part).rows.numpy()] = part
         return names.tolist()
 
-    def calibrate(self, calibrator: Calibrator, logits: Tensor, signals: Tensor | None = None) -> Calibrator:
-        return calibrator.fit(logits, self.links, *self.split("validation"), self.split("train").rows, signals=signals)
+    def calibrate(self, calibrator: Calibrator, logits: Tensor) -> Calibrator:
+        """On logits and edges alone, which are all that a bundle or a changing graph can give it later."""
+        return calibrator.fit(logits, self.links, *self.split("validation"))

@@ -92,6 +92,6 @@ class GraphClassification(Task):
             self.graphs = replace(graphs, parts=graphs.parts.index_fill(0, held, PARTS.index("conformal")))
         return self.graphs
 
-    def calibrate(self, calibrator: Calibrator, logits: Tensor, signals: Tensor | None = None) -> Calibrator:
+    def calibrate(self, calibrator: Calibrator, logits: Tensor) -> Calibrator:
         require_no_neighbours(calibrator.name)
-        return super().calibrate(calibrator, logits, signals)
+        return super().calibrate(calibrator, logits)

@@ -97,10 +97,10 @@ class NodeClassification(Task):
         logits, links, rows = self._out_of_fold()
         return probabilities.index_copy(0, self.pool().rows, calibrator.predict_proba(logits, links)[rows])
 
-    def calibrate(self, calibrator: Calibrator, logits: Tensor, signals: Tensor | None = None) -> Calibrator:
-        if self.cross_fitted:  # the signals are those of a model that has learnt these rows
+    def calibrate(self, calibrator: Calibrator, logits: Tensor) -> Calibrator:
+        if self.cross_fitted:
             return calibrator.fit(*self._out_of_fold(), self.pool().targets)
-        return super().calibrate(calibrator, logits, signals)
+        return super().calibrate(calibrator, logits)
 
     def hold_out(self, seed: int) -> Data:
         data = self._data = Data(**self._data.to_dict())  # a shallow copy: the caller's graph stays as it is

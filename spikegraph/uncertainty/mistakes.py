@@ -21,7 +21,8 @@ def _measured(evidence: Evidence, probabilities: Tensor) -> Tensor:
     near = propagate(readout, probabilities, rounds=1)
     far = propagate(readout, near, rounds=7)
     doubts = (1 - torch.cat([confidence, near.gather(1, predicted), far.gather(1, predicted)], dim=1)).logit(_CERTAIN)
-    others = [evidence.energy, (evidence.spread + 1e-3).log(), evidence.likeness.nan_to_num(), readout.degree.log1p()]
+    log_degree = torch.from_numpy(readout.degree).log1p()
+    others = [evidence.energy, (evidence.spread + 1e-3).log(), evidence.likeness.nan_to_num(), log_degree]
     return torch.cat([doubts, torch.stack(others, dim=1), evidence.observed.signals()], dim=1)
 
 

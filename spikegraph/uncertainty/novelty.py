@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from spikegraph.calibration.fitting import State, sample_of
+from spikegraph.calibration.inputs import logits_at
 from spikegraph.engines.matrices import column_moments
 from spikegraph.uncertainty.scores import Evidence, propagate
 
@@ -40,7 +41,7 @@ def _measured(state: State, evidence: Evidence) -> Tensor:
     distance = inputs.with_values(inputs.values.square()) @ precision - inputs @ (2 * precision * mean)
     distance += (precision * mean.square()).sum()
     in_use = inputs.with_values((inputs.values > 0).float()) @ torch.ones_like(precision)
-    high = [-evidence.readout.logits.logsumexp(1), (1 - nearest).clamp_min(0).sqrt(), -evidence.likeness]
+    high = [-logits_at(evidence.readout).logsumexp(1), (1 - nearest).clamp_min(0).sqrt(), -evidence.likeness]
     return torch.cat([torch.stack(high, dim=1), distance.clamp_min(0).log1p(), in_use.log1p()], dim=1)
 
 

@@ -40,10 +40,6 @@ class Output:
         return observe(self.model, self.model.encode(self.task.graph), self.seed, self.engine)
 
     @cached_property
-    def signals(self) -> Tensor | None:
-        return self.observed.signals() if self.task.graph.nodes <= MOST_NODES_WITH_SIGNALS else None
-
-    @cached_property
     def evidence(self) -> Evidence:
         require_room_to_score(self.model, self.task.graph.nodes)
         encoded = self.model.encode(self.task.graph)
@@ -57,10 +53,15 @@ class Output:
 
     def fit(self, calibrator: Calibrator) -> Calibrator:
         seen = self._past or self
-        return seen.task.calibrate(calibrator, seen.logits, seen.signals)
+        return seen.task.calibrate(calibrator, seen.logits)
+
+    def signals_for(self, calibrator: Calibrator) -> Tensor | None:
+        """The PC errors, if it reads them, as one that an earlier release stored in a run may."""
+        wanted = calibrator.reads_signals and self.task.graph.nodes <= MOST_NODES_WITH_SIGNALS
+        return self.observed.signals() if wanted else None
 
     def probabilities(self, calibrator: Calibrator) -> Tensor:
-        return calibrator.predict_proba(self.logits, self.task.links, signals=self.signals)
+        return calibrator.predict_proba(self.logits, self.task.links, signals=self.signals_for(calibrator))
 
     def held_out_probabilities(self, calibrator: Calibrator) -> Tensor:
         """At the validation rows, those of a model that has not learnt them."""

@@ -6,14 +6,15 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
+from torch.nn.functional import embedding_bag, linear
 
-from spikegraph.calibration.readout import Readout, checked_readout
+from spikegraph.calibration.inputs import checked_readout, logits_at
 from spikegraph.engines.matrices import Matrix
 from spikegraph.memory import require_room
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.sight import Sight
 from spikegraph.uncertainty.pc_errors import Observation
+from spikegraph_hardware.calibration.readout import Readout
 from spikegraph_hardware.hashing import derive_seed
 
 DRAWS = 5
@@ -50,24 +51,34 @@ class Evidence:
         return columns
 
 
+def neighbour_mean(readout: Readout, values: Tensor) -> Tensor:
+    """Of [nodes, any] values. A node with no neighbours gets its own."""
+    matrix = readout.averaging
+    if values.dtype != torch.float32:  # torch has no quick product in doubles
+        return torch.from_numpy(matrix @ values.numpy())
+    offsets, sources, weights = map(torch.from_numpy, (matrix.indptr[:-1], matrix.indices, matrix.data))
+    return embedding_bag(sources, values.contiguous(), offsets, mode="sum", per_sample_weights=weights.float())
+
+
 def propagate(readout: Readout, values: Tensor, rounds: int = 2) -> Tensor:
     """Each round takes [nodes, any] values half way to their neighbours' mean."""
     for _ in range(rounds):
-        values = readout.neighbour_mean(values).add_(values).div_(2)
+        values = neighbour_mean(readout, values).add_(values).div_(2)
     return values
 
 
 def propagated_energy(readout: Readout) -> Tensor:
     """GNNSafe's score (Wu et al. 2023)."""
-    return propagate(readout, -readout.logits.logsumexp(1, keepdim=True)).flatten()
+    return propagate(readout, -logits_at(readout).logsumexp(1, keepdim=True)).flatten()
 
 
 def likeness(readout: Readout, sent: Tensor) -> Tensor:
     """Centres `sent` in place."""
     sent -= sent.mean(0)
-    near = readout.neighbour_mean(sent)
+    near = neighbour_mean(readout, sent)
     lengths = sent.norm(dim=1).clamp_min(_TINY) * near.norm(dim=1).clamp_min(_TINY)
-    return (near.mul_(sent).sum(1) / lengths).where(readout.degree > 0, torch.nan)  # torch's cosine copies both twice
+    cosines = near.mul_(sent).sum(1) / lengths  # torch's own would copy both twice
+    return cosines.where(torch.from_numpy(readout.degree > 0), torch.nan)
 
 
 def _disturbed(model: Sight, graph: EncodedGraph, observed: Observation, seed: int, engine: str) -> list[Tensor]:

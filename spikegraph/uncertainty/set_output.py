@@ -70,10 +70,6 @@ class SetOutput(Output):
     def logits(self) -> Tensor:
         return self.by_time[:, -1]
 
-    @cached_property
-    def signals(self) -> None:
-        return None
-
     def temperatures(self) -> Tensor:
         rows, labels = self.task.split("validation")
         return fit_temperatures(self.by_time[rows], labels)

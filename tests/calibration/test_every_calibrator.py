@@ -51,7 +51,7 @@ def test_its_own_fit_has_no_higher_nll_than_the_temperature_that_it_starts_from(
 def test_a_method_that_ends_worse_than_no_calibration_falls_back_and_says_so(monkeypatch):
     logits, edges, labels = problem(200)
     calibrator = sg.calibration.create("vector")
-    monkeypatch.setattr(calibrator, "_predict", lambda readout: (-readout.logits).softmax(1))
+    monkeypatch.setattr(calibrator, "_fit", lambda *_: {"weight": -torch.ones(4), "bias": torch.zeros(4)})
     assert calibrator.fit(logits, edges, torch.arange(200), labels).settings["fell_back_to_temperature"]
     torch.testing.assert_close(calibrator.predict_proba(logits, edges), (logits / calibrator.temperature).softmax(1))
 

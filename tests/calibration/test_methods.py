@@ -8,7 +8,7 @@ import torch
 import spikegraph as sg
 from graphs import NO_EDGES
 from spikegraph.calibration import gats
-from spikegraph.calibration.readout import checked_readout
+from spikegraph.calibration.inputs import checked_readout
 
 NODES = 4000
 FIT, TEST = torch.arange(NODES).chunk(2)
@@ -104,14 +104,14 @@ def test_affinity_is_equation_8():
     affinity = checked_readout(logits, torch.tensor([[1, 2, 0, 0], [0, 0, 1, 0]])).affinity
     sigmoid = torch.tensor([2.0, -1]).sigmoid()
     assert affinity[:2].tolist() == pytest.approx([sigmoid.mean().item(), sigmoid[0].item()])
-    assert affinity[2].isnan()
+    assert math.isnan(affinity[2])
 
 
 def test_affinity_holds_across_blocks_of_edges():
     logits = torch.randn(10_001, 3, generator=torch.Generator().manual_seed(0)).double()
     path = torch.stack([torch.arange(10_000), torch.arange(1, 10_001)])
     expected = (logits[:-1] * logits[1:]).sum(1).sigmoid()
-    torch.testing.assert_close(checked_readout(logits, path).affinity[1:], expected)
+    torch.testing.assert_close(checked_readout(logits, path).affinity[1:], expected.numpy())
 
 
 def test_a_cluster_with_no_calibration_node_takes_the_global_temperature():

@@ -7,7 +7,7 @@ from torch_geometric.data import Data
 
 import spikegraph as sg
 from graphs import NO_EDGES, communities, fitted, trained
-from spikegraph.calibration.readout import checked_readout
+from spikegraph.calibration.inputs import checked_readout
 from spikegraph.data.records import Graph
 from spikegraph.uncertainty.neighbourhood import Neighbourhood
 from spikegraph.uncertainty.pc_errors import observe
