@@ -4,12 +4,11 @@ import subprocess
 import sys
 from copy import deepcopy
 from dataclasses import replace
+from pathlib import Path
 
-import nir
 import numpy as np
 import pytest
 import torch
-from snntorch.import_nir import import_from_nir
 from torch_geometric.data import Data
 
 import spikegraph as sg
@@ -134,18 +133,18 @@ def test_a_large_sensor_takes_several_cores_with_spikes_between_them(tmp_path):
 @pytest.mark.parametrize(
     "settings", [{}, {"hidden": (6, 4), "backbone": "gcn", "gamma": 0.75, "threshold": 2.0}], ids=str
 )
-def test_nir_comes_back_into_snntorch_with_the_same_spikes(settings, tmp_path):
-    run = trained_on(ordered(60), epochs=4, **settings)
-    assert sg.export_nir(run, tmp_path / "m.nir")["inputs"] == 8
+def test_the_manuals_nir_example_gives_the_same_spikes(settings, tmp_path, monkeypatch):
+    run = trained_on(ordered(60, steps=48), epochs=4, most_steps=24, **settings)
+    monkeypatch.chdir(tmp_path)
+    assert sg.export_nir(run, "touch.nir")["inputs"] == 8
+    manual = (Path(__file__).parents[2] / "docs" / "recordings.md").read_text(encoding="utf-8")
+    exec(manual.partition("## NIR")[2].partition("```python")[2].partition("```")[0], example := {})
     for recording in run.data.members[:3]:
-        network, state, found = import_from_nir(nir.read(tmp_path / "m.nir")), None, []
         with torch.no_grad():
-            chunk = next(run.model.carry(run.model.batch([run.model.prepared(recording)])).chunks())
-            for rates in chunk.inputs.unbind(1):
-                spikes, state = network(rates.flatten(), state)
-                found.append(spikes)
-        assert chunk.trains[-1].prediction.sum() > 5
-        assert torch.stack(found).equal(chunk.trains[-1].prediction.flatten(1).float())
+            chunks = run.model.carry(run.model.batch([run.model.prepared(recording)])).chunks()
+            expected = torch.cat([chunk.trains[-1].prediction.flatten(1) for chunk in chunks])
+        assert expected.sum() > 5
+        assert example["spikes_of"](recording.x.numpy()).equal(expected.float())
 
 
 def test_what_nir_cannot_hold_is_refused_with_the_reason(run, graphs_run, timed_run, tmp_path):
