@@ -37,7 +37,8 @@ Ranked = dict[str, Ranking]  # for features and for edges
 def _by_sight(model: Sight, data: Data, node: int, seed: int) -> Ranked:
     near = Neighbourhood(model, Graph.of(data), node, seed)
     label = int(near.logits().argmax())
-    top = {kind: each.items[each.ranked] for kind, each in measure_effects(near, label, 1.0, _REMOVED).items()}
+    effects = measure_effects(near, label, partial(torch.softmax, dim=0), _REMOVED)
+    top = {kind: each.items[each.ranked] for kind, each in effects.items()}
     removals = {"features": near.without_features, "edges": near.without_edges}
 
     def probability(kind: str, removed: Tensor) -> float:

@@ -5,26 +5,31 @@ unless the neighbourhood is large.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch_geometric.utils import k_hop_subgraph
 
 from spikegraph.calibration.base import Calibrator
 from spikegraph.calibration.fitting import sample_of
+from spikegraph.calibration.inputs import checked_readout
 from spikegraph.data.records import Graph, Names
 from spikegraph.data.schema import Schema
 from spikegraph.nn.encoder import rows_of, sample_of_rows
 from spikegraph.uncertainty.neighbourhood import Neighbourhood, pairs_of
 from spikegraph.uncertainty.output import Output
+from spikegraph_hardware.calibration.readout import Readout
 
 _SHORT_LIST = 30
 _MOST_DRAWN = 60
 _SAMPLED_ROWS = 1024
 _MOST_EDGES_RERUN = 2**13  # over all layers. Removing items takes some 250 passes over them.
+
+Calibrate = Callable[[Tensor], Tensor]  # from one node's logits to its probabilities
 
 
 class Known(NamedTuple):
@@ -96,17 +101,37 @@ def _removed(before: Tensor, label: int, top: int, items: Tensor, probabilities:
     return Effects(items, support, entropy[0] - entropy[1:], ranked)
 
 
-def _estimated(tempered: Tensor, label: int, top: int, items: Tensor, log_odds: Tensor) -> Effects:
+def _estimated(logits: Tensor, calibrate: Calibrate, label: int, top: int, items: Tensor, log_odds: Tensor) -> Effects:
     """As if each item's slope held all the way to its removal."""
-    logits = tempered.repeat(1 + len(items), 1)
-    logits[1:, label] -= log_odds
-    after = logits.softmax(1)
+    moved = logits.repeat(1 + len(items), 1)
+    moved[1:, label] -= log_odds
+    after = torch.stack([calibrate(each) for each in moved])
     support, entropy = after[0, label] - after[1:, label], torch.special.entr(after).sum(1)
     return Effects(items, support, entropy[0] - entropy[1:], _greatest(support, top))
 
 
+def _calibration_at(output: Output, calibrator: Calibrator, node: int) -> Calibrate:
+    """The run's calibrator at one node. Whatever else it reads, such as the neighbours' logits, stays as it is."""
+    fitted, signals = calibrator.fitted, output.signals_for(calibrator)
+    whole = checked_readout(output.logits, output.task.links, signals)
+    if fitted.reads_training_nodes:  # it knows them only in the whole graph
+        part, row = whole, node
+    else:
+        links, nodes = torch.from_numpy(whole.edge_index), len(whole.logits)
+        near, edges, own, _ = k_hop_subgraph(node, fitted.reach, links, True, nodes, directed=True)
+        kept, row = whole.of_nodes(near.numpy()), int(own)
+        part = Readout(kept.logits, edges.numpy(), kept.signals, whole.typical_size)
+
+    def calibrate(logits: Tensor) -> Tensor:
+        changed = part.logits.copy()
+        changed[row] = logits.numpy()
+        return torch.from_numpy(fitted.probabilities(replace(part, logits=changed), np.array([row]))[0]).float()
+
+    return calibrate
+
+
 def measure_effects(
-    near: Neighbourhood, label: int, temperature: float, top: int, estimate: bool = False
+    near: Neighbourhood, label: int, calibrate: Calibrate, top: int, estimate: bool = False
 ) -> dict[str, Effects]:
     logits, by_feature, by_edge = near.slopes(label)
 
@@ -114,9 +139,8 @@ def measure_effects(
         count = min(max(_SHORT_LIST, 3 * top), int(slopes.count_nonzero()))
         listed = slopes.abs().argsort(descending=True, stable=True)[:count]
         if estimate:
-            return _estimated(logits / temperature, label, top, items[listed], slopes[listed] / temperature)
-        before = (logits / temperature).softmax(0)
-        return _removed(before, label, top, items[listed], lambda gone: (without(gone) / temperature).softmax(0))
+            return _estimated(logits, calibrate, label, top, items[listed], slopes[listed])
+        return _removed(calibrate(logits), label, top, items[listed], lambda gone: calibrate(without(gone)))
 
     senders, between = near.edges[0], near.edges[0] != near.edges[1]
     others = (senders != near.node) & between & torch.isin(senders, near.nodes)
@@ -172,7 +196,7 @@ def explain_node(
     label, second = probabilities[node].argsort(descending=True, stable=True).repeat(2)[:2].tolist()
     near = Neighbourhood(model, output.task.graph, node, output.seed, known.schema.categories())
     estimate = not exact and near.edges.shape[1] * len(model.layers) > _MOST_EDGES_RERUN
-    effects = measure_effects(near, label, calibrator.temperature, top, estimate)
+    effects = measure_effects(near, label, _calibration_at(output, calibrator, node), top, estimate)
     values = _feature_values(output.task.graph, known.schema, node)
     layers, trains = [], []
     for depth, (layer, drives) in enumerate(zip(model.layers, near.drives(), strict=True)):

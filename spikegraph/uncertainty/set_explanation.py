@@ -16,6 +16,7 @@ from spikegraph.calibration.base import Calibrator
 from spikegraph.data.records import Graph
 from spikegraph.nn.set_sight import RecordingSight, SetSight
 from spikegraph.uncertainty.set_output import SetOutput, node_errors
+from spikegraph.uncertainty.stopping import NO_LINKS
 
 _MOST_TRIED = 128  # of the features, and of the nodes: those with the most input
 
@@ -98,7 +99,7 @@ def explain_graph(output: SetOutput, calibrator: Calibrator, temperatures: Tenso
     graphs, model, probabilities = output.task.graphs, output.model, output.probabilities(calibrator)[0]
     member, classes, names = graphs.members[0], graphs.class_names, graphs.nodes_of(0)
     label, second = probabilities.argsort(descending=True, stable=True)[:2].tolist()
-    before, silence = (output.logits[0] / calibrator.temperature).softmax(0), _silence(model, member)
+    silence = _silence(model, member)
     active = (member.x - silence).abs().reshape(member.nodes, len(graphs.feature_names), -1).sum(2)
 
     def effects(
@@ -107,9 +108,9 @@ def explain_graph(output: SetOutput, calibrator: Calibrator, temperatures: Tenso
         """The `top` that most support the class, then the `top` that add most doubt."""
         rows = []
         for item in items[:_MOST_TRIED]:
-            after = (model.logits_by_time([without(item)], output.seed)[0, -1] / calibrator.temperature).softmax(0)
-            doubt = (torch.special.entr(before) - torch.special.entr(after)).sum().item()
-            rows.append({kind: called[item], "support": (before - after)[label].item(), "doubt": doubt})
+            after = calibrator.predict_proba(model.logits_by_time([without(item)], output.seed)[:, -1], NO_LINKS)[0]
+            doubt = (torch.special.entr(probabilities) - torch.special.entr(after)).sum().item()
+            rows.append({kind: called[item], "support": (probabilities - after)[label].item(), "doubt": doubt})
         ranked = (
             sorted((row for row in rows if row[key] > 0), key=lambda row: -row[key]) for key in ("support", "doubt")
         )

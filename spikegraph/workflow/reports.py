@@ -63,8 +63,7 @@ def _of_nodes(run: Any, output: Output, pictures: Drawings, sections: dict[str, 
     table = predictions.predict(run)
     unlabelled = table[~(run.data.train_mask | run.data.val_mask).numpy()]
     doubtful = (unlabelled if len(unlabelled) else table).nlargest(_LEAST_CERTAIN, "probably_wrong")
-    tempered = table.assign(confidence=(output.logits / run.calibrator.temperature).softmax(1).amax(1).numpy())
-    pictures |= {error: partial(doubt.error_against_confidence, tempered, error) for error in ("mismatch", "residual")}
+    pictures |= {error: partial(doubt.error_against_confidence, table, error) for error in ("mismatch", "residual")}
     sections |= {"doubtful": doubtful.to_dict("records"), "top": _top_cases(run, table)}
     model = sources.exported(run, None, {})
     assert model.graph is not None

@@ -7,6 +7,7 @@ from torch_geometric.data import Data
 
 import spikegraph as sg
 from graphs import NO_EDGES, communities, fitted, trained
+from recordings import ordered
 from spikegraph.calibration.inputs import checked_readout
 from spikegraph.data.records import Graph
 from spikegraph.uncertainty.neighbourhood import Neighbourhood
@@ -110,6 +111,32 @@ def test_an_explanations_effects_are_those_of_really_removing_the_item(backbone,
     assert edge["support"] == pytest.approx(
         fall(kept=~(torch.isin(senders, ends) & torch.isin(receivers, ends))), abs=1e-5
     )
+
+
+@pytest.mark.parametrize("method", sg.calibration.names())
+def test_an_explanation_has_one_calibration_throughout(method, run, monkeypatch):
+    run = sg.calibrate(run, method, **{"epochs": 50, "decay": 0.0} if method in ("cagcn", "gats") else {})
+    explanation, table, data = sg.explain(run, 9, top=1), sg.predict(run, scores=False), run.data
+    assert explanation.confidence == table["confidence"][9]
+    feature, logits = explanation.features[0], run.output().logits.clone()
+    without = data.x.index_fill(1, torch.tensor(int(feature["feature"].split()[1])), 0)
+    before = run.calibrator.predict_proba(logits, data.edge_index)[9]
+    logits[9] = run.model.infer(without, data.edge_index)[9]
+    after = run.calibrator.predict_proba(logits, data.edge_index)[9]
+    assert feature["support"] == pytest.approx((before - after)[int(explanation.prediction)].item(), abs=1e-5)
+    assert feature["doubt"] == pytest.approx((after @ after.log() - before @ before.log()).item(), abs=1e-5)
+    monkeypatch.setattr("spikegraph.uncertainty.explanation._MOST_EDGES_RERUN", 0)
+    estimate = sg.explain(run, 9, top=1)
+    assert estimate.estimated and 0 < estimate.features[0]["support"] <= estimate.confidence
+
+
+def test_a_graphs_explanation_has_one_calibration_throughout(timed_run):
+    run, (recording,) = sg.calibrate(timed_run, "spline"), ordered(1, seed=3)
+    explanation, silent = sg.explain(run, 0, [recording]), recording.clone()
+    silent.x[:, 0] = 0
+    before, after = sg.predict(run, [recording, silent], scores=False)[f"probability_{explanation.prediction}"]
+    assert explanation.confidence == pytest.approx(before)
+    assert explanation.features[0]["support"] == pytest.approx(before - after, abs=1e-5)
 
 
 def test_a_lone_node_can_be_scored_and_explained(run):
