@@ -1,5 +1,6 @@
 """The bundle: an integer network, what the host needs to read its output, and perhaps a graph with its input."""
 
+import json
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import softmax
 
 from spikegraph_hardware import rules
 from spikegraph_hardware.blueprint import Blueprint, Wiring
+from spikegraph_hardware.calibration.fitted import calibrated
+from spikegraph_hardware.columns import model_features
 from spikegraph_hardware.errors import BundleError, RegisterWarning
 from spikegraph_hardware.graph import Graph
 
@@ -25,7 +27,7 @@ class Recording(Wiring):
     labels: NDArray  # [nodes]; -1 where unknown
     test_nodes: NDArray
     # Where the float model was at hand:
-    float_classes: NDArray | None = None  # [nodes]
+    float_classes: NDArray | None = None  # [nodes], after calibration
     spikes_differing: list[float] | None = None  # for each layer, the fraction of its outputs
     # In a file, for a graph that will change:
     x: Any = None  # an array or a CSR matrix
@@ -46,7 +48,7 @@ class Recording(Wiring):
 class Classification(NamedTuple):
     """A row for each node."""
 
-    classes: NDArray  # positions in the bundle's `class_names`
+    classes: NDArray  # the most probable, as positions in the bundle's `class_names`
     probabilities: NDArray
     logits: NDArray
 
@@ -62,9 +64,8 @@ class Bundle:
 
     class_names: list[str]
     feature_names: list[str]
-    # JSON that only spikegraph interprets:
-    calibrator: dict[str, Any] | None
-    schema: str | None
+    calibrator: dict[str, Any] | None  # as `Fitted` reads it
+    schema: str | None  # JSON of how the user's files were read
     held_out: list[float]  # the probabilities of held-out nodes' labels, for prediction sets
     blueprint: Blueprint | None  # format 1 has none
     recording: Recording | None
@@ -91,9 +92,18 @@ class Bundle:
             raise BundleError("This bundle holds a user's own layers and no classifier. It gives their `rates` alone.")
         return self.calibrator
 
-    def _run(self, *arrays: Any) -> tuple[Wiring, NDArray]:
+    def probabilities(self, counts: NDArray) -> NDArray:
+        """The calibrated ones of the bundle's own graph, from its last layer's spike counts."""
+        recording = self.require_recording()
+        return calibrated(self.require_calibrator(), recording.readout.logits(counts), recording.edge_index)
+
+    def features(self, x: Any) -> Any:
+        """What the network takes for an `x` such as `classify` is given."""
+        return model_features(x, self.feature_names, json.loads(self.schema)["columns"] if self.schema else [])
+
+    def _run(self, x: Any, *arrays: Any) -> tuple[Wiring, NDArray]:
         blueprint = self.require_blueprint()
-        wiring = blueprint.wire(Graph.checked(blueprint.features, *arrays))
+        wiring = blueprint.wire(Graph.checked(blueprint.features, self.features(x), *arrays))
         activity = rules.check(wiring.network)
         for overflow in activity.overflows():
             warnings.warn(overflow, RegisterWarning, stacklevel=3)
@@ -117,19 +127,17 @@ class Bundle:
         edge_weight: ArrayLike | None = None,
         node_ids: Sequence[str | int] | None = None,
     ) -> Classification:
-        """Classify a new graph with the integer reference. The probabilities use the calibrator's one temperature.
+        """Classify a new graph with the integer reference, and calibrate as `sg.predict` does.
 
         Args:
-            x: [nodes, features], an array or a SciPy sparse matrix.
+            x: [nodes, features] in the order of `feature_names`. An array or a SciPy sparse matrix has the numbers as
+                the training file wrote them, with NaN for a gap. A torch tensor is the `data.x` of a loaded graph.
             edge_index: [2, edges] of rows. Messages go from the first to the second, so list an edge both ways.
             edge_weight: [edges], not negative.
             node_ids: They key random input spikes, if the encoder draws any. Left out, the rows do.
         """
         calibrator = self.require_calibrator()
-        if calibrator["state"]:
-            warnings.warn(
-                f"The {calibrator['method']} calibrator needs spikegraph, so its one temperature is used.", stacklevel=2
-            )
         wiring, counts = self._run(x, edge_index, edge_weight, node_ids)
         logits = wiring.readout.logits(counts)
-        return Classification(logits.argmax(1), softmax(logits / calibrator["settings"]["temperature"], 1), logits)
+        probabilities = calibrated(calibrator, logits, np.asarray(edge_index))
+        return Classification(probabilities.argmax(1), probabilities, logits)

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import softmax
 
 from spikegraph_hardware import rules
 from spikegraph_hardware.binning import Layout
 from spikegraph_hardware.blueprint import Blueprint
 from spikegraph_hardware.bundle import Classification
+from spikegraph_hardware.calibration.fitted import calibrated
 from spikegraph_hardware.carried.activity import CarriedActivity
 from spikegraph_hardware.carried.network import CarriedBlueprint, trace
+from spikegraph_hardware.columns import model_features
 from spikegraph_hardware.errors import BundleError, RegisterWarning
 from spikegraph_hardware.graph import Graph
 
@@ -116,9 +117,8 @@ class SetBundle:
 
     class_names: list[str]
     feature_names: list[str]
-    # JSON that only spikegraph interprets:
-    calibrator: dict[str, Any]
-    schema: dict[str, Any]
+    calibrator: dict[str, Any]  # as `Fitted` reads it
+    schema: dict[str, Any]  # how the user's files were read
     held_out: list[float]  # the probabilities of held-out graphs' labels, for prediction sets
     temperatures: list[float]  # of the logits at the end of each window
     blueprint: Blueprint | CarriedBlueprint
@@ -167,18 +167,18 @@ class SetBundle:
         return np.stack(logits), overflows
 
     def classify(self, x: ArrayLike, edge_index: ArrayLike, edge_weight: ArrayLike | None = None) -> Classification:
-        """Classify one graph with the integer reference. The probabilities use the calibrator's one temperature.
+        """Classify one graph with the integer reference, and calibrate as `sg.predict` does.
 
         Args:
-            x: [nodes, features], or for a recording [nodes, features, steps].
+            x: [nodes, features] as for `Bundle.classify`, or for a recording [nodes, features, steps].
             edge_index, edge_weight: As for `Bundle.classify`.
         """
-        x = np.asarray(x)
+        x = np.asarray(model_features(x, self.feature_names, self.schema.get("columns", [])))
         if x.ndim not in (2, 3) or 0 in x.shape:
             raise BundleError(f"x must be [nodes, features] or [nodes, features, steps], not {list(x.shape)}.")
         graph = Graph.checked(x[0].size, x.reshape(len(x), -1), edge_index, edge_weight)
         logits, overflows = self.simulate([self.prepared(replace(graph, x=x))])
         for overflow in overflows:
             warnings.warn(overflow, RegisterWarning, stacklevel=2)
-        final = logits[:, -1]
-        return Classification(final.argmax(1), softmax(final / self.calibrator["settings"]["temperature"], 1), final)
+        probabilities = calibrated(self.calibrator, logits[:, -1])
+        return Classification(probabilities.argmax(1), probabilities, logits[:, -1])

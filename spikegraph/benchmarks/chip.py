@@ -34,7 +34,7 @@ def _fit(dataset: str, preset: str, seed: int) -> Row:
     bundle = exported(trained(f"sight-{preset}", data, seed), data, {}).bundle
     recording = bundle.require_recording()
     activity, circuit = rules.check(recording.network), Circuit(recording.network)
-    chip, lost = chip_fit(bundle, Placement(circuit), activity), quantisation(recording, activity.counts)
+    chip, lost = chip_fit(bundle, Placement(circuit), activity), quantisation(bundle, activity.counts)
     by_row = Placement(circuit, partition=lambda _, loads: np.zeros(len(loads), int))
     row = {name: chip[name] for name in ("cores", "chips", "ticks", "spikes_crossing_cores", "energy_joules")}
     row["crossing_in_row_order"] = int(by_row.traffic(activity).sum())

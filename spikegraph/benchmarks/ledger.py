@@ -13,6 +13,7 @@ from platformdirs import user_cache_path
 from torch import Tensor
 
 import spikegraph
+import spikegraph_hardware
 from spikegraph import atomic
 from spikegraph.terminal import notice
 from spikegraph_hardware.archive import checksum
@@ -23,7 +24,8 @@ _SECONDS_BETWEEN_NOTICES = 2
 
 def _default_folder() -> Path:
     """Named after the source code, so that no result outlives the code that gave it."""
-    source = (path.read_bytes() for path in sorted(Path(spikegraph.__file__).parent.rglob("*.py")))
+    packages = (Path(each.__path__[0]) for each in (spikegraph, spikegraph_hardware))
+    source = (path.read_bytes() for package in packages for path in sorted(package.rglob("*.py")))
     return user_cache_path("spikegraph") / "bench" / checksum(source)[:12]
 
 

@@ -100,9 +100,8 @@ class Calibrator(ABC):
         self._state = {name: np.asarray(value, np.float64) for name, value in state.items()}
         self.settings |= self._weights if self._state else {}
         own = torch.from_numpy(self.fitted.probabilities(readout, known.index.numpy()))
-        if self._state and not nll_loss(own.log(), known.labels) <= cross_entropy(
-            logits_at(readout, known.index), known.labels
-        ):
+        uncalibrated = cross_entropy(logits_at(readout, known.index), known.labels)
+        if self._state and not nll_loss(own.log(), known.labels) <= uncalibrated:
             # Worse than no calibration, even on the nodes that it was fitted to.
             self._state, self.settings = {}, {"temperature": self.temperature, "fell_back_to_temperature": True}
         return self

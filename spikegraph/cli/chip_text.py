@@ -16,8 +16,9 @@ def _describe_fit(result: Result) -> None:
         "Loihi 2",
         f"placed on {chip['cores']:,} core(s) of {chip['chips']:,} chip(s), by its published limits; {verdict}",
     )
-    energy, crossing = with_unit(chip["energy_joules"], "J"), chip["spikes_crossing_cores"]
-    line("One input", f"{chip['ticks']:,} ticks, {crossing:,} spikes between cores, an estimated {energy} at 45 nm")
+    line("One input", "{ticks:,} ticks, {spikes_crossing_cores:,} spikes between cores".format_map(chip))
+    energy = with_unit(chip["energy_joules"], "J")
+    line("Energy", f"not this circuit's, but a lower bound: {energy} at 45 nm, from the ideal count of events")
     widest = {each["value"]: each for each in sorted(chip["widths"], key=itemgetter("bits"))}
     line(
         "Widest",
@@ -50,6 +51,8 @@ def describe_deployment(result: Result) -> None:
     line("Spikes", compared.format_map(result))
     if result["same_class_as_float"] is not None:
         line("Classes", f"{result['same_class_as_float']:,} of {rows} get the float model's class")
+    if changed := result["changed_by_calibrator"]:
+        line("Calibrator", f"changed the class of {changed:,} of {rows}. Lava's classes and accuracy are after that.")
     if result["accuracy_lava"] is not None:
         in_float = "" if result["accuracy_float"] is None else f", {percent(result['accuracy_float'])} in float"
         line("Accuracy", f"{percent(result['accuracy_lava'])} in Lava{in_float}")

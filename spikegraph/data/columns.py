@@ -11,33 +11,18 @@ from spikegraph.data.readers.numbers import MISSING, numbers
 from spikegraph.data.readers.source import Table, plain_name, some
 from spikegraph.data.readers.vectors import with_vectors
 from spikegraph.errors import InputError
+from spikegraph_hardware.columns import NumberTransform
 
 MAX_CATEGORIES = 1000
 _HEAVY_TAIL = 20  # the furthest value from the median, in typical distances
 _FAR_FROM_ZERO = 1e3  # in ranges; further out, float32 would lose the differences
 
 
-@dataclass(frozen=True)
-class Number:
-    name: str
-    median: float  # fills the gaps
-    flag_missing: bool
-    origin: float = 0.0
-    tail_unit: float | None = None  # a heavy-tailed value becomes asinh((value - origin) / tail_unit)
-
-    def feature_names(self) -> list[str]:
-        return [self.name, f"{self.name} is missing"][: 1 + self.flag_missing]
-
+class Number(NumberTransform):
     def encode(self, table: Table, column: str, notes: list[str]) -> NDArray:
         values = numbers(table, column, required=True)
         assert values is not None
-        filled = np.nan_to_num(values, nan=self.median) - self.origin
-        features = [filled if self.tail_unit is None else np.arcsinh(filled / self.tail_unit), np.isnan(values)]
-        return np.stack(features[: 1 + self.flag_missing], axis=1)
-
-    def decode(self, features: NDArray) -> NDArray:
-        values = (features[:, 0] if self.tail_unit is None else np.sinh(features[:, 0]) * self.tail_unit) + self.origin
-        return np.where(features[:, 1:].any(1), np.nan, values)
+        return self.features(values)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,10 @@ from spikegraph_hardware.placement import Cores, Placement
 
 
 def chip_fit(bundle: Bundle, placement: Placement, activity: Activity, part: Network | None = None) -> dict[str, Any]:
-    """`activity` is that of the bundle's network, or of this `part` of it."""
+    """`activity` is that of the bundle's network, or of this `part` of it.
+
+    The energy is the ideal count of events that `profile` makes, and so a lower bound for the circuit.
+    """
     stages = bundle_events(bundle, part).stages.values()
     return placed(placement, activity, sum(map(COST_MODELS[HEADLINE].joules, stages)))
 
@@ -45,10 +48,12 @@ def total_loss(losses: Sequence[Loss]) -> dict[str, Any]:
     return {each.name: sum(getattr(loss, each.name) for loss in losses) for each in fields(Loss)}
 
 
-def quantisation(recording: Recording, counts: NDArray) -> dict[str, Any]:
-    """`counts` is the integer network's output on the whole graph."""
+def quantisation(bundle: Bundle, counts: NDArray) -> dict[str, Any]:
+    """`counts` is the integer network's output on the whole graph. Both accuracies are after calibration."""
+    recording = bundle.require_recording()
+    classes = bundle.probabilities(counts).argmax(1) if bundle.calibrator else None
     return total_loss(recording.losses) | {
         "spikes_differing": recording.spikes_differing,
         "accuracy_before": accuracy(recording, recording.float_classes, recording.test_nodes),
-        "accuracy_after": accuracy(recording, recording.readout.logits(counts).argmax(1), recording.test_nodes),
+        "accuracy_after": accuracy(recording, classes, recording.test_nodes),
     }

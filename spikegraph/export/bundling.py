@@ -4,13 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
-from torch import Tensor, nn
+from torch import nn
 from torch_geometric.data import Data
 
-from spikegraph.calibration.base import Calibrator, from_json, to_json
+from spikegraph.calibration.base import Calibrator, to_json
 from spikegraph.data.records import Graph, Names
 from spikegraph.export.chains import Chain, SightChain, array, as_arrays, features_array
 from spikegraph.export.module_chain import ModuleChain
@@ -19,6 +18,7 @@ from spikegraph.nn.encoder import mostly_present
 from spikegraph.nn.sight import Sight
 from spikegraph_hardware import reference
 from spikegraph_hardware.bundle import Bundle, Recording
+from spikegraph_hardware.calibration.fitted import Fitted, calibrated
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Exported:
     bundle: Bundle
     chain: Chain | None = None
     graph: Graph | None = None
+    label_classes: int = 0  # how many the labels of the graph that set the scales have
 
     @classmethod
     def of(cls, model: nn.Module, data: Data, calibrator: Calibrator | None = None, seed: int = 0) -> "Exported":
@@ -41,7 +42,8 @@ class Exported:
             plain = {"method": "temperature", "classes": count, "settings": {"temperature": 1.0}, "state": {}}
             saved = plain if calibrator is None else to_json(calibrator)
         blueprint = quantise(chain, as_arrays(graph))
-        return cls(Bundle(classes, names.features, saved, data.get("schema"), [], blueprint, None), chain)
+        bundle = Bundle(classes, names.features, saved, data.get("schema"), [], blueprint, None)
+        return cls(bundle, chain, label_classes=len(names.classes))
 
     def on(self, data: Data) -> "Exported":
         blueprint = self.bundle.require_blueprint()
@@ -72,7 +74,9 @@ class Exported:
         if self.chain is not None and graph is not None:
             steps = zip(self.chain.levels(graph), reference.simulate(recording.network), strict=True)
             differing = [[(one != other.levels).mean() for one, other in zip(*step, strict=True)] for step in steps]
-            classes = self.chain.classes(graph)
+            logits, classes = self.chain.logits(graph), None
+            if logits is not None:
+                classes = calibrated(self.bundle.require_calibrator(), logits, recording.edge_index).argmax(1)
             recording = replace(recording, float_classes=classes, spikes_differing=np.mean(differing, 0).tolist())
         return replace(self, bundle=replace(self.bundle, recording=recording), graph=graph)
 
@@ -86,16 +90,13 @@ def known_labels(data: Data, classes: list[str]) -> NDArray:
     return places[np.where((labels >= 0) & (labels < len(own)), labels, -1)]
 
 
-def calibrated(bundle: Bundle, logits: NDArray) -> Tensor:
-    """Probabilities for every node of the bundle's graph."""
-    edges = torch.tensor(bundle.require_recording().edge_index)
-    return from_json(bundle.require_calibrator()).predict_proba(torch.from_numpy(logits), edges)
-
-
 def calibration_notices(bundle: Bundle) -> list[str]:
-    if bundle.calibrator is None or not from_json(bundle.calibrator).reads_signals:
+    """Of a calibrator that an earlier release fitted on more than logits and edges."""
+    fitted = bundle.calibrator and Fitted.from_json(bundle.calibrator)
+    if not (fitted and (fitted.signals or fitted.reads_training_nodes)):
         return []
+    lacking = "PC errors, which a bundle" if fitted.signals else "training nodes, which a changing graph"
     return [
-        f"The {bundle.calibrator['method']} calibrator also reads the float model's PC errors. The integer network "
-        "has none, so every node is given their mean."
+        f"The {fitted.method} calibrator reads the run's {lacking} lacks, so its probabilities there differ from the "
+        f"run's. `spikegraph calibrate RUN --method {fitted.method}` makes them agree."
     ]

@@ -59,7 +59,7 @@ class Chain(ABC):
     def levels(self, graph: Graph) -> Iterator[Sequence[NDArray]]:
         """For each step, what each float layer emits."""
 
-    def classes(self, graph: Graph) -> NDArray | None:
+    def logits(self, graph: Graph) -> NDArray | None:
         return None
 
     def head(self, graph: Graph, rates: Sequence[NDArray]) -> Any:
@@ -87,5 +87,5 @@ class SightChain(Chain):
             yield from zip(*map(array, chunk.levels), strict=True)
 
     @torch.no_grad()
-    def classes(self, graph: Graph) -> NDArray:
-        return array(self.model.run_on(self.model.encode(graph), self.seed).argmax(1))
+    def logits(self, graph: Graph) -> NDArray:
+        return array(self.model.run_on(self.model.encode(graph), self.seed))

@@ -12,7 +12,7 @@ from torch import Tensor
 from spikegraph import metrics
 from spikegraph.errors import InputError
 from spikegraph.export.assessment import accuracy, quantisation
-from spikegraph.export.bundling import Exported, calibrated, calibration_notices
+from spikegraph.export.bundling import Exported, calibration_notices
 from spikegraph.uncertainty.table import prediction_table
 from spikegraph_hardware.activity import Activity
 from spikegraph_hardware.bundle import Bundle
@@ -44,6 +44,7 @@ class Deployment:
     output: Any = field(repr=False)
     graphs: int | None = None
     same_class_as_float: int | None = None
+    changed_by_calibrator: int | None = None
     accuracy_float: float | None = None
     accuracy_lava: float | None = None
     calibrator: str | None = None
@@ -101,7 +102,7 @@ def conclude(
         layers=[vars(layer) for layer in lava.comparison.layers],
         nodes=len(nodes),
         chip=chip,
-        quantisation=quantisation(recording, activity.counts),
+        quantisation=quantisation(bundle, activity.counts),
         notices=[*calibration_notices(bundle), *activity.overflows()],
         rates=torch.from_numpy(rates[nodes]).float(),
         output=output,
@@ -115,13 +116,13 @@ def has_attention(bundle: Bundle) -> bool:
 
 def _classified(bundle: Bundle, counts: NDArray, nodes: NDArray, listed: bool) -> dict[str, Any]:
     recording, names = bundle.require_recording(), bundle.class_names
-    logits, in_float = recording.readout.logits(counts), recording.float_classes
-    probabilities, classes = calibrated(bundle, logits), logits.argmax(1)
+    probabilities, in_float = bundle.probabilities(counts), recording.float_classes
+    classes, uncalibrated = probabilities.argmax(1), recording.readout.logits(counts).argmax(1)
     scored = nodes[recording.labels[nodes] >= 0] if listed else recording.test_nodes
     predictions = [
         {
             "node": recording.node_ids[node],
-            "prediction": names[int(probabilities[node].argmax())],
+            "prediction": names[classes[node]],
             "confidence": probabilities[node].max().item(),
             "float_prediction": None if in_float is None else names[in_float[node]],
         }
@@ -129,11 +130,12 @@ def _classified(bundle: Bundle, counts: NDArray, nodes: NDArray, listed: bool) -
     ]
     return {
         "same_class_as_float": None if in_float is None else int((classes == in_float)[nodes].sum()),
+        "changed_by_calibrator": int((classes != uncalibrated)[nodes].sum()),
         "accuracy_float": accuracy(recording, in_float, scored),
         "accuracy_lava": accuracy(recording, classes, scored),
         "calibrator": bundle.require_calibrator()["method"],
-        "calibrated": metrics.summary(probabilities.numpy()[scored], recording.labels[scored]) if len(scored) else None,
+        "calibrated": metrics.summary(probabilities[scored], recording.labels[scored]) if len(scored) else None,
         "predictions": predictions or None,
-        "probabilities": probabilities[nodes],
+        "probabilities": torch.from_numpy(probabilities[nodes]),
         "_names": ([recording.node_ids[node] for node in nodes], names),
     }

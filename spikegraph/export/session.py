@@ -92,7 +92,8 @@ class Session:
         if isinstance(x, Data):
             raise InputError("A session keeps its graph's edges, so it takes features alone. Give data.x.")
         recording, graph = self._exported.bundle.require_recording(), self._exported.graph
-        x = checked_features(features_array(x) if isinstance(x, torch.Tensor) else x, len(self._encoder.low))
+        x = features_array(x) if isinstance(x, torch.Tensor) else self._exported.bundle.features(x)
+        x = checked_features(x, len(self._encoder.low))
         if x.shape[0] != len(recording.node_ids):
             raise InputError(
                 f"x needs a row for each of the graph's {len(recording.node_ids)} nodes, not {x.shape[0]}."
@@ -108,7 +109,8 @@ class Session:
         """Run one input, and compare every layer's spikes with the integer reference.
 
         Args:
-            x: [nodes, features] for the graph's nodes, in their order: a tensor, an array or a SciPy matrix.
+            x: [nodes, features] for the graph's nodes, in their order. A tensor is the `data.x` of a loaded graph.
+                An array or a SciPy matrix has the numbers as the training file wrote them, with NaN for a gap.
         """
         exported = self._with_input(x)
         network = exported.bundle.require_recording().network

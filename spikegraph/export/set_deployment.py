@@ -102,8 +102,9 @@ def deploy_set(exported: ExportedSet, target: str, timeout: float | None, progre
     with terminal.progress("Running in Lava", progress) as update:
         runner = _Runner(python, timeout, update, Comparison(len(bundle.blueprint.layers)))
         counts = np.concatenate(list(_counts(exported, runner, target)), axis=1)
-    seconds, logits = perf_counter() - started, np.stack(bundle.logits_of(prepared, counts))[:, -1]
-    probabilities, classes, in_float = exported.calibrated(logits), logits.argmax(1), exported.float_classes
+    seconds, logits = perf_counter() - started, np.stack(bundle.logits_of(prepared, counts))
+    probabilities = torch.from_numpy(exported.probabilities(logits))
+    classes, in_float = probabilities.argmax(1).numpy(), exported.float_classes
     own = np.split(counts.sum(0), np.cumsum([each.nodes for each in prepared])[:-1])
     rates = [each.mean(0) / (graph.x.shape[1] if carried else 1) for each, graph in zip(own, prepared, strict=True)]
     labelled = graphs.labels >= 0
@@ -123,6 +124,7 @@ def deploy_set(exported: ExportedSet, target: str, timeout: float | None, progre
         rates=torch.from_numpy(np.stack(rates)).float(),
         output=None,
         same_class_as_float=None if in_float is None else int((classes == in_float).sum()),
+        changed_by_calibrator=int((classes != logits[:, -1].argmax(1)).sum()),
         accuracy_float=exported.accuracy(in_float),
         accuracy_lava=exported.accuracy(classes),
         calibrator=bundle.calibrator["method"],

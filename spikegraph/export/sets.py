@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from spikegraph.calibration.base import Calibrator, from_json, to_json
+from spikegraph.calibration.base import Calibrator, to_json
 from spikegraph.data.sets.graphs import Graphs, as_arrays
 from spikegraph.export.assessment import placed, total_loss
 from spikegraph.export.carried import quantise_carried
@@ -18,9 +18,9 @@ from spikegraph.export.quantise import quantise
 from spikegraph.nn.set_sight import RecordingSight, SetSight
 from spikegraph.profiling.costs import COST_MODELS, HEADLINE
 from spikegraph.profiling.set_events import set_events
-from spikegraph.uncertainty.stopping import NO_LINKS
 from spikegraph_hardware import reference, rules
 from spikegraph_hardware.blueprint import Blueprint
+from spikegraph_hardware.calibration.fitted import calibrated
 from spikegraph_hardware.carried.activity import CarriedActivity
 from spikegraph_hardware.carried.circuit import CarriedCircuit
 from spikegraph_hardware.carried.network import trace
@@ -75,10 +75,11 @@ class ExportedSet:
     def float_classes(self) -> NDArray | None:
         if self.model is None:
             return None
-        return array(self.model.logits_by_time(self.graphs.members, self.seed)[:, -1].argmax(1))
+        return self.probabilities(array(self.model.logits_by_time(self.graphs.members, self.seed))).argmax(1)
 
-    def calibrated(self, logits: NDArray) -> Tensor:
-        return from_json(self.bundle.calibrator).predict_proba(torch.from_numpy(logits), NO_LINKS)
+    def probabilities(self, logits: NDArray) -> NDArray:
+        """At each graph's end, from logits [graphs, windows, classes]."""
+        return calibrated(self.bundle.calibrator, logits[:, -1])
 
     def accuracy(self, classes: NDArray | None) -> float | None:
         labels = self.graphs.labels.numpy()
@@ -136,5 +137,5 @@ class ExportedSet:
         return total_loss(losses) | {
             "spikes_differing": self.model and self._spikes_differing(self.model, whole),
             "accuracy_before": self.accuracy(self.float_classes),
-            "accuracy_after": self.accuracy(self.simulated[0][:, -1].argmax(1)),
+            "accuracy_after": self.accuracy(self.probabilities(self.simulated[0]).argmax(1)),
         }

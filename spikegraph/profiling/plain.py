@@ -14,6 +14,7 @@ BASELINES = {
     "sparse_gcn": "GCN, 64 wide",
     "dense_gcn": "GCN, 64 wide, dense",
 }
+HEADLESS_BASELINES = {key: name + ", no classifier" * (key != "linear") for key, name in BASELINES.items()}
 
 
 class PlainCounter:
@@ -47,3 +48,11 @@ class PlainCounter:
 
     def baselines(self) -> dict[str, Operations]:
         return dict(zip(BASELINES, (self.linear(), self.gcn(16), self.gcn(64), self.dense_gcn(64)), strict=True))
+
+
+def headless_baselines(graph: Graph, classes: int) -> dict[str, Operations]:
+    """For layers whose head is not counted: each GCN's hidden layer alone, and the linear model, which has no other.
+
+    With no classes, the linear model has one output.
+    """
+    return PlainCounter(graph, 0).baselines() | {"linear": PlainCounter(graph, max(classes, 1)).linear()}

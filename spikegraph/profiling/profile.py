@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from spikegraph.data.records import Graph, Names
 from spikegraph.profiling.costs import COST_MODELS, HEADLINE, Costs, read_costs
 from spikegraph.profiling.events import Events, Firing, Operations, bundle_events
-from spikegraph.profiling.plain import BASELINES, PlainCounter
+from spikegraph.profiling.plain import BASELINES, HEADLESS_BASELINES, PlainCounter, headless_baselines
 from spikegraph_hardware import reference
 from spikegraph_hardware.bundle import Bundle, Recording
 
@@ -78,8 +78,10 @@ def chosen_costs(costs: Sequence[str | Path]) -> dict[str, Costs]:
     return {HEADLINE: COST_MODELS[HEADLINE]} | (chosen or COST_MODELS)
 
 
-def profile_of(bundle: Bundle, graph: Graph, costs: Sequence[str | Path] = ()) -> Profile:
-    """`graph` is the one that the bundle is wired for."""
-    recording = bundle.require_recording()
-    plain = PlainCounter(graph, len(recording.readout.bias)).baselines()
-    return Profile(recording, bundle_events(bundle), plain, chosen_costs(costs), BASELINES)
+def profile_of(bundle: Bundle, graph: Graph, costs: Sequence[str | Path] = (), label_classes: int = 0) -> Profile:
+    """`graph` is the one that the bundle is wired for. A user's own layers have no classes, so its labels' serve."""
+    if bundle.calibrator is None:
+        plain, names = headless_baselines(graph, label_classes), HEADLESS_BASELINES
+    else:
+        plain, names = PlainCounter(graph, len(bundle.class_names)).baselines(), BASELINES
+    return Profile(bundle.require_recording(), bundle_events(bundle), plain, chosen_costs(costs), names)

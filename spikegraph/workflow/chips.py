@@ -6,13 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
 from spikegraph import atomic, terminal
 from spikegraph.data.loading import GraphLike
 from spikegraph.errors import InputError
 from spikegraph.export.assessment import chip_fit, quantisation
-from spikegraph.export.bundling import calibrated
+from spikegraph.export.bundling import calibration_notices
 from spikegraph.export.deployment import check_options, deploy_once
 from spikegraph.export.outcome import Deployment
 from spikegraph.export.session import Session
@@ -83,15 +84,20 @@ def export_bundle(
     recording = bundle.require_recording()
     activity = rules.check(recording.network)
     if isinstance(source, Run) and graph is None and bundle.calibrator:
-        probabilities = calibrated(bundle, recording.readout.logits(activity.counts))
+        probabilities = torch.from_numpy(bundle.probabilities(activity.counts))
         held = source.output().task.split("conformal")
         bundle = replace(bundle, held_out=probabilities[held].tolist(), held_out_labels=held.targets.tolist())
     chip = chip_fit(bundle, Placement(Circuit(recording.network)), activity)
     atomic.write_bytes(
         path, storage.to_bytes(replace(bundle, recording=export.whole_recording() if with_graph else None))
     )
-    lost = quantisation(recording, activity.counts)
-    return {"bundle": str(path), "chip": chip, "quantisation": lost, "notices": _told(activity.overflows())}
+    notices = _told([*calibration_notices(bundle), *activity.overflows()])
+    return {
+        "bundle": str(path),
+        "chip": chip,
+        "quantisation": quantisation(bundle, activity.counts),
+        "notices": notices,
+    }
 
 
 def export_nir(run: Run | str | Path, path: str | Path, *, force: bool = False) -> dict[str, Any]:
@@ -178,7 +184,8 @@ def profile(run: Run | nn.Module, graph: GraphLike | None = None, *, costs: Sequ
     """Count a model's spikes and operations on a graph, and estimate their energy.
 
     Args:
-        run: A run, or a module whose spiking part is a chain of `SightConv`. Its head is not counted.
+        run: A run, or a module whose spiking part is a chain of `SightConv`. Its head is not counted,
+            nor is the classifier of the GCNs beside it.
         graph: Left out, the run's own.
         costs: Names of built-in cost models, or paths of JSON files. Left out, every built-in one.
     """
@@ -188,4 +195,4 @@ def profile(run: Run | nn.Module, graph: GraphLike | None = None, *, costs: Sequ
     model = exported(source, graph, {})
     if model.graph is None:
         raise InputError("A bundle has no features to count the plain networks on. Profile its run.")
-    return profile_of(model.bundle, model.graph, costs)
+    return profile_of(model.bundle, model.graph, costs, model.label_classes)

@@ -16,7 +16,7 @@ from spikegraph.data.loading import GraphLike
 from spikegraph.data.records import Names, class_names
 from spikegraph.data.schema import Schema
 from spikegraph.errors import DriftWarning, InputError
-from spikegraph.export.bundling import calibrated, calibration_notices, known_labels
+from spikegraph.export.bundling import calibration_notices, known_labels
 from spikegraph.runs import Run
 from spikegraph.runs.run import SetRun
 from spikegraph.settings import require_count
@@ -55,7 +55,7 @@ def _from_bundle(bundle: Bundle, wanted: Sets | None, scores: bool) -> pd.DataFr
         else wanted.bars(HeldOut.listed(bundle.held_out, bundle.held_out_labels), bundle.class_names)
     )
     activity = rules.check(recording.network)
-    probabilities = calibrated(bundle, recording.readout.logits(activity.counts))
+    probabilities = torch.from_numpy(bundle.probabilities(activity.counts))
     left_out = "A bundle has no float model, so the uncertainty scores and the check for drift are left out."
     for notice in (*calibration_notices(bundle), *[left_out] * scores):
         terminal.notice(notice)

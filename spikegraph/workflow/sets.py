@@ -94,7 +94,7 @@ def to_store(run: SetRun, model: ExportedSet, with_graphs: bool) -> SetBundle:
     """The bundle, with what prediction sets need, and perhaps its graphs."""
     bundle, graphs, held = model.bundle, model.graphs, run.data.part("conformal")
     if len(held):
-        probabilities = model.calibrated(ExportedSet(bundle, held).simulated[0][:, -1])
+        probabilities = torch.from_numpy(model.probabilities(ExportedSet(bundle, held).simulated[0]))
         bundle = replace(
             bundle,
             held_out=probabilities[torch.arange(len(held)), held.labels].tolist(),

@@ -1,4 +1,4 @@
-"""How CaGCN and GATS are trained and tuned."""
+"""How the calibrators that are networks are trained and tuned."""
 
 import json
 from pathlib import Path
@@ -12,6 +12,9 @@ from spikegraph.calibration import temperature_network
 from spikegraph.calibration.base import from_json
 from spikegraph.calibration.cagcn import margin_by_node
 from spikegraph.calibration.fitting import FOLDS, folds_of
+from spikegraph.calibration.inputs import Labelled, checked_readout
+from spikegraph.calibration.order_invariant import _rescaled
+from spikegraph.calibration.temperature_network import copies_of
 
 RELEASED = {"cagcn": {"decay": 0.005, "margin": 0, "epochs": 200}, "gats": {"decay": 0.005, "epochs": 200}}
 each_network = pytest.mark.parametrize("name", RELEASED)
@@ -61,6 +64,26 @@ def test_the_choice_has_the_least_held_out_nll_of_networks_trained_one_by_one(na
     best = min((given | {"decay": decay, "epochs": epochs} for decay in decays for epochs in stops), key=held_out)
     assert (best["decay"], best["epochs"]) != (decays[0], stops[0])
     assert fitted.settings == best | {"temperature": fitted.temperature}
+
+
+@each_network
+def test_the_network_that_is_applied_is_the_one_that_was_trained(name):
+    logits, edges, nodes, labels = problem()  # some edges are repeated, and some are loops
+    logits[logits.argmax(1) == 0] *= 4
+    calibrator = sg.calibration.create(name, decay=0.0, epochs=50).fit(logits, edges, nodes, labels, nodes[:9])
+    network = calibrator._network(checked_readout(logits, edges), Labelled(nodes, labels, nodes[:9]))
+    multiples = network(copies_of({key: torch.tensor(each) for key, each in calibrator.fitted.state.items()}))
+    assert multiples.std() > 0.05
+    expected = (logits.double() / (calibrator.temperature * multiples)).softmax(1)
+    torch.testing.assert_close(calibrator.predict_proba(logits.double(), edges), expected, atol=1e-6, rtol=0)
+
+
+def test_the_order_invariant_network_that_is_applied_is_the_one_that_was_trained():
+    logits, _, nodes, labels = problem()
+    calibrator = sg.calibration.create("order-invariant").fit(logits := logits.double(), None, nodes, labels)
+    state = {key: torch.tensor(each) for key, each in calibrator.fitted.state.items()}
+    expected = _rescaled(logits / calibrator.temperature, state).softmax(1)
+    torch.testing.assert_close(calibrator.predict_proba(logits), expected)
 
 
 @each_network

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from scipy.sparse import csr_matrix
 from torch_geometric.data import Data
 
 import spikegraph as sg
@@ -94,7 +93,7 @@ def test_values_between_0_and_1_reach_a_network_exported_on_binary_features(run,
 
 
 def test_the_hardware_package_classifies_arrays_with_no_torch(run, tmp_path):
-    run, new = sg.calibrate(run, "temperature"), unlabelled()
+    run, new = sg.calibrate(run, "gats"), unlabelled()
     sg.export_bundle(run, tmp_path / "bundle.npz", with_graph=False)
     np.savez(tmp_path / "new.npz", x=new.x, edge_index=new.edge_index)
     (tmp_path / "spikegraph_hardware").symlink_to(Path(spikegraph_hardware.__file__).parent)
@@ -108,15 +107,6 @@ numpy.save("found", spikegraph_hardware.read_bundle("bundle.npz").classify(**num
     subprocess.run([lava_python(print), "-c", script], cwd=tmp_path, check=True, timeout=300)
     expected = sg.predict(tmp_path / "bundle.npz", new).filter(like="probability_")
     np.testing.assert_allclose(np.load(tmp_path / "found.npy"), expected)
-
-
-def test_a_calibrator_that_falls_back_says_so(run, capsys):
-    new = unlabelled()
-    with pytest.warns(UserWarning, match="simi-mailbox calibrator needs spikegraph"):
-        bundle_of(sg.calibrate(run, "simi-mailbox")).classify(csr_matrix(new.x), new.edge_index)
-    for name, falls_back in (("node-wise", True), ("simi-mailbox", False)):
-        sg.predict(bundle_of(sg.calibrate(run, name)), new)
-        assert ("PC errors" in capsys.readouterr().err) == falls_back
 
 
 def test_a_bundles_prediction_sets_cover(run, tmp_path):

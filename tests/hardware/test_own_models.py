@@ -82,6 +82,15 @@ def test_other_forms_of_a_chain_are_profiled(run):
     assert summaries[0]["operations"]["readout"]["multiply_adds"] == 0
 
 
+@pytest.mark.parametrize("width", [4, 64])
+def test_the_plain_networks_beside_a_module_have_no_classifier_either(width):
+    x, edges = torch.tensor([[1.0, 0], [1, 1], [0, 0]]), torch.tensor([[0], [1]])
+    summary = sg.profile(sg.SightConv(2, width), Data(x, edges, y=torch.tensor([0, 1, 1]))).summary()
+    # For each unit, an add for each of 3 entries and 3 biases, and a multiply-add for the edge and 3 loops, each hop.
+    assert summary["narrow_gcn_joules"] * 1e12 == pytest.approx(16 * (6 * 0.9 + 4 * 4.6))
+    assert summary["linear_joules"] * 1e12 == pytest.approx(2 * (6 * 0.9 + 2 * 4 * 4.6))
+
+
 class OtherEdges(Own):
     def forward(self, x, edge_index):
         return self.first(x, edge_index[:, ::2])
