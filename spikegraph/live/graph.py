@@ -9,12 +9,9 @@ from itertools import pairwise, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from spikegraph import terminal
-from spikegraph.calibration.base import from_json, to_json
-from spikegraph.calibration.readout import Readout
 from spikegraph.data.schema import Schema
 from spikegraph.errors import InputError
 from spikegraph.export.bundling import calibration_notices
@@ -29,6 +26,7 @@ from spikegraph.live.probabilities import LiveProbabilities
 from spikegraph.live.records import NO_ROWS, Slots
 from spikegraph.live.snapshot import Snapshot
 from spikegraph_hardware.bundle import Bundle
+from spikegraph_hardware.calibration.fitted import Fitted
 from spikegraph_hardware.errors import RegisterWarning
 from spikegraph_hardware.hashing import id_numbers
 
@@ -49,7 +47,7 @@ def _ends(pairs: Any) -> NDArray:
 
 class LiveGraph:
     def __init__(self, bundle: Bundle, start: Snapshot, window: float | None) -> None:
-        blueprint, calibrator = bundle.require_blueprint(), from_json(bundle.require_calibrator())
+        blueprint, calibrator = bundle.require_blueprint(), Fitted.from_json(bundle.require_calibrator())
         self.directed, self.time, self._notes = start.directed, start.time, calibration_notices(bundle)
         self._told: set[str] = set()
         self.reader = FeatureReader(
@@ -69,12 +67,9 @@ class LiveGraph:
         self._remove(_ends(self._both_ways(self._expiry.due(self.time))), NO_ROWS)
         network.propagate(rows, self._inputs.replace(rows, start.x))
         if len(rows):
-            logits = torch.from_numpy(network.readout.logits[rows])
-            self._probabilities.calibrator = calibrator = calibrator.localised(
-                Readout(logits, torch.zeros(2, 0, dtype=torch.long))
-            )
+            self._probabilities.calibrator = calibrator = calibrator.localised(network.readout.logits[rows])
         self._probabilities.update(network.readout.logits, rows, NO_ROWS)
-        self.bundle = replace(bundle, recording=None, calibrator=to_json(calibrator))
+        self.bundle = replace(bundle, recording=None, calibrator=calibrator.to_json())
         self.history = History(first_pass=network.work.operations)
         self._ripple: tuple[Ripple, NDArray, NDArray] | None = None
         network.work.reset()
