@@ -101,13 +101,16 @@ class Bundle:
         """What the network takes for an `x` such as `classify` is given."""
         return model_features(x, self.feature_names, json.loads(self.schema)["columns"] if self.schema else [])
 
-    def _run(self, x: Any, *arrays: Any) -> tuple[Wiring, NDArray]:
+    def _run(self, x: Any, *arrays: Any) -> tuple[Graph, Wiring, NDArray]:
         blueprint = self.require_blueprint()
-        wiring = blueprint.wire(Graph.checked(blueprint.features, self.features(x), *arrays))
+        graph = Graph.checked(blueprint.features, self.features(x), *arrays)
+        if self.schema and json.loads(self.schema).get("both_ways"):
+            graph = graph.both_ways()
+        wiring = blueprint.wire(graph)
         activity = rules.check(wiring.network)
         for overflow in activity.overflows():
             warnings.warn(overflow, RegisterWarning, stacklevel=3)
-        return wiring, activity.counts
+        return graph, wiring, activity.counts
 
     def rates(
         self,
@@ -117,7 +120,7 @@ class Bundle:
         node_ids: Sequence[str | int] | None = None,
     ) -> NDArray:
         """The last layer's spike rates, [nodes, width], from the integer reference. Arguments as for `classify`."""
-        wiring, counts = self._run(x, edge_index, edge_weight, node_ids)
+        _, wiring, counts = self._run(x, edge_index, edge_weight, node_ids)
         return counts / wiring.network.top_count
 
     def classify(
@@ -137,7 +140,7 @@ class Bundle:
             node_ids: They key random input spikes, if the encoder draws any. Left out, the rows do.
         """
         calibrator = self.require_calibrator()
-        wiring, counts = self._run(x, edge_index, edge_weight, node_ids)
+        graph, wiring, counts = self._run(x, edge_index, edge_weight, node_ids)
         logits = wiring.readout.logits(counts)
-        probabilities = calibrated(calibrator, logits, np.asarray(edge_index))
+        probabilities = calibrated(calibrator, logits, graph.edge_index)
         return Classification(probabilities.argmax(1), probabilities, logits)

@@ -1,7 +1,7 @@
 """A user's arrays, checked once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,14 @@ class Graph:
     @property
     def nodes(self) -> int:
         return self.x.shape[0]
+
+    def both_ways(self) -> "Graph":
+        """An edge that is there both ways already takes the greater weight."""
+        weighted = bool((self.edge_weight != 1).any())
+        matrix = sparse.csr_matrix((self.edge_weight, tuple(self.edge_index)), (self.nodes,) * 2)
+        entries = matrix.maximum(matrix.T).tocoo()
+        edges = np.stack([entries.row, entries.col]).astype(np.int64)
+        return replace(self, edge_index=edges, edge_weight=entries.data if weighted else np.ones(entries.nnz))
 
     @classmethod
     def checked(

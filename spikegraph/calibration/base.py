@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, nll_loss
 
-from spikegraph import atomic, calibration
+from spikegraph import calibration, outputs
 from spikegraph.calibration.fitting import State, require_weight
 from spikegraph.calibration.inputs import Labelled, checked_labels, checked_readout, logits_at
 from spikegraph.calibration.scaling import fit_temperature
@@ -89,9 +89,9 @@ class Calibrator(ABC):
         if edge_index is None and needed:
             raise InputError(f"This {self.name} calibrator reads each node's neighbours, so it needs edge_index.")
 
-    def save(self, path: str | Path) -> None:
-        """Write the fitted calibrator as JSON, which `sg.calibration.load` opens."""
-        atomic.write_bytes(Path(path), json.dumps({FORMAT_KEY: FORMAT} | to_json(self)).encode())
+    def save(self, path: str | Path, *, force: bool = False) -> None:
+        """Write the fitted calibrator as JSON, which `sg.calibration.load` opens. Only `force` replaces another file."""
+        outputs.write(Path(path), json.dumps({FORMAT_KEY: FORMAT} | to_json(self)).encode(), force)
 
     def _fit_checked(self: Self, readout: Readout, known: Labelled) -> Self:
         self._classes = readout.logits.shape[1]

@@ -52,6 +52,7 @@ class Deployment:
     predictions: list[dict[str, Any]] | None = None
     probabilities: Tensor | None = field(default=None, repr=False)
     _names: tuple[list[str], list[str]] = field(default=([], []), repr=False)  # of the nodes, and of the classes
+    _remarks: dict[str, list[bool]] = field(default_factory=dict, repr=False)
 
     def summary(self) -> dict[str, Any]:
         """What `spikegraph deploy --json` prints."""
@@ -61,7 +62,8 @@ class Deployment:
         """A row for each node or graph, with the first columns of `sg.predict`."""
         if self.probabilities is None:
             raise InputError("A user's own layers give no classes. Read `output` or `rates`.")
-        return prediction_table(*self._names, self.probabilities, key="node" if self.graphs is None else "graph")
+        key = "node" if self.graphs is None else "graph"
+        return prediction_table(*self._names, self.probabilities, key=key).assign(**self._remarks)
 
 
 class LavaOutput(NamedTuple):

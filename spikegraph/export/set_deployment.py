@@ -130,5 +130,6 @@ def deploy_set(exported: ExportedSet, target: str, timeout: float | None, progre
         calibrator=bundle.calibrator["method"],
         calibrated=metrics.summary(probabilities[labelled], graphs.labels[labelled]) if labelled.any() else None,
         probabilities=probabilities,
+        _remarks=graphs.remarks(),
         _names=(graphs.ids, bundle.class_names),
     )

@@ -37,7 +37,7 @@ class Training(TypedDict):
 
 @dataclass(frozen=True)
 class Run:
-    """What `sg.train` returns and `sg.load_run` opens. Everything is on the CPU.
+    """What `sg.train` returns and `sg.load_run` opens. Everything is on the CPU until you move it.
 
     Attributes:
         model: The trained network, in eval mode.

@@ -84,11 +84,15 @@ def likeness(readout: Readout, sent: Tensor) -> Tensor:
 def _disturbed(model: Sight, graph: EncodedGraph, observed: Observation, seed: int, engine: str) -> list[Tensor]:
     """The logits under other input spikes. Graded ones never vary, so there a part of the last layer is left out."""
     if model.settings.inputs.encoding != "graded":
-        return [observed.logits, *(model.run_on(graph, derive_seed(seed, draw), engine) for draw in range(1, DRAWS))]
-    part, weight, bias = torch.arange(observed.top_rates.shape[1]) % DRAWS, model.readout.weight, model.readout.bias
+        others = (model.run_on(graph, derive_seed(seed, draw), engine).cpu() for draw in range(1, DRAWS))
+        return [observed.logits, *others]
+    weight, bias = model.readout.weight, model.readout.bias
+    part = torch.arange(weight.shape[1], device=weight.device) % DRAWS
     gains = ((part != left_out) * DRAWS / (DRAWS - 1) for left_out in range(DRAWS))
-    by_draw = linear(observed.top_rates, torch.cat([weight * gain for gain in gains]), bias.repeat(DRAWS))
-    return list(model.smoothed(by_draw, graph.adjacencies).chunk(DRAWS, dim=1))
+    by_draw = linear(
+        observed.top_rates.to(weight.device), torch.cat([weight * gain for gain in gains]), bias.repeat(DRAWS)
+    )
+    return list(model.smoothed(by_draw, graph.adjacencies).cpu().chunk(DRAWS, dim=1))
 
 
 def require_room_to_score(model: Sight, nodes: int) -> None:
@@ -103,4 +107,5 @@ def gather_evidence(
     draws, predicted = _disturbed(model, graph, observed, seed, engine), observed.logits.argmax(1, keepdim=True)
     spread = torch.cat([logits.softmax(1).gather(1, predicted) for logits in draws], dim=1).std(1)
     readout = checked_readout(observed.logits, edge_index)
-    return Evidence(observed, readout, graph.rates, spread, likeness(readout, graph.rates @ model.layers[0].weight))
+    sent = (graph.rates @ model.layers[0].weight).cpu()
+    return Evidence(observed, readout, graph.rates.to(sent.device), spread, likeness(readout, sent))

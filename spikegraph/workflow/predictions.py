@@ -1,6 +1,7 @@
 """Predict with a run or a bundle, on its own graph or a new one, and explain a prediction."""
 
 import warnings
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -147,7 +148,8 @@ def explain(
         exact: Really remove each item even from a large neighbourhood, where it is otherwise estimated.
     """
     require_count("top", top)
-    run = sources.run_of(run, "explain")
+    if (run := sources.run_of(run, "explain")).model.device.type != "cpu":  # its passes are many and small
+        run = replace(run, model=deepcopy(run.model).cpu())
     if isinstance(run, SetRun):
         return sets.explain(run, node, graph, top, reading)
     data = sources.graph_like(run.data, graph, reading)

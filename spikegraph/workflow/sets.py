@@ -134,6 +134,7 @@ def predict(
     bars = None if wanted is None else wanted.bars(_held_out(source, stop_at), graphs.class_names, "graphs")
     decisions = (beliefs := _beliefs(source, graphs)).stopped(stop_at)
     table = prediction_table(graphs.ids, graphs.class_names, decisions.probabilities, bars, "graph")
+    table = table.assign(**graphs.remarks())
     splits = np.array([*PARTS, ""])[graphs.parts.numpy()].tolist() if (graphs.parts >= 0).any() else None
     known = partial(with_known, classes=graphs.class_names, labels=graphs.labels, splits=splits)
     if stop_at is not None:  # the scores would read what came after the stop

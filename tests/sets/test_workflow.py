@@ -193,3 +193,11 @@ def test_the_demo_on_events(cli, tmp_path):
     found = cli("demo", "--events", "--out", tmp_path / "demo", "--json").json
     assert found["test"]["accuracy"] > 0.8
     assert (found["deploy"]["spikes_mismatched"], found["deploy"]["chip"]["cores"]) == (0, 1)
+
+
+def test_an_empty_recordings_row_says_so(timed_run, tmp_path):
+    recordings = [*ordered(2), Data(torch.zeros(4, 2, 24), PATH)]
+    sg.export_bundle(timed_run, tmp_path / "bundle.npz")
+    tables = sg.predict(timed_run, recordings), sg.predict(tmp_path / "bundle.npz", recordings, stop_at=0.9)
+    for table in (*tables, sg.deploy(timed_run, recordings).table()):
+        assert table["empty"].tolist() == [False, False, True]

@@ -8,6 +8,7 @@ from torch_geometric.data import Data
 import spikegraph as sg
 from graphs import SMALL, fitted, same_weights, trained
 from spikegraph.workflow.actions import rarest_class
+from spikegraph_hardware import read_bundle
 
 
 @pytest.mark.parametrize("learn", [fitted, lambda data: trained(data).model], ids=["fit", "train"])
@@ -65,6 +66,8 @@ def test_best_hears_both_ways_where_labelled_nodes_hear_nobody(tmp_path, capsys)
     run = sg.train(data, cross_fit=False, progress=False, **SMALL | {"steps": 1})
     assert run.training["choice"]["both_ways"] and run.scores["test"]["accuracy"] == 1
     sg.export_bundle(run, tmp_path / "bundle.npz")
+    classified = read_bundle(tmp_path / "bundle.npz").classify(data.x.numpy(), data.edge_index.numpy())
+    assert classified.classes[20:].tolist() == data.y[20:].tolist()
     for source in (run, tmp_path / "bundle.npz"):
         for new in ({"graph": data}, {"graph": Data(data.x, data.edge_index)}, tables | {"directed": True}):
             assert sg.predict(source, **new, scores=False)["prediction"][20:].tolist() == leaves["label"].tolist()

@@ -84,6 +84,10 @@ class Graphs(Sequence[Data]):
         alike = not weights or (len(weights) == len(self) and all(each.equal(weights[0]) for each in weights))
         return all(same) and alike and all(each == names[0] for each in names)
 
+    def remarks(self) -> dict[str, list[bool]]:
+        """Columns for a table of predictions. An `empty` recording had no input, so its class is that of silence."""
+        return {"empty": [not each.x.any() for each in self.members]} if self.kind == "recordings" else {}
+
     def lengths(self) -> Tensor:
         """In their own steps. A graph without time has one."""
         return torch.tensor([each.x[0, 0].numel() for each in self.members])
