@@ -25,7 +25,7 @@ LAYERS = [
     "engines",
     "neurons",
     "data metrics",
-    "atomic devices errors folder memory outputs ranks settings state_records terminal",
+    "atomic devices errors folder locks memory outputs ranks settings state_records terminal",
 ]
 
 

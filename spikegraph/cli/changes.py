@@ -52,10 +52,22 @@ def follow(
         Path | None, typer.Option(metavar="FILE", help="Keep the state here as it goes. If it is there, go on from it.")
     ] = None,
     window: Annotated[
-        str | None, typer.Option(metavar="TIME", help="An edge expires so long after it was last added, as in 30days.")
+        str | None,
+        typer.Option(
+            metavar="TIME", help="An edge expires so long after it was last added, as in 30days. Default: the run's."
+        ),
+    ] = None,
+    longest_pause: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Accept a time that is up to this long after the one before.")
     ] = None,
     refresh_every: Annotated[
-        int | None, typer.Option(min=1, metavar="CHANGES", help="Work out structural features afresh this often.")
+        int | None,
+        typer.Option(
+            min=0,
+            metavar="CHANGES",
+            help="Recompute structural features this often, or with 0 never. Default: when 1% of the edges have "
+            "changed, and at the end.",
+        ),
     ] = None,
     classes_only: Annotated[
         bool, typer.Option("--classes-only", help="Write a node only when it is new or its class changes.")
@@ -64,7 +76,7 @@ def follow(
         bool, typer.Option("--skip-bad", help="Name a bad change and go on, in place of stopping.")
     ] = False,
     all_new: Annotated[
-        bool, typer.Option("--all-new", help="Apply every change, even if the state holds the same ones.")
+        bool, typer.Option("--all-new", help="Apply every change: resume nothing, and forget the sequence numbers.")
     ] = False,
     pictures: Annotated[
         Path | None,
@@ -76,22 +88,23 @@ def follow(
     """Follow a graph as it changes, and write each prediction that changes with it."""
     if as_json and out is None:
         raise InputError("With --json, standard output holds the summary. Name a file for the rows with --out.")
-    from spikegraph.workflow.follow import Follower, Options
+    from spikegraph.workflow.follow import Options, following
 
-    options = Options(out, state, window, refresh_every, classes_only, skip_bad, all_new, force)
-    follower = Follower(run, changes, graph, reading, options)
+    options = Options(out, state, window, longest_pause, refresh_every, classes_only, skip_bad, all_new, force)
     try:
-        follower.follow()
-    except KeyboardInterrupt:
-        notice("Stopped." + " The same command goes on from the saved state." * bool(state))
-        raise
-    result: output.Result = follower.summary() | {"pictures": []}
-    if pictures and result["changes"]:
-        from spikegraph.report import canvas
-        from spikegraph.report.changes import operations, ripple
+        with following(run, changes, graph, reading, options) as follower:
+            result: output.Result = follower.summary() | {"pictures": []}
+            if pictures and result["changes"]:
+                from spikegraph.report import canvas
+                from spikegraph.report.changes import operations, ripple
 
-        drawings = {"ripple": partial(ripple, follower.graph.spread())}
-        drawings["operations"] = partial(operations, follower.graph.history)
-        result["pictures"] = canvas.save_pictures(pictures, drawings, force)
+                drawings = {"ripple": partial(ripple, follower.graph.spread())}
+                drawings["operations"] = partial(operations, follower.graph.history)
+                result["pictures"] = canvas.save_pictures(pictures, drawings, force)
+    except KeyboardInterrupt:
+        notice(
+            "Stopped." + f" The same command{', without --all-new,' * all_new} goes on from the state." * bool(state)
+        )
+        raise
     with redirect_stdout(sys.stdout if out else sys.stderr):
         output.show(result, as_json, _describe)

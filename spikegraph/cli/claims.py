@@ -6,9 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from spikegraph import atomic, folder
+from spikegraph import atomic, folder, locks
 from spikegraph.errors import InputError
 from spikegraph_hardware import archive
 
@@ -31,13 +29,7 @@ def claimed(out: Path, may_find_checkpoint: bool) -> Iterator[Path]:
     if os.environ.get("RANK", "0") != "0":  # under torchrun only the first rank writes
         yield checkpoint
         return
-    checkpoint.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(checkpoint.with_name(f".{checkpoint.name}.lock"))
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"Another `train` is writing to {out}. Wait for it, or choose another folder.") from None
-    try:
+    with locks.held(checkpoint, f"Another `train` is writing to {out}. Wait for it, or choose another folder."):
         if checkpoint.exists() and not _is_checkpoint(checkpoint):
             raise InputError(f"{checkpoint} is damaged, or is no checkpoint. Move it away, or choose another folder.")
         if checkpoint.exists() and not may_find_checkpoint:
@@ -45,10 +37,6 @@ def claimed(out: Path, may_find_checkpoint: bool) -> Iterator[Path]:
                 f"{checkpoint} holds a training that was stopped. Go on with --resume, or start afresh with --force."
             )
         yield checkpoint
-    finally:
-        with suppress(OSError):  # Windows keeps an open file
-            Path(lock.lock_file).unlink()
-        lock.release()
 
 
 def discard(checkpoint: Path) -> None:

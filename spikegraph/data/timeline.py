@@ -128,6 +128,18 @@ class Timeline:
 TENSORS = tuple(f"timeline_{each.name}" for each in fields(Timeline))
 
 
+def with_window(data: Data, window: float | None) -> Data:
+    """The graph as `load` would have made it with this window. With no times, that is the graph itself."""
+    if (timeline := Timeline.of(data)) is None or timeline.window == window:
+        return data
+    timeline, schema = replace(timeline, window=window), replace(Schema.of(data), window=window)
+    parts = {name: each for name, each in data.to_dict().items() if name not in TENSORS}
+    if schema.landmarks is not None:
+        standing = timeline.edges[:, timeline.standing]
+        parts["x"] = torch.from_numpy(schema.structural_features(Names.of(data).nodes, standing))
+    return Data(**parts | timeline.merged_edges() | timeline.tensors() | {"schema": schema.to_json()})
+
+
 def past(data: Data) -> Data:
     """The part of a graph that training may see. With no times, that is the graph itself."""
     if (whole := Timeline.of(data)) is None or whole.times[-1] <= whole.until:

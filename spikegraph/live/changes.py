@@ -1,8 +1,11 @@
 """A change as a user gives it, checked as far as that can be done without the graph."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from hashlib import blake2b
 from numbers import Integral, Real
 from typing import Any
 
@@ -10,7 +13,7 @@ import numpy as np
 import pandas as pd
 from torch_geometric.data import Data
 
-from spikegraph.data.readers.times import Clock
+from spikegraph.data.readers.source import plain_name
 from spikegraph.data.records import Names
 from spikegraph.data.timeline import Timeline
 from spikegraph.errors import InputError
@@ -51,6 +54,20 @@ def _edge(name: str, given: Any, lengths: tuple[int, ...]) -> tuple[str, str, fl
     return source, target, math.nan if weight is None else float(weight)
 
 
+def sequence_number(value: Any) -> int | None:
+    if value is not None and not re.fullmatch(r"-?\d{1,40}(\.0)?", str(value).strip()):
+        raise InputError(f"The sequence number is {_short(value)}. Give a whole number.")
+    return None if value is None else int(str(value).strip().removesuffix(".0"))
+
+
+def _plain(value: Any) -> Any:
+    """The same for a value from a table, from JSON and from Python."""
+    if isinstance(value, Mapping | pd.Series):
+        return sorted(repr((plain_name(str(name)), _plain(each))) for name, each in value.items())
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return list(map(_plain, value)) if isinstance(value, list | tuple) else str(value).strip().removesuffix(".0")
+
+
 @dataclass(frozen=True)
 class Change:
     """Removals come first, then `nodes`, then the new edges."""
@@ -59,11 +76,21 @@ class Change:
     remove_edges: list[tuple[str, str, float]] = field(default_factory=list)
     nodes: dict[str, Any] = field(default_factory=dict)  # `FeatureReader` checks the values
     remove_nodes: list[str] = field(default_factory=list)
-    time: float | None = None
+    time: Any = None  # as it was written; `Pace` reads it
+    sequence: int | None = None
+    longest_pause: Any = None  # that may come before it
+    replayed: bool = False  # from the graph's own timeline, so that its time is a number which needs no check
 
     @classmethod
     def checked(
-        cls, add_edges: Any = (), remove_edges: Any = (), nodes: Any = None, remove_nodes: Any = (), time: Any = None
+        cls,
+        add_edges: Any = (),
+        remove_edges: Any = (),
+        nodes: Any = None,
+        remove_nodes: Any = (),
+        time: Any = None,
+        sequence: Any = None,
+        longest_pause: Any = None,
     ) -> "Change":
         if not isinstance(nodes, Mapping | None):
             raise InputError(
@@ -74,8 +101,16 @@ class Change:
             [_edge("remove_edges", each, (2,)) for each in _items("remove_edges", remove_edges, "a list of edges")],
             {_id(node): values for node, values in (nodes or {}).items()},
             list(dict.fromkeys(map(_id, _items("remove_nodes", remove_nodes, "a list of ids")))),
-            None if time is None else Clock.of(pd.Series([str(time)])).time(time),
+            time,
+            sequence_number(sequence),
+            longest_pause,
         )
+
+    @cached_property
+    def digest(self) -> str:
+        nodes = [(node, _plain(values)) for node, values in self.nodes.items()]
+        content = self.add_edges, self.remove_edges, nodes, self.remove_nodes, _plain(self.time)
+        return blake2b(ascii(content).encode(), digest_size=8).hexdigest()
 
 
 def changes_after(data: Data, time: float, with_features: bool) -> Iterator[Change]:
@@ -90,4 +125,5 @@ def changes_after(data: Data, time: float, with_features: bool) -> Iterator[Chan
             added = zip(*ends.tolist(), weights[start:end].tolist(), strict=True)
             arriving = np.unique(ends[timeline.arrivals[ends] == now]).tolist()
             nodes: dict[str, Any] = {ids[row]: array(data.x[row]) if with_features else {} for row in arriving}
-            yield Change([(ids[one], ids[other], weight) for one, other, weight in added], nodes=nodes, time=now)
+            edges = [(ids[one], ids[other], weight) for one, other, weight in added]
+            yield Change(edges, nodes=nodes, time=now, replayed=True)

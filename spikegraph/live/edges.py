@@ -102,6 +102,10 @@ class Edges:
     def rows(self) -> int:
         return self._slots.end
 
+    @property
+    def count(self) -> int:
+        return self._slots.taken - 1
+
     def make_room(self, nodes: int, new_edges: int) -> None:
         self.lists, self.links = all_with_rows(self.lists, nodes), all_with_rows(self.links, self.rows + new_edges)
 

@@ -22,8 +22,10 @@ from spikegraph.live.history import History, Spread, Stage
 from spikegraph.live.inputs import LiveInputs
 from spikegraph.live.layer import Work
 from spikegraph.live.network import LiveNetwork, Ripple
+from spikegraph.live.pace import Pace
 from spikegraph.live.probabilities import LiveProbabilities
 from spikegraph.live.records import NO_ROWS, Slots
+from spikegraph.live.refreshing import Refreshing
 from spikegraph.live.snapshot import Snapshot
 from spikegraph_hardware.bundle import Bundle
 from spikegraph_hardware.calibration.fitted import Fitted
@@ -48,7 +50,7 @@ def _ends(pairs: Any) -> NDArray:
 class LiveGraph:
     def __init__(self, bundle: Bundle, start: Snapshot, window: float | None) -> None:
         blueprint, calibrator = bundle.require_blueprint(), Fitted.from_json(bundle.require_calibrator())
-        self.directed, self.time, self._notes = start.directed, start.time, calibration_notices(bundle)
+        self.directed, self.pace, self._notes = start.directed, start.pace, calibration_notices(bundle)
         self._told: set[str] = set()
         self.reader = FeatureReader(
             Schema.from_json(bundle.schema) if bundle.schema else Schema(), bundle.feature_names
@@ -64,7 +66,7 @@ class LiveGraph:
         network.add_edges(np.ascontiguousarray(start.edge_index), start.edge_weight)
         self._expiry = Expiry(window, start.directed)
         self._expiry.see(zip(*start.timed_edges.tolist(), strict=True) if window else (), start.edge_times.tolist())
-        self._remove(_ends(self._both_ways(self._expiry.due(self.time))), NO_ROWS)
+        self.refreshing = Refreshing()
         network.propagate(rows, self._inputs.replace(rows, start.x))
         if len(rows):
             self._probabilities.calibrator = calibrator = calibrator.localised(network.readout.logits[rows])
@@ -92,6 +94,18 @@ class LiveGraph:
         return self._expiry.window
 
     @property
+    def time(self) -> float | None:
+        return self.pace.time
+
+    @property
+    def is_structural(self) -> bool:
+        """Whether the features are worked out from the edges. Other features do not follow the graph."""
+        return self.reader.schema.landmarks is not None
+
+    def has_node(self, node: str) -> bool:
+        return node in self._rows
+
+    @property
     def work(self) -> Work:
         return self.network.work
 
@@ -109,10 +123,15 @@ class LiveGraph:
             raise InputError(f"There is no node {node[:80]!r}. A new one is added with its features first.")
         return row
 
+    def _pace_after(self, change: Change) -> Pace:
+        if change.time is None:
+            return self.pace
+        if change.replayed:
+            return self.pace.at(change.time)
+        return self.pace.checked(change.time, self.window, change.longest_pause)
+
     def _check(self, change: Change) -> tuple[list[Pair], NDArray, NDArray]:
         """The edges and nodes to remove, and the features of `change.nodes`."""
-        if self.window and change.time is not None and self.time is not None and change.time < self.time:
-            raise InputError("This change is earlier than the one before. With a window they must come in order.")
         if self.window and change.add_edges and change.time is None and self.time is None:
             raise InputError("With a window a new edge needs a time, from which it can expire.")
         pairs = [(self._row(source), self._row(target)) for source, target, _ in change.remove_edges]
@@ -147,6 +166,7 @@ class LiveGraph:
             return
         gone = self.network.remove(self.network.edges.find(*ends), rows)
         self._expiry.forget(zip(*gone.tolist(), strict=True))
+        self.refreshing.edges += gone.shape[1]
         self._inputs.forget(rows)
         self._probabilities.forget(rows)
         self._slots.give_back(rows)
@@ -170,31 +190,39 @@ class LiveGraph:
             for pair in self._both_ways([(self._rows[source], self._rows[target])]):
                 before = weights.get(pair, math.nan)
                 weights[pair] = weight if math.isnan(before) else before if math.isnan(weight) else before + weight
+        count = self.network.edges.count
         self.network.add_edges(_ends(weights), np.array(list(weights.values()), np.float32))
+        self.refreshing.edges += self.network.edges.count - count
         self._expiry.see(weights, repeat(self.time or 0.0))
 
-    def checked(self, change: Change) -> Callable[[], Moved]:
-        """Raises if the change is bad, and else returns what makes it."""
-        return partial(self._make, change, *self._check(change))
+    def checked(self, change: Change, last: bool = False) -> Callable[[], Moved]:
+        """Raises if the change is bad, and else returns what makes it. `last` says that it ends a replay."""
+        return partial(self._make, change, last, self._pace_after(change), *self._check(change))
 
-    def apply(self, change: Change) -> Moved:
-        return self.checked(change)()
-
-    def _make(self, change: Change, pairs: list[Pair], removed: NDArray, x: NDArray) -> Moved:
-        self.time = self.time if change.time is None else change.time
+    def _make(self, change: Change, last: bool, pace: Pace, pairs: list[Pair], removed: NDArray, x: NDArray) -> Moved:
+        self.pace = pace
         self._remove(_ends(self._both_ways(pairs + self._expiry.due(self.time))), removed)
         new = [node for node in change.nodes if node not in self._rows]
         rows = self._add_nodes(new, id_numbers(new), 2 * len(change.add_edges))
         self._add_edges(change.add_edges)
+        self.refreshing.changes += 1
+        is_due = self.refreshing.is_due(self.network.edges.count) or (last and self.refreshing.behind)
+        if is_due and self.is_structural and self._rows:
+            return self._propagate(rows, *self._structural_features())
         return self._propagate(rows, np.array([self._rows[node] for node in change.nodes], np.int64), x)
 
-    def refresh(self) -> Moved:
-        """Work out structural features afresh. Other features do not follow the graph, so they need nothing."""
-        if self.reader.schema.landmarks is None or not self._rows:
-            return Moved([], self._probabilities.values[:0], NO_ROWS)
+    def _structural_features(self) -> tuple[NDArray, NDArray]:
         rows, edge_index, _ = self._structure()
-        x = self.reader.schema.structural_features(list(self._rows), edge_index, self._notes)
-        return self._propagate(NO_ROWS, rows, x)
+        self.refreshing = Refreshing(self.refreshing.every)
+        return rows, self.reader.schema.structural_features(list(self._rows), edge_index, self._notes)
+
+    def unmoved(self) -> Moved:
+        return Moved([], self._probabilities.values[:0], NO_ROWS)
+
+    def refresh(self) -> Moved:
+        if not (self.is_structural and self._rows):
+            return self.unmoved()
+        return self._propagate(NO_ROWS, *self._structural_features())
 
     def _propagate(self, new: NDArray, rows: NDArray, x: NDArray) -> Moved:
         ripple = self.network.propagate(new, self._inputs.replace(rows, x))
@@ -226,7 +254,7 @@ class LiveGraph:
         (rows, *edges), seen = self._structure(), self._expiry.seen
         timed = self._places(rows)[_ends(seen)], np.array(list(seen.values()), np.float64)
         nodes = list(self._rows), self._inputs.draw_ids[rows], self._inputs.packed(rows)
-        return Snapshot(*nodes, edges[0], edges[1], self.directed, *timed, self.time)
+        return Snapshot(*nodes, edges[0], edges[1], self.directed, *timed, self.pace)
 
     def spread(self) -> Spread:
         if self._ripple is None:

@@ -41,5 +41,9 @@ class Slots:
         start, self.end = self.end, self.end + count - len(reused)
         return np.concatenate([np.array(reused, np.int64), np.arange(start, self.end)])
 
+    @property
+    def taken(self) -> int:
+        return self.end - len(self._free)
+
     def give_back(self, rows: NDArray) -> None:
         self._free += rows.tolist()

@@ -1,10 +1,8 @@
-"""Know the changes that a saved state already holds, so that input which is given again is not applied twice."""
+"""How far a command has read, so that one which did not finish can go on. A finished one leaves nothing to match."""
 
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from hashlib import sha256
-from itertools import islice
 
 from spikegraph.data.readers.changes import Entry
 from spikegraph.errors import InputError
@@ -15,39 +13,37 @@ def _chained(digest: str, entry: Entry) -> str:
 
 
 @dataclass
-class Stretch:
-    """The changes that one command went through, as digests."""
-
-    first: str = ""
-    whole: str = ""
+class Progress:
+    first: str = ""  # a digest of the first entry
+    whole: str = ""  # and of them all
     count: int = 0
+    skipped: int = 0
+    unnumbered: int = 0  # changes that were made, and that no sequence number would know again
 
     def add(self, entry: Entry) -> None:
         self.whole, self.count = _chained(self.whole, entry), self.count + 1
         self.first = self.first or self.whole
 
+    def read_past(self, entries: Iterator[Entry]) -> Entry:
+        """Take from `entries` what this command had read, and return the last. They must start with exactly that."""
+        seen = Progress()
+        for entry in entries:
+            seen.add(entry)
+            if seen.whole == self.whole:
+                return entry
+            if seen.first != self.first or seen.count == self.count:
+                break
+        raise InputError(
+            f"The last command on this state stopped after {self.count:,} change(s), and this input does not start "
+            "with those. Give them again as they were, followed by the rest. If every change here is new, add "
+            "--all-new."
+        )
 
-def skip_applied(entries: Iterator[Entry], applied: list[Stretch]) -> tuple[list[Entry], int]:
-    """Read past every stretch that the input repeats. Returns the first new change, if any, and how many were skipped.
 
-    Input that starts as a stretch did, and then departs from it, was edited or cut. What is new in it cannot be told.
-    """
-    waiting, skipped = deque(applied), 0
-    for entry in entries:
-        start = _chained("", entry)
-        while waiting and waiting[0].first != start:
-            waiting.popleft()
-        if not waiting:
-            return [entry], skipped
-        known, seen = waiting.popleft(), Stretch()
-        seen.add(entry)
-        for each in islice(entries, known.count - 1):
-            seen.add(each)
-        if seen != known:
-            raise InputError(
-                f"{entry.place}: the saved state holds {known.count:,} changes that began with this one, and those "
-                "here are not the same. Give them as they were, with new ones at the end. If all of these are new, "
-                "add --all-new."
-            )
-        skipped += known.count
-    return [], skipped
+def require_unseen(entry: Entry, starts: dict[str, int]) -> None:
+    """`starts` has the first digest and the length of each input that a state of format 1 had read."""
+    if count := starts.get(_chained("", entry)):
+        raise InputError(
+            f"{entry.place}: an earlier release applied {count:,} change(s) that began with this one, and did not "
+            "record whether it finished. Leave out those that it applied. If every change here is new, add --all-new."
+        )

@@ -1,46 +1,79 @@
 """A changing graph and its network in one file. Every drive follows from those, so opening it takes one pass."""
 
-from dataclasses import asdict, fields
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
+from numpy.typing import NDArray
 
-from spikegraph import atomic
+from spikegraph import atomic, locks
 from spikegraph.errors import InputError
 from spikegraph.live.graph import LiveGraph
 from spikegraph.live.history import History
 from spikegraph.live.inputs import PackedRows
+from spikegraph.live.pace import Pace
+from spikegraph.live.refreshing import Refreshing
+from spikegraph.live.resuming import Progress
+from spikegraph.live.sequences import Sequences
 from spikegraph.live.snapshot import Snapshot
 from spikegraph_hardware import archive, storage
 
-VERSION = 1
+VERSION = 2
 
 
-def require_replaceable(path: Path, force: bool) -> None:
-    """A bundle starts as a state does, so the members tell them apart."""
+@dataclass
+class State:
+    graph: LiveGraph
+    model: str | None  # a digest of the network that it started from, before any refit
+    start: str | None  # and of the graph. Format 1 may lack either.
+    sequences: Sequences = field(default_factory=Sequences)
+    unfinished: Progress | None = None  # of a `follow` that stopped early
+    out: dict[str, int] | None = None  # the size and checksum of the rows that `follow` has written
+    format_1_inputs: dict[str, int] = field(default_factory=dict)  # for `resuming.require_unseen`
+
+
+def locked(path: Path) -> AbstractContextManager[None]:
+    return locks.held(path, f"Another command is using the state {path}. Wait for it, or name another file.")
+
+
+def fingerprint(path: Path) -> int | None:
+    """It differs for any two states, and is None for what is no state, such as a bundle."""
     try:
         with ZipFile(path) as members:
-            force = force or "x.bits.npy" in members.namelist()
-    except (OSError, BadZipFile):
-        pass
-    atomic.require_replaceable(path, (b"\0no other file",), force)
+            return members.getinfo("manifest.npy").CRC if "x.bits.npy" in members.namelist() else None
+    except (OSError, BadZipFile, KeyError):
+        return None
 
 
-def write(path: Path, graph: LiveGraph, following: dict[str, Any]) -> None:
-    """`following` is how far `follow` has come."""
-    parts = dict(vars(graph.snapshot()))
+def write(path: Path, state: State) -> None:
+    graph, parts = state.graph, dict(vars(state.graph.snapshot()))
     x, bundle = parts.pop("x"), np.frombuffer(storage.to_bytes(graph.bundle), np.uint8)
     arrays = {name: parts.pop(name) for name, each in list(parts.items()) if isinstance(each, np.ndarray)}
-    manifest = {"state_format": VERSION, "graph": parts, "window": graph.window, "following": following}
-    manifest |= {"work": asdict(graph.work), "history": asdict(graph.history)}
+    manifest = {"state_format": VERSION, "pace": asdict(parts.pop("pace")), "graph": parts, "window": graph.window}
+    manifest |= {name: asdict(getattr(graph, name)) for name in ("work", "history", "refreshing")}
+    manifest |= {"sequences": state.sequences.as_json(), "unfinished": state.unfinished and asdict(state.unfinished)}
+    manifest["following"] = {name: getattr(state, name) for name in ("model", "start", "out", "format_1_inputs")}
     atomic.write_bytes(
         path, archive.pack(manifest, arrays | {"bundle": bundle, "x.bits": x.bits, "x.values": x.values})
     )
 
 
-def read(path: Path) -> tuple[LiveGraph, dict[str, Any]]:
+def _from_format_1(manifest: dict[str, Any], arrays: dict[str, NDArray]) -> dict[str, Any]:
+    following, time = manifest["following"], manifest["graph"].pop("time")
+    inputs = {each["first"]: each["count"] for each in following.get("applied", [])}
+    return manifest | {
+        "pace": asdict(Pace.of(np.append(arrays["edge_times"], [] if time is None else time), None)),
+        "refreshing": asdict(Refreshing(edges=arrays["edge_index"].shape[1])),  # any structural features may be stale
+        "sequences": Sequences().as_json(),
+        "unfinished": None,
+        "following": {name: following.get(name) for name in ("model", "start", "out")} | {"format_1_inputs": inputs},
+    }
+
+
+def read(path: Path) -> State:
     if not path.is_file():
         raise InputError(f"There is no saved state at {path}.")
     try:
@@ -52,10 +85,15 @@ def read(path: Path) -> tuple[LiveGraph, dict[str, Any]]:
         raise InputError(f"{path} has format {version}, and this spikegraph reads up to {VERSION}. Upgrade spikegraph.")
     if not intact:
         raise InputError(f"{path} is damaged or was edited: its checksum does not match.")
+    if version == 1:
+        manifest = _from_format_1(manifest, arrays)
     bundle = storage.from_bytes(arrays["bundle"].tobytes(), path)
     x = PackedRows(arrays["x.bits"], arrays["x.values"], bundle.blueprint.features)
     held: dict[str, Any] = {each.name: arrays[each.name] for each in fields(Snapshot) if each.name in arrays}
-    graph = LiveGraph(bundle, Snapshot(**held, **manifest["graph"], x=x), manifest["window"])
-    graph.history = History(**manifest["history"])
+    snapshot = Snapshot(**held, **manifest["graph"], x=x, pace=Pace(**manifest["pace"]))
+    graph = LiveGraph(bundle, snapshot, manifest["window"])
+    graph.history, graph.refreshing = History(**manifest["history"]), Refreshing(**manifest["refreshing"])
     graph.work.reset(manifest["work"])
-    return graph, manifest["following"]
+    sequences = Sequences.from_json(manifest["sequences"])
+    unfinished = manifest["unfinished"] and Progress(**manifest["unfinished"])
+    return State(graph, sequences=sequences, unfinished=unfinished, **manifest["following"])

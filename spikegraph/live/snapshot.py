@@ -1,18 +1,23 @@
 """A changing graph at one moment."""
 
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.sparse import issparse
 from torch_geometric.data import Data
 
 from spikegraph.data.edges import merged
 from spikegraph.data.records import Graph, Names
+from spikegraph.data.schema import Schema
 from spikegraph.data.timeline import Timeline
 from spikegraph.errors import InputError
 from spikegraph.export.chains import as_arrays
+from spikegraph.live.layer import CELLS_A_BLOCK
+from spikegraph.live.pace import Pace
 from spikegraph_hardware.bundle import Bundle
 
 
@@ -26,12 +31,15 @@ class Snapshot:
     directed: bool
     timed_edges: NDArray = field(default_factory=lambda: np.zeros((2, 0), np.int64))  # in the order of their times
     edge_times: NDArray = field(default_factory=lambda: np.zeros(0))
-    time: float | None = None
+    pace: Pace = field(default_factory=Pace)
 
     @classmethod
     def of(cls, data: Data, features: int, directed: bool | None) -> "Snapshot":
         arrays, timeline = as_arrays(Graph.of(data, features)), Timeline.of(data)
-        timed: Any = () if timeline is None else (timeline.edges, timeline.times, float(timeline.times[-1]))
+        timed: Any = ()
+        if timeline is not None:
+            pace = Pace.of(timeline.times, Schema.of(data).time_format)
+            timed = timeline.edges[:, timeline.standing], timeline.times[timeline.standing], pace
         edges = arrays.edge_index, arrays.edge_weight
         return cls(Names.of(data).nodes, arrays.ids, arrays.x, *_edges(*edges, arrays.nodes, directed), *timed)
 
@@ -43,6 +51,15 @@ class Snapshot:
         weights = np.ones(recording.edge_index.shape[1]) if recording.edge_weight is None else recording.edge_weight
         edges = _edges(recording.edge_index, weights, len(recording.node_ids), directed)
         return cls(recording.node_ids, recording.draw_ids, recording.x, *edges)
+
+    def digest(self) -> str:
+        """Of the nodes, their features and the edges. It is the same for sparse and dense features."""
+        digest, size = sha256(repr((self.ids, self.directed)).encode()), max(1, CELLS_A_BLOCK // self.x.shape[1])
+        for start in range(0, len(self.ids), size):
+            rows = self.x[start : start + size]
+            digest.update(np.asarray(rows.toarray() if issparse(rows) else rows, np.float32).tobytes())
+        digest.update(self.edge_index.tobytes() + self.edge_weight.tobytes())
+        return digest.hexdigest()
 
     def as_data(self, bundle: Bundle) -> Data:
         weights = {"edge_weight": torch.from_numpy(self.edge_weight)} if (self.edge_weight != 1).any() else {}

@@ -5,52 +5,113 @@ import io
 import json
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 from zlib import crc32
 
 from numpy.typing import NDArray
 
 from spikegraph import atomic
-from spikegraph.data.readers.changes import JSON_SUFFIXES
 from spikegraph.errors import InputError
+from spikegraph.live import saved
 from spikegraph.report.spreadsheet import as_text
 
-_SIGNATURES = b"line,node,prediction", b"time,node,prediction", b'{"line": ', b'{"time": '
 _BLOCK = 2**20
 
 
-def _starts_as(path: Path, size: int, checksum: int) -> bool:
-    found = 0
-    with path.open("rb") as file:
+@contextmanager
+def _naming(place: Path | str) -> Iterator[None]:
+    """The error of a full disk names no file."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(place)) from error
+
+
+class RowFile:
+    """It only grows. The one exception is what a killed command wrote after it last saved its state.
+
+    Such a command leaves a hidden note beside the file, which says what the state and the file were at that save.
+    """
+
+    def __init__(self, path: Path, state: Path | None, kept: dict[str, int] | None, force: bool) -> None:
+        """`kept` is an earlier `on_disk`, from where the file goes on."""
+        self._path, self._state, self._note = path, state, path.with_name(f".{path.name}.unfinished")
+        self._file = path.open("a+b")
+        self._file.seek(0)
+        self._size, self._checksum = (kept["size"], kept["checksum"]) if kept and self._starts_as(**kept) else (0, 0)
+        if force or (state and self._note.is_file() and self._note.read_bytes() == self._last_save()):
+            self._file.truncate(self._size)
+        self._length = path.stat().st_size
+        if state and self._length > self._size:
+            self._file.close()
+            raise self._refusal()
+        self._file.seek(self._size)
+        if state:
+            self.mark_unfinished()
+        else:
+            self.mark_finished()
+
+    def _starts_as(self, size: int, checksum: int) -> bool:
+        found = 0
         for start in range(0, size, _BLOCK):
-            found = crc32(file.read(min(_BLOCK, size - start)), found)
-    return found == checksum
+            found = crc32(self._file.read(min(_BLOCK, size - start)), found)
+        return found == checksum
+
+    def _last_save(self) -> bytes:
+        assert self._state is not None
+        return json.dumps([self._state.name, saved.fingerprint(self._state), self._size]).encode()
+
+    def _refusal(self) -> InputError:
+        what = "rows that the state does not know" if self._size and self._state else "something else"
+        return InputError(f"{self._path} holds {what}. Choose another name, or replace that with --force.")
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._size
+
+    def write(self, content: bytes) -> None:
+        """With no state, the file may be this same command's from before. So what is there already is compared."""
+        there = min(len(content), max(0, self._length - self._size))
+        if there and self._file.read(there) != content[:there]:
+            raise self._refusal()
+        with _naming(self._path):
+            self._file.write(content[there:])
+            self._file.flush()
+        self._size, self._checksum = self._size + len(content), crc32(content, self._checksum)
+
+    def on_disk(self) -> dict[str, int]:
+        """Make sure that what was written is, and say how much that is."""
+        with _naming(self._path):
+            os.fsync(self._file.fileno())
+        return {"size": self._size, "checksum": self._checksum}
+
+    def require_no_more(self) -> None:
+        if self._length > self._size:
+            raise self._refusal()
+
+    def mark_unfinished(self) -> None:
+        """The state was just saved, and more rows may follow."""
+        with _naming(self._path):
+            atomic.write_bytes(self._note, self._last_save())
+
+    def mark_finished(self) -> None:
+        """The saved state knows of every row."""
+        self._note.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        with _naming(self._path):
+            self._file.close()
 
 
 class RowWriter:
-    def __init__(
-        self, key: str, classes: list[str], path: Path | None, as_json: bool, kept: dict[str, Any] | None, force: bool
-    ) -> None:
-        """A file's suffix overrules `as_json`. `kept` is an earlier `on_disk`, from where that file goes on."""
+    def __init__(self, key: str, classes: list[str], file: RowFile | None, as_json: bool) -> None:
+        """With no file, the rows go to standard output."""
         self._columns = [key, "node", "prediction", "confidence", *(f"probability_{name}" for name in classes)]
-        self._classes, self._path, self._size, self._checksum = classes, path, 0, 0
-        self._as_json = as_json if path is None else path.suffix.lower() in JSON_SUFFIXES
-        self._file: BinaryIO = sys.stdout.buffer
-        if path is not None:
-            if kept and kept["size"] and path.is_file() and _starts_as(path, kept["size"], kept["checksum"]):
-                self._size, self._checksum = kept["size"], kept["checksum"]
-            elif kept and kept["size"] and path.is_file() and path.stat().st_size and not force:
-                raise InputError(
-                    f"{path} is not the output that was saved with this state. Choose another name, or replace it "
-                    "with --force."
-                )
-            else:
-                atomic.require_replaceable(path, _SIGNATURES, force)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._file = path.open("ab")
-            self._file.truncate(self._size)  # rows past the state are written again
-        if not self._as_json and not self._size:
+        self._classes, self._file, self._as_json = classes, file, as_json
+        if not as_json and (file is None or file.is_empty):
             self._send([self._columns])
 
     def _send(self, rows: list[list[Any]]) -> None:
@@ -59,22 +120,15 @@ class RowWriter:
         else:
             csv.writer(lines := io.StringIO()).writerows(rows)
             text = lines.getvalue()
-        self._file.write(content := text.encode(errors="backslashreplace"))
-        self._file.flush()
-        self._size, self._checksum = self._size + len(content), crc32(content, self._checksum)
+        content = text.encode(errors="backslashreplace")
+        if self._file:
+            self._file.write(content)
+            return
+        with _naming("Standard output"):
+            sys.stdout.buffer.write(content)
+            sys.stdout.buffer.flush()
 
     def write(self, key: Any, ids: list[str], probabilities: NDArray) -> None:
         cell = str if self._as_json else as_text
         rows = zip(ids, probabilities.argmax(1).tolist(), probabilities.tolist(), strict=True)
         self._send([[key, cell(node), cell(self._classes[top]), row[top], *row] for node, top, row in rows])
-
-    def on_disk(self) -> dict[str, Any] | None:
-        """Make sure that what was written is, and say how much that is."""
-        if self._path is None:
-            return None
-        os.fsync(self._file.fileno())
-        return {"size": self._size, "checksum": self._checksum}
-
-    def close(self) -> None:
-        if self._path is not None:
-            self._file.close()

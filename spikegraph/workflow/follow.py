@@ -3,10 +3,10 @@
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -15,25 +15,22 @@ import pandas as pd
 import torch
 from torch_geometric.data import Data
 
-from spikegraph import metrics, terminal
+from spikegraph import atomic, locks, metrics, terminal
 from spikegraph.data.loading import GraphLike
 from spikegraph.data.readers import changes as readers
 from spikegraph.data.readers.changes import Entry
 from spikegraph.data.readers.files import kind_of, opened
-from spikegraph.data.readers.numbers import is_number
-from spikegraph.data.readers.times import DATE, NUMBER, Clock
 from spikegraph.data.records import Names
-from spikegraph.data.schema import Schema
 from spikegraph.data.timeline import Timeline
 from spikegraph.errors import InputError
 from spikegraph.live import saved
-from spikegraph.live.changes import Change, changes_after
-from spikegraph.live.graph import LiveGraph, Moved
-from spikegraph.live.resuming import Stretch, skip_applied
+from spikegraph.live.changes import Change, changes_after, sequence_number
+from spikegraph.live.graph import Moved
+from spikegraph.live.resuming import Progress, require_unseen
+from spikegraph.live.sequences import ReusedNumberError, Sequences
 from spikegraph.profiling.costs import COST_MODELS, HEADLINE
-from spikegraph.report.row_writer import RowWriter
-from spikegraph.workflow.live import network_and_graph, start_of
-from spikegraph_hardware import archive, storage
+from spikegraph.report.row_writer import RowFile, RowWriter
+from spikegraph.workflow.live_start import Start
 
 _SECONDS_BETWEEN = 1.0
 _FRACTION_OF_TIME = 0.1  # the most that saving may take
@@ -46,6 +43,7 @@ class Options:
     out: Path | None = None
     state: Path | None = None
     window: str | float | None = None
+    longest_pause: str | None = None
     refresh_every: int | None = None
     classes_only: bool = False
     skip_bad: bool = False
@@ -53,115 +51,171 @@ class Options:
     force: bool = False
 
 
-class Follower:
-    """The state on disk is always that after some whole change, and the output is cut back to it on resuming."""
+@contextmanager
+def following(
+    run: Path, changes: Path | None, graph: GraphLike | None, reading: dict[str, Any], options: Options
+) -> Iterator["Follower"]:
+    """Yields once every change is made. The command counts as finished only if the caller's block ends well too."""
+    paths = [path.resolve() for path in (run, changes, options.out, options.state) if path]
+    if len(set(paths)) < len(paths):
+        raise InputError("The model, the changes, --out and --state must be different files.")
+    with ExitStack() as stack:
+        if options.state:
+            stack.enter_context(saved.locked(options.state))
+        if out := options.out:
+            atomic.require_replaceable(out, (), force=True)  # `RowFile` looks at what it holds
+            stack.enter_context(locks.held(out, f"Another command is writing to {out}. Name another file."))
+        state = saved.read(options.state) if options.state and options.state.exists() else None
+        start = Start(run, graph, reading, options.window, state)
+        replays = changes is None and start.has_times
+        if state:
+            _require_its_own(state, start, options.state, replays)
+        follower = Follower(state or start.state(replays), start, replays, options)
+        follower.follow(changes, stack)
+        yield follower
+        follower.finish()
 
-    def __init__(
-        self, run: Path, changes: Path | None, graph: GraphLike | None, reading: dict[str, Any], options: Options
-    ) -> None:
-        self.options, self._changes = options, changes
-        self._require_distinct(run)
-        bundle, self._data = network_and_graph(run, graph, reading)
-        self._timeline = None if self._data is None or changes else Timeline.of(self._data)
-        window = (
-            None
-            if options.window is None
-            else Clock(NUMBER if is_number(str(options.window)) else DATE).span(options.window)
-        )
-        self._model = archive.checksum([storage.to_bytes((bundle.blueprint,)), repr(bundle.calibrator).encode()])
-        self._before: dict[str, Any] = {}
-        if options.state and options.state.exists():
-            self.graph, self._before = saved.read(options.state)
-            if self._before.get("model", self._model) != self._model:
-                raise InputError(f"{options.state} is the state of another model. Name a new file for --state.")
-            if window not in (None, self.graph.window):
-                raise InputError(f"{options.state} was saved with another --window. Leave it out to keep that one.")
-        else:
-            start = start_of(bundle, self._data, self._timeline is not None, reading.get("directed"))
-            self.graph = LiveGraph(bundle, start, window)
-        self._applied, self._stretch = [Stretch(**each) for each in self._before.get("applied", [])], Stretch()
-        self._lock, self._due, self._saved, self._whole = threading.Lock(), monotonic() + _SECONDS_BETWEEN, -1, True
+
+def _require_its_own(state: saved.State, start: Start, path: Path | None, replays: bool) -> None:
+    if state.model not in (None, start.model):
+        raise InputError(f"{path} is the state of another model. Name a new file for --state.")
+    if start.window != state.graph.window:
+        raise InputError(f"{path} was saved with another --window. Leave it out to keep that one.")
+    if start.is_given or (replays and state.start):
+        starts = (start.snapshot(rewind).digest() for rewind in {False, start.has_times})
+        if not any(each == state.start for each in starts):
+            known = "started from another graph" if state.start else "does not record which graph it started from"
+            advice = "Leave out the flags that give a graph" if start.is_given else "Give that graph, or the changes,"
+            raise InputError(f"{path} {known}. {advice} to go on from it, or name a new file for --state.")
+
+
+class Follower:
+    """The state on disk is always that after some whole change, and knows of the rows up to that change."""
+
+    def __init__(self, state: saved.State, start: Start, replays: bool, options: Options) -> None:
+        self.graph, self._state, self._options = state.graph, state, options
+        self._data, self._replays = start.data, replays
+        self.graph.pace = replace(self.graph.pace, format=start.time_format)
+        if options.refresh_every is not None:
+            self.graph.refreshing.every = options.refresh_every
+        self._progress, self._line = Progress(), 0
+        self._file: RowFile | None = None
+        self._lock, self._due = threading.Lock(), monotonic() + _SECONDS_BETWEEN
+        self._unsaved, self._whole = False, True  # while a change is half made, nothing may be saved
         self.counts = dict.fromkeys(("changes", "already_applied", "skipped", "rows"), 0)
 
-    def _require_distinct(self, run: Path) -> None:
-        paths = [path.resolve() for path in (run, self._changes, self.options.out, self.options.state) if path]
-        if len(set(paths)) < len(paths):
-            raise InputError("The model, the changes, --out and --state must be different files.")
-
     def _replayed(self) -> tuple[Iterator[Entry], int]:
-        assert self._data is not None and self._timeline is not None
-        now, times = self._timeline.until if self.graph.time is None else self.graph.time, self._timeline.times
-        later = changes_after(self._data, now, self.graph.reader.schema.landmarks is None)
+        assert self._data is not None
+        timeline = Timeline.of(self._data)
+        assert timeline is not None
+        now, written = timeline.until if self.graph.time is None else self.graph.time, self.graph.pace.clock.written
+        later = changes_after(self._data, now, not self.graph.is_structural)
         # The state's own time says where a replay goes on, so its entries need no text.
-        entries = (
-            Entry(f"At time {self._when(each.time)}", 0, b"", partial(lambda same: same, each)) for each in later
-        )
-        return entries, len(pd.unique(times[times > now]))
+        entries = (Entry(f"At time {written(each.time)}", 0, b"", partial(lambda same: same, each)) for each in later)
+        return entries, len(pd.unique(timeline.times[timeline.times > now]))
 
-    def _when(self, time: float | None) -> str | float:
-        assert self._timeline is not None and time is not None
-        return (Schema.of(self._data).clock or Clock()).written(time)
-
-    def _entries(self, files: ExitStack) -> tuple[Iterator[Entry], int | None, bool]:
+    def _entries(self, changes: Path | None, files: ExitStack) -> tuple[Iterator[Entry], int | None, bool]:
         """The changes, how many if that is known, and whether they are JSON."""
-        if self._timeline is not None:
+        if self._replays:
             return *self._replayed(), False
-        reader = readers.RowReader(self.graph.reader.schema.roles, self.graph.reader.find)
-        if self._changes is None or str(self._changes) == "-":
+        schema = self.graph.reader.schema
+        reader = readers.RowReader(schema.roles, schema.positions, self.graph.reader.find, self.graph.has_node)
+        if changes is None or str(changes) == "-":
             if sys.stdin.isatty():
                 terminal.notice("Reading a change from each line of standard input, as JSON. Ctrl-D ends it.")
             return readers.from_json_lines(sys.stdin.buffer, "Standard input", reader), None, True
-        if kind_of(self._changes) in readers.JSON_SUFFIXES:
-            lines = files.enter_context(opened(self._changes, 0))
-            return readers.from_json_lines(lines, str(self._changes), reader), None, True
-        return *readers.from_table(self._changes, reader), False
+        if kind_of(changes) in readers.JSON_SUFFIXES:
+            return readers.from_json_lines(files.enter_context(opened(changes, 0)), str(changes), reader), None, True
+        entries, count, times = readers.from_table(changes, reader)
+        self.graph.pace = self.graph.pace.settled_by(times)
+        return entries, count, False
 
-    def follow(self) -> None:
-        with ExitStack() as stack:
-            entries, count, as_json = self._entries(stack)
-            if self._timeline is None and not self.options.all_new:
-                first, self.counts["already_applied"] = skip_applied(entries, self._applied)
-                entries = chain(first, entries)
-            key, classes = "line" if self._timeline is None else "time", self.graph.bundle.class_names
-            self._writer = RowWriter(
-                key, classes, self.options.out, as_json, self._before.get("out"), self.options.force
-            )
-            stack.callback(self._writer.close)
-            stack.enter_context(self._saving())
-            # A bar would tear the rows that share its terminal.
-            shown = self.options.out is not None or not sys.stdout.isatty()
-            progress = stack.enter_context(terminal.progress("Following", shown))
+    def _resumed(self, entries: Iterator[Entry]) -> Iterator[Entry]:
+        """What is left of them after an unfinished command. Numbered changes need none: each is known by itself."""
+        state = self._state
+        if self._options.all_new:
+            state.sequences, state.format_1_inputs = Sequences(), {}
+        elif state.unfinished and state.unfinished.unnumbered:
+            self._progress, self._line = state.unfinished, state.unfinished.read_past(entries).line
+            self.counts["skipped"] = self._progress.skipped
+            self.counts["already_applied"] = self._progress.count - self._progress.skipped
+        elif state.format_1_inputs and (first := list(islice(entries, 1))):
+            require_unseen(first[0], state.format_1_inputs)
+            entries = chain(first, entries)
+        state.unfinished = self._progress
+        return entries
+
+    def follow(self, changes: Path | None, stack: ExitStack) -> None:
+        """`stack` closes the files, and saves the state, when the command ends."""
+        out, state = self._options.out, self._options.state
+        entries, count, as_json = self._entries(changes, stack)
+        entries = self._resumed(entries)
+        if out:
+            self._file = stack.enter_context(closing(RowFile(out, state, self._state.out, self._options.force)))
+            as_json = out.suffix.lower() in readers.JSON_SUFFIXES
+        key = "time" if self._replays else "line"
+        self._writer = RowWriter(key, self.graph.bundle.class_names, self._file, as_json)
+        self._unsaved = self._file is not None and self._file.on_disk() != self._state.out
+        stack.enter_context(self._saving())
+        # A bar would tear the rows that share its terminal.
+        with terminal.progress("Following", out is not None or not sys.stdout.isatty()) as progress:
             for entry in entries:
                 with self._lock:
                     self._take(entry)
                     self._save_if_due()
-                done = self._stretch.count + self.counts["already_applied"]
+                done = self._progress.count
                 progress(done / count if count else 0, f"{done:,} changes" + (f" of {count:,}" if count else ""))
+        if self.graph.is_structural and self.graph.refreshing.behind and (self._line or self._replays):
+            with self._lock, self._changing():
+                self._write(self.graph.refresh())
+        if self._file:
+            self._file.require_no_more()
+
+    def finish(self) -> None:
+        with self._lock:
+            self._state.unfinished, self._state.sequences.current, self._unsaved = None, None, True
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        self._whole = False
+        yield
+        self._whole = self._unsaved = True
 
     def _take(self, entry: Entry) -> None:
+        sequences, given = self._state.sequences, dict[str, Any]()
         try:
             given = entry.read()
-            make = self.graph.checked(given if isinstance(given, Change) else Change.checked(**given))
+            if not isinstance(change := given, Change):
+                change = Change.checked(**given, longest_pause=self._options.longest_pause)
+            make = None if sequences.holds(change) else self.graph.checked(change)
         except InputError as error:
-            if not self.options.skip_bad:
+            if not self._options.skip_bad or isinstance(error, ReusedNumberError):
                 raise InputError(f"{entry.place}: {error} Nothing of this change was made.") from error
             terminal.notice(f"Skipped: {entry.place}: {error}")
-            self.counts["skipped"] += 1
-            self._stretch.add(entry)
+            self._skip(entry, given)
             return
-        self._whole = False
-        self._write(entry, make())
-        self.counts["changes"] += 1
-        self._stretch.add(entry)
-        every = self.options.refresh_every
-        if every and (self._stretch.count + sum(each.count for each in self._applied)) % every == 0:
-            self._write(entry, self.graph.refresh())
-        self._whole = True
+        with self._changing():
+            self._line = entry.line
+            self._progress.add(entry)
+            self.counts["changes" if make else "already_applied"] += 1
+            if make:
+                self._write(make())
+                sequences.add(change)
+                self._progress.unnumbered += change.sequence is None and not change.replayed
 
-    def _write(self, entry: Entry, moved: Moved) -> None:
-        kept = (moved.probabilities.argmax(1) != moved.classes_before) | (not self.options.classes_only)
+    def _skip(self, entry: Entry, given: Any) -> None:
+        with self._changing():
+            self._line = entry.line
+            self._progress.add(entry)
+            self._progress.skipped = self.counts["skipped"] = self.counts["skipped"] + 1
+            with suppress(InputError):  # the number itself may be what is bad
+                self._state.sequences.expect_again(sequence_number(given.get("sequence")) if entry.line else None)
+
+    def _write(self, moved: Moved) -> None:
+        kept = (moved.probabilities.argmax(1) != moved.classes_before) | (not self._options.classes_only)
         ids = [node for node, keep in zip(moved.ids, kept, strict=True) if keep]
-        self._writer.write(entry.line or self._when(self.graph.time), ids, moved.probabilities[kept])
+        key = self._line or self.graph.pace.clock.written(self.graph.time or 0.0)
+        self._writer.write(key, ids, moved.probabilities[kept])
         self.counts["rows"] += len(ids)
 
     def _save_if_due(self) -> None:
@@ -170,11 +224,12 @@ class Follower:
             self._due = monotonic() + max(_SECONDS_BETWEEN, (monotonic() - started) / _FRACTION_OF_TIME)
 
     def _save(self) -> None:
-        if self.options.state and self._whole and self._saved != self._stretch.count:
-            applied = [asdict(each) for each in (*self._applied, self._stretch) if each.count]
-            following = {"model": self._model, "applied": applied, "out": self._writer.on_disk()}
-            saved.write(self.options.state, self.graph, following)
-            self._saved = self._stretch.count
+        if self._options.state and self._whole and self._unsaved:
+            self._state.out = self._file.on_disk() if self._file else self._state.out
+            saved.write(self._options.state, self._state)
+            self._unsaved = False
+            if self._file:
+                self._file.mark_unfinished()
 
     @contextmanager
     def _saving(self) -> Iterator[None]:
@@ -183,7 +238,7 @@ class Follower:
 
         def while_waiting() -> None:
             while not ended.wait(_SECONDS_BETWEEN):
-                with self._lock:
+                with self._lock, suppress(OSError):  # the save is still due, so the main thread will report it
                     self._save_if_due()
 
         saver = threading.Thread(target=while_waiting, daemon=True)
@@ -194,6 +249,8 @@ class Follower:
             ended.set()
             saver.join()
             self._save()
+            if self._file and self._whole:
+                self._file.mark_finished()
 
     def summary(self) -> dict[str, Any]:
         ids, probabilities = self.graph.probabilities()
@@ -201,7 +258,7 @@ class Follower:
         result |= {"operations_of_a_pass": self.graph.history.first_pass}
         result |= {"energy_joules": self.graph.work.joules(COST_MODELS[HEADLINE])}
         result |= {
-            name: path and str(path) for name, path in (("out", self.options.out), ("state", self.options.state))
+            name: path and str(path) for name, path in (("out", self._options.out), ("state", self._options.state))
         }
         return result | {"test": None if self._data is None else score_on_test(self._data, ids, probabilities)}
 

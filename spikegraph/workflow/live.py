@@ -1,8 +1,8 @@
 """`sg.Live`."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date, timedelta
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -11,52 +11,20 @@ import torch
 from numpy.typing import NDArray
 from torch_geometric.data import Data
 
+from spikegraph import atomic
 from spikegraph.data.loading import GraphLike
-from spikegraph.data.readers.numbers import as_number
-from spikegraph.data.readers.times import DATE, NUMBER, Clock
-from spikegraph.data.schema import Schema
-from spikegraph.data.timeline import Timeline, past
 from spikegraph.errors import InputError
 from spikegraph.live import saved
 from spikegraph.live.changes import Change, changes_after
 from spikegraph.live.graph import LiveGraph, Moved
 from spikegraph.live.history import History, Spread
-from spikegraph.live.snapshot import Snapshot
 from spikegraph.profiling.costs import COST_MODELS, HEADLINE
 from spikegraph.runs import Run
-from spikegraph.runs.run import SetRun
 from spikegraph.uncertainty.table import prediction_table
-from spikegraph.workflow import sources
+from spikegraph.workflow.live_start import Start
 from spikegraph_hardware.bundle import Bundle
 
 Id = str | int
-
-
-def network_and_graph(
-    run: Run | Bundle | str | Path, graph: GraphLike | None, reading: dict[str, Any]
-) -> tuple[Bundle, Data | None]:
-    """With no graph, it is the one that the bundle recorded."""
-    source = sources.opened(run)
-    if isinstance(source, SetRun) or not isinstance(source, Run | Bundle):
-        raise InputError("A graph that changes needs a run or a bundle that classifies the nodes of one graph.")
-    given = {name: value for name, value in reading.items() if name != "directed"}
-    reading = reading if given or not isinstance(graph, Data | None) else {}
-    if isinstance(source, Run):
-        return sources.network_of(source).bundle, sources.graph_like(source.data, graph, reading)
-    source.require_calibrator()
-    own = sources.stand_in(source)
-    return source, sources.graph_like(own, graph, reading) if sources.is_given(graph, reading) else None
-
-
-def start_of(bundle: Bundle, data: Data | None, rewind: bool, directed: bool | None) -> Snapshot:
-    if rewind and (data is None or Timeline.of(data) is None):
-        raise InputError("This graph has no times to replay. Train on it with --time COLUMN, or give it with that.")
-    schema = Schema.of(sources.stand_in(bundle))
-    if directed is None and schema.roles:  # an array's edges are taken as listed, which says nothing of new ones
-        directed = schema.directed
-    if data is None:
-        return Snapshot.recorded(bundle, directed)
-    return Snapshot.of(past(data) if rewind else data, bundle.require_blueprint().features, directed)
 
 
 class Live:
@@ -68,9 +36,12 @@ class Live:
     Args:
         run: A run, a bundle, or the path of either.
         graph: Anything that `load` takes, with `load`'s keywords. Left out, the run's own graph.
-        window: An edge expires this long after it was last added. One that never had a time stays.
+        window: An edge expires this long after it was last added. One that never had a time stays. Left out, it is the
+            run's. A run with times that was trained with another is refitted to this one.
         rewind: Start from the graph as training saw it, so that `replay` can bring the rest. It needs edges with times.
         directed: Whether a new edge goes one way. Left out, it goes both ways if the graph is undirected.
+        refresh_every: Recompute structural features after so many updates, or with 0 never. Left out, it is done
+            whenever 1% of the edges have changed, and at the end of a replay.
     """
 
     def __init__(
@@ -81,12 +52,19 @@ class Live:
         window: float | str | timedelta | None = None,
         rewind: bool = False,
         directed: bool | None = None,
+        refresh_every: int | None = None,
         **reading: Any,
     ) -> None:
-        length = None if window is None else Clock(DATE if math.isnan(as_number(window)) else NUMBER).span(window)
-        bundle, data = network_and_graph(run, graph, reading | {"directed": directed})
-        self._graph = LiveGraph(bundle, start_of(bundle, data, rewind, directed), length)
-        self._future = data if rewind else None
+        if not (refresh_every is None or (isinstance(refresh_every, int) and refresh_every >= 0)):
+            raise InputError(f"refresh_every is a number of updates, or 0 for never, not {refresh_every!r}.")
+        start = Start(run, graph, reading | {"directed": directed}, window)
+        self._state, self._future = start.state(rewind), start.data if rewind else None
+        self._graph.refreshing.every = refresh_every
+        self._files: dict[Path, int | None] = {}  # the fingerprint of each state as this loaded or saved it
+
+    @property
+    def _graph(self) -> LiveGraph:
+        return self._state.graph
 
     def _table(self, ids: list[str], probabilities: NDArray) -> pd.DataFrame:
         return prediction_table(ids, self._graph.bundle.class_names, torch.from_numpy(probabilities))
@@ -102,6 +80,8 @@ class Live:
         remove_nodes: Iterable[Id] = (),
         *,
         time: float | str | date | None = None,
+        sequence: int | None = None,
+        longest_pause: float | str | timedelta | None = None,
     ) -> pd.DataFrame:
         """Change the graph, and return the rows of `predict` that changed. If any part is bad, none is made.
 
@@ -113,19 +93,27 @@ class Live:
             nodes: For each new or changed node's id, its values by column, or a list of all its features. A column
                 that is left out stays as it is, or for a new node is missing.
             remove_nodes: Ids. Their edges go too.
-            time: When this happened: a number or a date. With a `window`, edges that are too old by then expire.
+            time: When this happened: a number or a date, as the times before it were. With a `window`, edges that are
+                too old by then expire. One that is far from those before is refused.
+            sequence: The change's number in a log. A change that was applied with that number is not applied again.
+            longest_pause: Accept a time that is up to this long after the one before.
         """
-        return self._rows(self._graph.apply(Change.checked(add_edges, remove_edges, nodes, remove_nodes, time)))
+        change = Change.checked(add_edges, remove_edges, nodes, remove_nodes, time, sequence, longest_pause)
+        if self._state.sequences.holds(change):
+            return self._rows(self._graph.unmoved())
+        moved = self._graph.checked(change)()
+        self._state.sequences.add(change)
+        return self._rows(moved)
 
     def replay(self) -> Iterator[pd.DataFrame]:
         """After `rewind`, bring the later nodes and edges: one update for each time. Yields what each changed."""
         if self._future is None or self.time is None:
             raise InputError("There is nothing to replay. Start with sg.Live(run, rewind=True).")
-        changes = changes_after(self._future, self.time, self._graph.reader.schema.landmarks is None)
-        return (self._rows(self._graph.apply(change)) for change in changes)
+        changes = chain(changes_after(self._future, self.time, not self._graph.is_structural), [None])
+        return (self._rows(self._graph.checked(one, last=after is None)()) for one, after in pairwise(changes) if one)
 
     def refresh(self) -> pd.DataFrame:
-        """Work out structural features again, which stay fixed until then. Returns the rows that changed."""
+        """Recompute structural features now, such as degree and PageRank. Returns the rows that changed."""
         return self._rows(self._graph.refresh())
 
     def predict(self) -> pd.DataFrame:
@@ -165,13 +153,22 @@ class Live:
         return self._graph.work.joules(COST_MODELS[HEADLINE])
 
     def save(self, path: str | Path, *, force: bool = False) -> None:
-        """Write the network and the graph to one file, all at once. Only `force` replaces what is no such file."""
-        saved.require_replaceable(Path(path), force)
-        saved.write(Path(path), self._graph, {})
+        """Write the network and the graph to one file, all at once.
+
+        Only `force` replaces what is no such file, or a state that has moved on since this loaded or saved it.
+        """
+        with saved.locked(path := Path(path)):
+            found = saved.fingerprint(path)
+            atomic.require_replaceable(path, (b"\0no other file",), force or found is not None)
+            if found not in (None, self._files.get(path.resolve(), found)) and not force:
+                raise InputError(f"{path} has taken other changes meanwhile. Load it again, or pass force=True.")
+            saved.write(path, self._state)
+            self._files[path.resolve()] = saved.fingerprint(path)
 
     @classmethod
     def load(cls, path: str | Path) -> "Live":
         """Go on from a file that `save` or `spikegraph follow --state` wrote."""
         live = cls.__new__(cls)
-        live._graph, live._future = saved.read(Path(path))[0], None
+        live._files = {Path(path).resolve(): saved.fingerprint(Path(path))}
+        live._state, live._future = saved.read(Path(path)), None
         return live

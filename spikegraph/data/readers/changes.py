@@ -7,11 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from spikegraph import terminal
 from spikegraph.data.readers import links, roles
 from spikegraph.data.readers.delimited import read_table
 from spikegraph.data.readers.numbers import as_number, is_number
-from spikegraph.data.readers.source import plain_name, some
+from spikegraph.data.readers.source import Table, plain_name, some
 from spikegraph.errors import InputError
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -24,7 +26,10 @@ _USUAL = {
     "id": roles.IDS,
     "weight": links.WEIGHTS,
     "time": ("time", "timestamp"),
+    "sequence": ("sequence", "seq", "offset", "lsn"),
 }
+_OF_EDGES = "source", "target", "weight", "time"
+_STAMPS = "time", "sequence"  # any change may have these
 
 Keywords = dict[str, Any]  # of `Live.update`
 
@@ -40,31 +45,54 @@ class Entry:
 class RowReader:
     """A row is one change: an edge if it names two ends, or a node if it names an id."""
 
-    def __init__(self, saved: Mapping[str, str], is_feature: Callable[[str], object]) -> None:
-        """`saved` holds the columns that the run was trained with."""
-        self._is_feature, self._label = is_feature, plain_name(saved.get("label", ""))
+    def __init__(
+        self,
+        saved: Mapping[str, str],
+        positions: Mapping[str, int],
+        is_feature: Callable[[str], object],
+        is_node: Callable[[str], bool],
+    ) -> None:
+        """`saved` holds the columns that the run was trained with, and `positions` the places of the edges' own."""
+        self._is_feature, self._is_node, self._weighted = is_feature, is_node, "weight" in saved or not saved
+        # A table with no header has its columns named by their places, from 1. Those names are no header's.
+        numbered = {role: int(name) for role, name in saved.items() if name.isdecimal() and "0" not in saved.values()}
+        named = {role: plain_name(name) for role, name in saved.items() if role not in numbered}
+        self._positions = positions or {role: numbered[role] for role in _OF_EDGES if role in numbered}
+        self._label, self._saved = named.get("label", ""), set(named.values())
         self._roles = {name: role for role, names in _USUAL.items() for name in names}
-        self._roles |= {plain_name(name): role for role, name in saved.items() if role in _USUAL}
-        self._weighted = "weight" in saved or not saved
-        self._saved_time = plain_name(saved.get("time", ""))
+        self._roles |= {name: role for role, name in named.items() if role in _USUAL}
 
     def role(self, name: str) -> str | None:
         role = self._roles.get(plain_name(name))
         # Only a node's row holds features, and it has no ends or weight. The rest could mean either.
-        ambiguous = role in ("change", "time") and plain_name(name) != self._saved_time
+        ambiguous = role in ("change", "time", "sequence") and plain_name(name) not in self._saved
         return None if (ambiguous and self._is_feature(name)) or (role == "weight" and not self._weighted) else role
+
+    def by_position(self, width: int) -> dict[int, str]:
+        """The role of each column, from 0, of a table with no header: as in the run's edge table, if it fits that."""
+        usual = dict(enumerate(("source", "target", "weight")))
+        places = {place - 1: role for role, place in self._positions.items() if place <= width}
+        if not {"source", "target"} <= set(places.values()):
+            return usual
+        return usual | places if places.items() <= usual.items() and "weight" not in self._positions else places
+
+    def is_header(self, row: list[str]) -> bool:
+        ends = [cell for place, cell in enumerate(row) if self.by_position(len(row)).get(place) in _OF_EDGES[:2]]
+        return any(map(self.role, row)) and not all(map(self._is_node, ends))
 
     def uses(self, name: str) -> bool:
         return bool(self.role(name) or self._is_feature(name) or plain_name(name) == self._label)
 
     def keywords(self, row: Mapping[str, Any]) -> Keywords:
         given = {role: value for name, value in row.items() if (role := self.role(name))}
+        if len(numbers := [name for name in row if self.role(name) == "sequence"]) > 1:
+            raise InputError(f"Each of {some(numbers)} could be the sequence number. Leave out all but one.")
         verb, _, noun = plain_name(str(given.get("change", ""))).replace("_", " ").replace("-", " ").partition(" ")
         noun = noun.removesuffix("s") or ("edge" if "source" in given else "node" if "id" in given else "")
         if verb not in _VERBS or noun not in ("edge", "node", ""):
             raise InputError(f"The change is {str(given['change'])[:40]!r}. Write add or remove, or leave it empty.")
         features = {name: value for name, value in row.items() if self._is_feature(name) or not self.uses(name)}
-        when = {"time": given.get("time")}
+        when = {role: given.get(role) for role in _STAMPS}
         if noun == "node" and "id" in given:
             return when | (
                 {"remove_nodes": [given["id"]]} if _VERBS[verb] else {"nodes": {_key(given["id"]): features}}
@@ -75,7 +103,7 @@ class RowReader:
             ends, weight = (given["source"], given["target"]), given.get("weight")
             weight = as_number(weight) if isinstance(weight, str) and is_number(weight) else weight
             return when | ({"remove_edges": [ends]} if _VERBS[verb] else {"add_edges": [(*ends, weight)]})
-        if given.keys() == {"time"} and not features:
+        if given and given.keys() <= set(_STAMPS) and not features:
             return when
         raise InputError("A change needs both ends of an edge, as source and target, or a node's id.")
 
@@ -86,12 +114,17 @@ def _key(node: Any) -> Any:
     return node
 
 
-def from_table(path: Path, reader: RowReader) -> tuple[Iterator[Entry], int]:
-    """Its changes, and how many. With no header, each row is a new edge."""
-    table = read_table(path, lambda row, _: any(map(reader.role, row)))
-    names = dict(
-        zip(table.columns, table.columns if table.has_header else ("source", "target", "weight"), strict=False)
-    )
+def _names(table: Table, reader: RowReader) -> dict[str, str]:
+    if not table.has_header:
+        roles = reader.by_position(len(table.columns))
+        return {column: roles[place] for place, column in enumerate(table.columns) if place in roles}
+    return {column: column for column in table.columns}
+
+
+def from_table(path: Path, reader: RowReader) -> tuple[Iterator[Entry], int, pd.Series]:
+    """Its changes, how many, and the times that they have. With no header, each row is a new edge."""
+    table = read_table(path, lambda row, _: reader.is_header(row))
+    names = _names(table, reader)
     if unused := [column for column in table.columns if column not in names or not reader.uses(names[column])]:
         terminal.notice(f"Columns of {path} not used: {some(unused)}.")
     columns = {names[column]: table.texts(column).tolist() for column in table.columns if column not in unused}
@@ -101,7 +134,8 @@ def from_table(path: Path, reader: RowReader) -> tuple[Iterator[Entry], int]:
         text = json.dumps({plain_name(name): cell for name, cell in row.items()}, sort_keys=True).encode()
         return Entry(table.place(place), int(table.places[place]), text, partial(reader.keywords, row))
 
-    return map(entry, range(len(table.places))), len(table.places)
+    times = [cell for name, cells in columns.items() if reader.role(name) == "time" for cell in cells if cell.strip()]
+    return map(entry, range(len(table.places))), len(table.places), pd.Series(times, dtype=object)
 
 
 def _from_json(line: bytes, reader: RowReader) -> Keywords:
@@ -115,8 +149,9 @@ def _from_json(line: bytes, reader: RowReader) -> Keywords:
         raise InputError('A line is one JSON object, such as {"add_edges": [["a", "b"]]}.')
     if not any(name in KEYWORDS and isinstance(value, list | dict) for name, value in given.items()):
         return reader.keywords(given)
-    if unknown := [name for name in given if name not in (*KEYWORDS, "time")]:
-        raise InputError(f"Unknown key {some(unknown)}. The keys are {', '.join(KEYWORDS)} and time.")
+    given = {"sequence" if name in _USUAL["sequence"] else name: value for name, value in given.items()}
+    if unknown := [name for name in given if name not in (*KEYWORDS, *_STAMPS)]:
+        raise InputError(f"Unknown key {some(unknown)}. The keys are {', '.join((*KEYWORDS, *_STAMPS))}.")
     return given
 
 
