@@ -16,6 +16,7 @@ from spikegraph.data.loading import load
 from spikegraph.data.named import data_root
 from spikegraph.data.timeline import Timeline, past
 from spikegraph.errors import InputError, require_choice
+from spikegraph.runs import Run
 from spikegraph.workflow import models
 from spikegraph.workflow.follow import score_on_test
 from spikegraph.workflow.live import Live
@@ -23,13 +24,14 @@ from spikegraph.workflow.live import Live
 _FILES = {"pubmed-years": "pubmed_years/edges.csv", "school": "school_contacts/contacts.csv"}
 _AN_HOUR = 180  # of the school's 20-second steps, which leave out the nights
 _UNTIL = {"pubmed-years": None, "school": _AN_HOUR}
-# A window, and after how many times the structural features are refreshed.
-_WAYS: dict[str, dict[str, tuple[int | None, int | None]]] = {
-    "pubmed-years": {"growing": (None, None)},
+# For each way, the keywords of `load` and those of `Live`.
+_WAYS: dict[str, dict[str, tuple[dict[str, Any], dict[str, Any]]]] = {
+    "pubmed-years": {"growing": ({}, {})},
     "school": {
-        "growing": (None, None),
-        "8-hour window": (8 * _AN_HOUR, None),
-        "8-hour window, refreshed hourly": (8 * _AN_HOUR, _AN_HOUR),
+        "growing": ({"until": _AN_HOUR}, {}),
+        "growing, never refreshed": ({"until": _AN_HOUR}, {"refresh_every": 0}),
+        "2-hour window": ({"window": 2 * _AN_HOUR}, {}),
+        "2-hour window, refitted": ({}, {"window": 2 * _AN_HOUR}),
     },
 }
 _LOOKS = 0.1, 0.5, 1.0  # of the later edges
@@ -53,40 +55,40 @@ def _timeline(data: Data) -> Timeline:
     return timeline
 
 
-def _replay(dataset: str, seed: int) -> list[Row]:
-    run = models.train(_timed(dataset, seed, until=_UNTIL.get(dataset)), seed=seed, progress=False)
-    timeline, rows = _timeline(run.data), []
+def _trained(data: Data, seed: int) -> Run:
+    return models.train(data, preset="default", seed=seed, progress=False)
+
+
+def _replay(dataset: str, way: str, seed: int) -> list[Row]:
+    reading, options = _WAYS[dataset][way]
+    run, rows = _trained(_timed(dataset, seed, **reading), seed), []
+    timeline, live = _timeline(run.data), Live(run, rewind=True, **options)
     later = timeline.times[timeline.times > timeline.until]
     looks = set(np.quantile(later, _LOOKS, method="lower").tolist())
-    for way, (window, refresh_every) in _WAYS[dataset].items():
-        live = Live(run, rewind=True, window=window)
-        for count, _ in enumerate(live.replay(), start=1):
-            if refresh_every and count % refresh_every == 0:
-                live.refresh()
-            if live.time in looks:
-                table, edges = live.predict(), int((later <= live.time).sum())
-                scores = score_on_test(run.data, list(table["node"]), table.iloc[:, 3:].to_numpy()) or {}
-                size = {"nodes": len(table), "edges": live.graph().num_edges // 2}
-                fresh = Live(run, live.graph()).history.first_pass
-                costs = {"operations_an_edge": live.operations / edges, "of_an_update": live.operations / count}
-                row = {"dataset": dataset, "way": way, "time": f"{live.time:g}"} | size
-                rows.append(
-                    row | {key: scores[key] for key in ("accuracy", "ece", "ece_floor")} | costs | {"of_a_pass": fresh}
-                )
+    for count, _ in enumerate(live.replay(), start=1):
+        if live.time in looks:
+            table, edges = live.predict(), int((later <= live.time).sum())
+            scores = score_on_test(run.data, list(table["node"]), table.iloc[:, 3:].to_numpy()) or {}
+            size = {"nodes": len(table), "edges": live.graph().num_edges // 2}
+            costs = {"operations_an_edge": live.operations / edges, "of_an_update": live.operations / count}
+            costs["of_a_pass"] = Live(run, live.graph()).history.first_pass
+            row = {"dataset": dataset, "way": way, "time": f"{live.time:g}"} | size
+            rows.append(row | {key: scores[key] for key in ("accuracy", "ece", "ece_floor")} | costs)
     return rows
 
 
 def replays(datasets: Sequence[str], seeds: int, ledger: Ledger) -> list[Row]:
-    jobs = product(datasets, range(seeds))
+    ways = {dataset: _WAYS[require_choice("dataset with times", dataset, _WAYS)] for dataset in datasets}
+    jobs = [(dataset, *job) for dataset in datasets for job in product(ways[dataset], range(seeds))]
     records = [row for job in jobs for row in ledger.result(("replay", *job), partial(_replay, *job))]
     return summarise(records, by=("dataset", "way", "time"))
 
 
 def _going_on(dataset: str, seed: int) -> list[Row]:
     """All are scored on the same nodes of the whole graph, which none has learnt from."""
-    earlier = models.train(_timed(dataset, seed, until=_UNTIL.get(dataset)), seed=seed, progress=False)
+    earlier = _trained(_timed(dataset, seed, until=_UNTIL.get(dataset)), seed)
     later = _timed(dataset, seed, like=earlier.data, split=True)
-    runs = {"afresh": models.train(later, seed=seed, progress=False)}
+    runs = {"afresh": _trained(later, seed)}
     runs["--from"] = models.train(later, start_from=earlier, seed=seed, progress=False)
     rows = [
         {"method": name, **{key: (run.scores["test"] or {})[key] for key in ("accuracy", "ece")}}

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 
 from spikegraph.data.checks import SPLITS
 from spikegraph.data.edges import merged
@@ -20,6 +20,7 @@ from spikegraph.data.schema import Schema
 from spikegraph.errors import InputError
 
 PAST_FRACTION = 0.6  # of the edges that no training has seen, where no time is given to train until
+_MOST_SNAPSHOTS, _MOST_NODES, _MOST_CELLS = 8, 2**15, 2**24  # in all the snapshots that training sees
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,7 @@ class Timeline:
 
 
 TENSORS = tuple(f"timeline_{each.name}" for each in fields(Timeline))
+_BY_NODE = "x", "y", *SPLITS, "conformal_mask"
 
 
 def with_window(data: Data, window: float | None) -> Data:
@@ -147,8 +149,29 @@ def past(data: Data) -> Data:
     rows, timeline, schema = torch.from_numpy(whole.past_nodes), whole.past(), Schema.from_json(data.schema)
     names = Names.of(data).nodes
     ids = [names[row] for row in rows.tolist()]
-    by_node = {name: data[name].cpu()[rows] for name in ("x", "y", *SPLITS, "conformal_mask") if name in data}
+    by_node = {name: data[name].cpu()[rows] for name in _BY_NODE if name in data}
     if schema.landmarks is not None:  # the whole graph's structure would tell of the future
         by_node["x"] = torch.from_numpy(schema.structural_features(ids, timeline.edges[:, timeline.standing]))
     shared = {name: data[name] for name in ("name", "class_names", "feature_names", "schema") if name in data}
     return Data(**by_node, **timeline.merged_edges(), **timeline.tensors(), **shared, node_ids=ids)
+
+
+def training_graph(data: Data) -> Data:
+    """What weights and calibrator are fitted on: the past, and under a window earlier snapshots of it, side by side.
+
+    One window shows little of how the graph varies. A model of it alone does badly on the next.
+    """
+    latest, timeline = past(data), Timeline.of(data)
+    if timeline is None or timeline.window is None:
+        return latest
+    times = timeline.past().times
+    full = times[0] + timeline.window  # from then on a snapshot spans a whole window
+    half_overlapping = 1 + int(2 * (times[-1] - full) / timeline.window)
+    count = min(_MOST_SNAPSHOTS, half_overlapping, _MOST_NODES // latest.num_nodes, _MOST_CELLS // latest.x.numel())
+    if count < 2:
+        return latest
+    ends = np.unique(times[times.searchsorted(np.linspace(full, times[-1], count)[:-1], "right") - 1])
+    earlier = (past(Data(**data.to_dict() | replace(timeline, until=end).tensors())) for end in ends)
+    names = [name for name in (*_BY_NODE, "edge_index", "edge_weight") if name in latest]
+    joined = Batch.from_data_list([Data(**{name: each[name].cpu() for name in names}) for each in (latest, *earlier)])
+    return Data(**{name: joined[name] for name in names}, class_names=data.class_names)

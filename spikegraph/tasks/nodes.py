@@ -63,7 +63,7 @@ class NodeClassification(Task):
         return model.logits(self.graph, seed, engine).cpu()
 
     def past(self) -> Task:
-        data = timeline.past(self._data)
+        data = timeline.training_graph(self._data)
         return self if data is self._data else NodeClassification(data, data.num_features, self._classes)
 
     def taught(self, added: Split) -> Task:
