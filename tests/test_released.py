@@ -175,6 +175,12 @@ def test_follow_goes_on_from_a_stored_state_and_its_output(from_tables, cli):
     assert Path("changed.csv").read_bytes().startswith(before)
 
 
+def test_follow_does_not_apply_again_what_a_stored_state_holds(from_tables, cli):
+    cli("follow", "columns", "changes.csv", "--state", "columns.state").refuses("applied 3 change(s)", "--all-new")
+    flags = "--window", "20days", "--state", "dated.state", "--out", "replayed.csv", "--json"
+    assert cli("follow", "dated", *flags).json["changes"] == 0
+
+
 def test_stored_layers_state_dicts_and_calibrators_give_their_output(from_tables):
     data, expected = sg.load_run("columns").data, np.load("expected.npz")
     x, edges = data.x, data.edge_index

@@ -7,7 +7,7 @@ import torch
 import spikegraph as sg
 from graphs import SMALL_FLAGS, bundle_of, people, same_weights, trained
 from spikegraph.calibration.base import to_json
-from spikegraph.data.timeline import Timeline, past
+from spikegraph.data.timeline import Timeline, past, training_graph
 
 
 @pytest.fixture
@@ -30,9 +30,10 @@ def test_the_split_follows_the_order_of_arrival(files):
 
 
 @pytest.mark.parametrize("ignore", [(), ("age", "site")], ids=["columns", "structure"])
-def test_nothing_of_the_future_reaches_training_calibration_or_export(files, ignore):
+@pytest.mark.parametrize("window", [None, 30])
+def test_nothing_of_the_future_reaches_training_calibration_or_export(files, ignore, window):
     def learnt():
-        return trained(sg.load(**files, until=100, ignore=ignore), calibrator="simi-mailbox", epochs=12)
+        return trained(sg.load(**files, until=100, window=window, ignore=ignore), calibrator="simi-mailbox", epochs=12)
 
     run = learnt()
     later = pd.Series(run.data.test_mask.numpy())
@@ -64,6 +65,43 @@ def test_a_replay_ends_at_the_whole_graph_and_a_saved_run_keeps_its_times(files,
     whole = sg.predict(bundle_of(run), scores=False).set_index("node").drop(columns="label")
     pd.testing.assert_frame_equal(live.predict().set_index("node").loc[whole.index], whole, atol=1e-8)
     assert set(live.graph().edge_weight.tolist()) == {0.5}
+
+
+def test_a_windowed_run_learns_from_snapshots_of_its_past(files):
+    seen, days = training_graph(sg.load(**files, until=104, window=50)), pd.read_csv(files["edges"])["day"]
+    assert days.min() == 4  # so whole windows, half a window apart, end on these days
+    assert seen.num_edges == sum(2 * days.between(end - 49, end).sum() for end in (54, 79, 104))
+    assert not seen.test_mask.any()
+
+
+@pytest.mark.parametrize("ignore", [(), ("age", "site")], ids=["columns", "structure"])
+def test_a_replay_takes_the_runs_window_and_ends_at_a_fresh_prediction(files, ignore):
+    rewritten(files["edges"], lambda edges: pd.concat([edges, edges.assign(day=edges["day"] + 20)]).assign(weight=0.25))
+    run = trained(sg.load(**files, window=30, ignore=ignore), epochs=12)
+    live = sg.Live(run, rewind=True)
+    list(live.replay())
+    edges = pd.read_csv(files["edges"])
+    assert live.graph().num_edges == 2 * len(edges[edges["day"] > 169 - 30].drop_duplicates(["source", "target"]))
+    whole = sg.predict(bundle_of(run), scores=False).set_index("node").drop(columns="label")
+    pd.testing.assert_frame_equal(live.predict().set_index("node").loc[whole.index], whole, atol=1e-8)
+
+
+def test_a_run_is_refitted_to_another_window_and_a_bundle_is_refused(files, capsys, tmp_path):
+    run = trained(sg.load(**files), calibrator="temperature", epochs=12)
+    refitted = sg.train(sg.load(**files, window=30), start_from=run, progress=False)
+    pd.testing.assert_frame_equal(sg.Live(run, window=30).predict(), sg.Live(refitted).predict())
+    assert capsys.readouterr().err.count("train --window") == 1
+    sg.export_bundle(run, plain := tmp_path / "plain.npz")
+    sg.export_bundle(refitted, windowed := tmp_path / "windowed.npz")
+    with pytest.raises(sg.InputError, match="not trained with that window"):
+        sg.Live(plain, window=30)
+    with pytest.raises(sg.InputError, match="not the times"):
+        sg.Live(windowed)
+    live = sg.Live(windowed, nodes=files["nodes"], edges=files["edges"])
+    live.update(time=149 + 30)
+    assert live.graph().num_edges == 0
+    with pytest.raises(sg.InputError, match="The times are numbers"):
+        sg.Live(run, window="30days")
 
 
 def test_dates_are_read_as_numbers_are(files):

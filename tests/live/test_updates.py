@@ -12,6 +12,7 @@ from torch_geometric.data import Data
 
 import spikegraph as sg
 from graphs import bundle_of, communities, people, trained
+from spikegraph.live import sequences
 from spikegraph.live.history import History
 from spikegraph_hardware import RegisterWarning
 from spikegraph_hardware.blueprint import Blueprint, LayerBlueprint, Loss, Readout
@@ -136,17 +137,19 @@ def test_what_cannot_follow_a_graph_is_refused_by_name(graphs_run, data):
         live.update(remove_nodes=[3])
 
 
-def test_structural_features_stay_until_they_are_refreshed():
+def test_structural_features_are_refreshed_by_default_or_as_asked():
     club = nx.karate_club_graph()
     nx.set_edge_attributes(club, 1, "weight")
     run = trained(sg.load(club, label="club", quiet=True), calibrator="temperature")
-    live = sg.Live(run)
-    live.update([("guest", 0), ("guest", 1)], nodes={"guest": {}})
-    assert live.graph().x[:34].equal(run.data.x)
-    assert len(live.refresh())
+    lives = default, never, every_other = [sg.Live(run, refresh_every=every) for every in (None, 0, 2)]
+    for live in lives:
+        live.update([("guest", 0), ("guest", 1)], nodes={"guest": {}})
+    assert [live.graph().x[:34].equal(run.data.x) for live in lives] == [False, True, True]
+    assert len(never.refresh()) and len(every_other.update()) and not len(default.refresh())
     club.add_edges_from([("guest", 0), ("guest", 1)])
     fresh = sg.predict(bundle_of(run), club, scores=False).drop(columns="label")
-    pd.testing.assert_frame_equal(live.predict(), fresh, atol=1e-8)
+    for live in lives:
+        pd.testing.assert_frame_equal(live.predict(), fresh, atol=1e-8)
 
 
 def test_an_edge_expires_a_window_after_it_was_last_added(staff):
@@ -160,6 +163,45 @@ def test_an_edge_expires_a_window_after_it_was_last_added(staff):
     assert edges_of(live) == untimed | {("a", "p1"), ("p1", "a")}
     with pytest.raises(sg.InputError, match="in order"):
         live.update(time="2024-01-01")
+
+
+@pytest.mark.parametrize(
+    ("window", "times", "bad", "words"),
+    [
+        ("30days", ["2024-07-18", "2024-07-19"], 1721433600000, "are dates"),
+        ("30days", ["2024-07-18", "2024-07-19"], "2025-07-20", "longest_pause"),
+        (None, ["2024-07-18", "2024-07-19"], "9999-12-31", "years 1679 to 2260"),
+        (None, ["2024-07-18", "2024-07-19"], "2204-07-20", "longest_pause"),
+        (3600, [1721433600, 1721433660], 1721433700000, "another unit"),
+        (None, [1721433600, 1721433660], 1721433700000, "another unit"),
+        (None, [1721433600000, 1721433660000], 1721433700, "another unit"),
+        (10, range(2000, 2012), 2102, "typo"),
+        (None, range(2000, 2012), 9999, "typo"),
+        (None, [1, 500], "2024-07-20", "are numbers"),
+    ],
+)
+def test_a_time_that_does_not_fit_the_stream_changes_nothing(staff, window, times, bad, words):
+    live, (*earlier, last) = sg.Live(staff, window=window), times
+    for time in earlier:
+        live.update([("p0", "p1")], time=time)
+    before = edges_of(live), live.time
+    with pytest.raises(sg.InputError, match=words):
+        live.update([("p0", "p2")], time=bad)
+    assert (edges_of(live), live.time) == before
+    live.update(time=last)
+
+
+def test_a_numbered_update_is_applied_once_and_the_record_stays_small(staff, tmp_path, monkeypatch):
+    monkeypatch.setattr(sequences, "_MOST_KEPT", 3)
+    live = sg.Live(staff)
+    for number in range(1, 10):
+        live.update([("p0", "p1", 0.25)], sequence=number)
+    live.save(tmp_path / "state")
+    live = sg.Live.load(tmp_path / "state")
+    assert all(live.update([("p0", "p1", 0.25)], sequence=number).empty for number in range(1, 10))
+    assert (live.graph().edge_weight.max(), len(live._state.sequences.latest)) == (2.25, 3)
+    with pytest.raises(sg.InputError, match="numbering has started again"):
+        live.update([("p0", "p2")], sequence=1)
 
 
 def test_a_saved_state_goes_on_as_if_it_had_never_stopped(staff, tmp_path):
@@ -183,10 +225,15 @@ def test_a_saved_state_goes_on_as_if_it_had_never_stopped(staff, tmp_path):
             sg.Live.load(tmp_path / name)
 
 
-def test_the_stored_state_of_format_1_opens():
-    live = sg.Live.load(FIXTURES / "state-1" / "state.npz")
+@pytest.mark.parametrize("name", ["state-1", "state-2"])
+def test_a_stored_state_opens(name):
+    live = sg.Live.load(FIXTURES / name / "state.npz")
+    if name == "state-2":
+        assert live.update(
+            [("new", 0, 2.0)], nodes={"new": {"feature 1": 0.5}}, remove_nodes=[7], time=2, sequence=5
+        ).empty
     live.update(time=12)  # at which its one timed edge expires
-    expected = pd.read_csv(FIXTURES / "state-1" / "predictions.csv", dtype={"node": str, "prediction": str})
+    expected = pd.read_csv(FIXTURES / name / "predictions.csv", dtype={"node": str, "prediction": str})
     pd.testing.assert_frame_equal(live.predict(), expected, atol=1e-8)
 
 
