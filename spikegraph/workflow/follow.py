@@ -96,6 +96,9 @@ class Follower:
         self.graph, self._state, self._options = state.graph, state, options
         self._data, self._replays = start.data, replays
         self.graph.pace = replace(self.graph.pace, format=start.time_format)
+        if (pause := options.longest_pause) is not None:  # or a mistake in it would make every change a bad one
+            self.graph.pace = self.graph.pace.settled_by_length(pause)
+            self.graph.pace.clock.span(pause, "--longest-pause")
         if options.refresh_every is not None:
             self.graph.refreshing.every = options.refresh_every
         self._progress, self._line = Progress(), 0

@@ -283,6 +283,7 @@ def test_a_time_far_ahead_leaves_the_state_as_it_was_until_the_pause_is_allowed(
     for day, words in (("151000", "--longest-pause 150850"), ("2024-01-01", "are numbers")):
         follow(f"source,target,day\np0,p2,{day}\n", *KEPT, run="timed").refuses("line 2", words)
         assert Path("state").read_bytes() == before
+    follow("p0,p2\n", *KEPT, "--skip-bad", "--longest-pause", "9days", run="timed").refuses("are numbers")
     assert follow("source,target,day\np0,p2,900\n", *KEPT, "--longest-pause", 750, run="timed").code == 0
     assert sg.Live.load("state").graph().num_edges == 2
 
