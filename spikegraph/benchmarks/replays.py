@@ -79,7 +79,7 @@ def _replay(dataset: str, way: str, seed: int) -> list[Row]:
 
 def replays(datasets: Sequence[str], seeds: int, ledger: Ledger) -> list[Row]:
     ways = {dataset: _WAYS[require_choice("dataset with times", dataset, _WAYS)] for dataset in datasets}
-    jobs = [(dataset, *job) for dataset in datasets for job in product(ways[dataset], range(seeds))]
+    jobs = [(dataset, way, seed) for dataset in datasets for way, seed in product(ways[dataset], range(seeds))]
     records = [row for job in jobs for row in ledger.result(("replay", *job), partial(_replay, *job))]
     return summarise(records, by=("dataset", "way", "time"))
 
