@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from spikegraph import calibration, metrics, plots, shifts
     from spikegraph.data.loading import load
     from spikegraph.nn import Sight, SightConv
-    from spikegraph.runs import Run, load_run
+    from spikegraph.store.run import Run, load_run
     from spikegraph.training import fit
     from spikegraph.workflow.chips import deploy, export_bundle, export_nir, lava_session, profile
     from spikegraph.workflow.live import Live
@@ -50,7 +50,7 @@ _SUBMODULES = {"calibration", "metrics", "plots", "shifts"}
 _NAMES_IN = {
     "data.loading": ("load",),
     "nn": ("Sight", "SightConv"),
-    "runs": ("Run", "load_run"),
+    "store.run": ("Run", "load_run"),
     "training": ("fit",),
     "workflow.chips": ("deploy", "export_bundle", "export_nir", "lava_session", "profile"),
     "workflow.live": ("Live",),

@@ -103,7 +103,7 @@ def test_a_set_trains_on_a_gpu(make, settings):
 def test_a_run_whose_model_is_on_a_gpu_does_the_whole_job(name, request, tmp_path):
     run = request.getfixturevalue(name)
     (moved := deepcopy(run)).model.to(DEVICE)
-    moved.scorers.state.clear()
+    moved.scorers.clear()
     pd.testing.assert_frame_equal(sg.predict(moved, coverage=0.8), sg.predict(run, coverage=0.8), atol=0.05)
     assert sg.explain(moved, 3).summary()["prediction"] == sg.explain(run, 3).summary()["prediction"]
     assert sg.profile(moved).summary()["spikes"] == sg.profile(run).summary()["spikes"]

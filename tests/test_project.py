@@ -12,20 +12,21 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     "__main__ __init__",
     "cli benchmarks",
-    "workflow plots shifts",
+    "workflow",
+    "plots shifts",
     "report",
-    "runs",
+    "store",
     "live",
     "export profiling",
-    "uncertainty",
     "training",
     "tasks",
+    "uncertainty",
     "calibration",
     "nn",
     "engines",
     "neurons",
     "data metrics",
-    "atomic devices errors folder locks memory outputs ranks settings state_records terminal",
+    "atomic devices errors locks memory migrations outputs ranks settings state_records terminal",
 ]
 
 

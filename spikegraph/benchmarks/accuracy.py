@@ -48,7 +48,7 @@ def run(
             raise InputError("This benchmark classifies the nodes of one graph. See `bench graphs` for sets.")
         key = data.name
         if "schema" in data:  # a user's graph: split as `train` splits it, and known by its content
-            data = task_for(data, untrained("gcn", data)).hold_out(seed)
+            data = task_for(data, untrained("gcn", data)).hold_out(seed).data
             key = digest(value for _, value in sorted(data.items()) if isinstance(value, Tensor))[:16]
         for method in methods:
             own = settings if method.startswith("sight") else {}

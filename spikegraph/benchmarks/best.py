@@ -49,7 +49,7 @@ def graph(dataset: str, seed: int) -> Data:
 
 def _rival(dataset: str, method: str, seed: int) -> float:
     data = graph(dataset, seed)
-    data = task_for(data, untrained("gcn", data)).hold_out(seed)
+    data = task_for(data, untrained("gcn", data)).hold_out(seed).data
     graphs = [data] if data.is_undirected() else [data, both_ways(data)]  # as `best` tries
     tried = (rivals.trees(each) if method == "trees" else rivals.network(method, each, seed) for each in graphs)
     probabilities = max(tried, key=lambda each: metrics.accuracy(each[data.val_mask], data.y[data.val_mask]))

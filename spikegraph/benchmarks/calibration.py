@@ -15,8 +15,8 @@ from spikegraph.benchmarks.methods import kept_sight, logits_of, scores_on, untr
 from spikegraph.benchmarks.papers import reported
 from spikegraph.data.loading import load
 from spikegraph.tasks import Task, task_for
+from spikegraph.tasks.output import Output
 from spikegraph.training.self_training import self_train
-from spikegraph.uncertainty.output import Output
 from spikegraph.workflow import models, predictions
 
 _FIFTEEN_RUNS = ("cora", "citeseer", "pubmed", "photo")

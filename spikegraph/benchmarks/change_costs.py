@@ -14,7 +14,7 @@ from spikegraph.benchmarks.generated import generated_graph
 from spikegraph.benchmarks.ledger import Row
 from spikegraph.benchmarks.methods import logits_of
 from spikegraph.benchmarks.stopwatch import in_fresh_process, seconds, threads, watched_memory
-from spikegraph.runs import Run, load_run
+from spikegraph.store.run import Run, load_run
 from spikegraph.terminal import notice
 from spikegraph.workflow import models, sources
 from spikegraph.workflow.live import Live

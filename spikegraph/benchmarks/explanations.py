@@ -16,8 +16,8 @@ from spikegraph.benchmarks.methods import kept_sight, trained
 from spikegraph.data.loading import load
 from spikegraph.data.records import Graph
 from spikegraph.nn.sight import Sight
-from spikegraph.uncertainty.explanation import measure_effects
 from spikegraph.uncertainty.neighbourhood import Neighbourhood, pairs_of
+from spikegraph.uncertainty.node_explanation import measure_effects
 
 _REMOVED, _NODES, _TUNING_NODES, _RANDOM_DRAWS = 5, 30, 12, 5
 # PyG's defaults rank poorly. Their entropy penalty drives each mask towards whichever of 0 and 1 it began nearer,

@@ -20,11 +20,10 @@ from spikegraph.data.loading import load
 from spikegraph.data.records import Graph
 from spikegraph.nn.baselines import Baseline
 from spikegraph.tasks import task_for
+from spikegraph.uncertainty.evidence import Evidence, gather_evidence, likeness, propagated_energy
 from spikegraph.uncertainty.mistakes import fit_mistakes, probably_wrong
 from spikegraph.uncertainty.novelty import fit_novelty, unfamiliar
-from spikegraph.uncertainty.output import Output
 from spikegraph.uncertainty.pc_errors import Observation
-from spikegraph.uncertainty.scores import Evidence, likeness, propagated_energy
 
 _KINDS = ("structure", "feature", "label")
 
@@ -76,7 +75,7 @@ def _detection(dataset: str, seed: int, ledger: Ledger) -> list[Row]:
         source, target, outside = _shifted(load(dataset, seed=seed), kind, seed)
         sight = kept_sight((dataset, "label" if kind == "label" else "whole"), source, seed, ledger)
         gcn = trained("gcn", source, seed, features="raw")  # of the scalings tried, the one that suits this score best
-        evidence = [Output(sight, task_for(graph, sight), seed).evidence for graph in (source, target)]
+        evidence = [gather_evidence(sight, Graph.of(graph), seed, "auto") for graph in (source, target)]
         scores = {
             "sight-unfamiliar": _unfamiliar(source, evidence),
             "gcn-unfamiliar": _unfamiliar_on_a_gcn(source, target, seed),
@@ -98,7 +97,7 @@ def _detection(dataset: str, seed: int, ledger: Ledger) -> list[Row]:
 def _mistakes(dataset: str, seed: int, ledger: Ledger) -> list[Row]:
     data = load(dataset, seed=seed)
     model = kept_sight((dataset, "whole"), data, seed, ledger)
-    evidence = Output(model, task := task_for(data, model), seed).evidence
+    evidence, task = gather_evidence(model, Graph.of(data), seed, "auto"), task_for(data, model)
     observed, probabilities = evidence.observed, calibrated(evidence.observed.logits, data)
     confidence, predicted = probabilities.max(1)
     no_errors = dict.fromkeys(("mismatch", "error_rate", "residual"), observed.mismatch[:, :0])

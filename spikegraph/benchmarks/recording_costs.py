@@ -14,7 +14,6 @@ from spikegraph.benchmarks.ledger import Row
 from spikegraph.benchmarks.stopwatch import in_fresh_process, seconds, side_by_side, threads, watched_memory
 from spikegraph.data.loading import load
 from spikegraph.data.sets.graphs import Graphs
-from spikegraph.nn.set_sight import model_for
 from spikegraph.tasks import task_for
 from spikegraph.training.loop import start
 from spikegraph.workflow import models, predictions
@@ -43,7 +42,7 @@ def _one_epoch(rule: str, steps: int) -> int:
     generator, ring = torch.Generator().manual_seed(0), torch.stack([torch.arange(39), torch.arange(39).roll(1)])
     noise = (torch.rand(39, 2, steps, generator=generator) < 0.1 for _ in range(40))
     graphs = load([Data(x, ring, y=number % 2, split="train") for number, x in enumerate(noise)], quiet=True)
-    model = model_for(graphs, "default", {"rule": rule, "most_steps": steps})
+    model = task_for(graphs).network("default", {"rule": rule, "most_steps": steps})
     with torch.no_grad():
         state = start(model, task_for(graphs, model), 0)
         with watched_memory() as seen:

@@ -22,10 +22,10 @@ from spikegraph.data.loading import load
 from spikegraph.data.named import data_root
 from spikegraph.data.sets.graphs import Graphs
 from spikegraph.errors import InputError
-from spikegraph.nn.set_sight import model_for
 from spikegraph.profiling.costs import COST_MODELS, HEADLINE
 from spikegraph.profiling.set_profile import recurrent_operations
-from spikegraph.runs import load_run
+from spikegraph.store.run import load_run
+from spikegraph.tasks import task_for
 from spikegraph.workflow import chips, models, sets
 
 _SIGHTS: dict[str, dict[str, Any]] = {
@@ -96,12 +96,12 @@ def _logistic(graphs: Graphs) -> float:
 
 def _plain(graphs: Graphs, make: Callable[[Tensor, int, int], Any], seed: int) -> tuple[float, float]:
     """It gets SIGHT's input. Validation picks one window, or as many as SIGHT has."""
-    model = model_for(graphs, "default", {})
+    model = task_for(graphs).network("default", {})
     model.fit_inputs([graphs.members[row] for row in graphs.rows("train")])
     inputs, classes = torch.stack([model.prepared(each).x for each in graphs.members]).float(), len(graphs.class_names)
     tried = (
         fit_plain(partial(make, inputs, windows, classes), graphs, model.settings, seed, 10)
-        for windows in (1, model.layout.timing.windows)
+        for windows in (1, model.timing.windows)
     )
     return min(tried, key=lambda pair: pair[0])
 

@@ -16,7 +16,7 @@ from spikegraph.data.loading import load
 from spikegraph.data.named import data_root
 from spikegraph.data.timeline import Timeline, past
 from spikegraph.errors import InputError, require_choice
-from spikegraph.runs import Run
+from spikegraph.store.run import Run
 from spikegraph.workflow import models
 from spikegraph.workflow.follow import score_on_test
 from spikegraph.workflow.live import Live
@@ -95,7 +95,7 @@ def _going_on(dataset: str, seed: int) -> list[Row]:
         | {"epochs": run.training["epochs"], "seconds": run.training["seconds"]}
         for name, run in runs.items()
     ]
-    seen, unchanged = past(later), earlier.output(later).probabilities(earlier.calibrator)
+    seen, unchanged = past(later), earlier.output(earlier.task.like(later, {})).probabilities(earlier.calibrator)
     gcn = calibrated(logits_of(tuned("gcn", seen, seed, _GCNS), later), later)
     for name, probabilities in (("the earlier run", unchanged), ("gcn, afresh", gcn)):
         scores = scores_on(later.test_mask, probabilities, later)

@@ -15,17 +15,15 @@ from spikegraph.benchmarks import energy
 from spikegraph.benchmarks.ledger import Ledger, Row, summarise, words
 from spikegraph.benchmarks.methods import logits_of, scores_on, trained
 from spikegraph.benchmarks.plain_sets import Gin, RecurrentGnn, fit_plain
-from spikegraph.data.records import Graph, class_names
+from spikegraph.data.records import Graph
 from spikegraph.data.sets.graphs import Graphs
 from spikegraph.errors import DivergenceError, InputError
-from spikegraph.nn.set_sight import model_for
-from spikegraph.nn.sight import Sight
 from spikegraph.profiling.costs import COST_MODELS, HEADLINE
 from spikegraph.profiling.set_profile import RECURRENT_WIDTH
 from spikegraph.report import benchmarks, canvas
 from spikegraph.report.spreadsheet import as_text
 from spikegraph.tasks import Task, task_for
-from spikegraph.training.checkpoint import digest
+from spikegraph.training.checkpoint import fingerprint
 from spikegraph.training.search import RUNGS, race, validation_losses
 from spikegraph.workflow import chips, models
 from spikegraph_hardware.archive import checksum
@@ -36,13 +34,7 @@ _FIGURES = "validation_loss", "accuracy", "auroc", "ece", "energy_joules"
 
 
 def _made(data: Any, preset: str, settings: dict[str, Any]) -> tuple[Any, Task]:
-    of_set = isinstance(data, Graphs)
-    model = (
-        model_for(data, preset, settings)
-        if of_set
-        else Sight(data.num_features, len(class_names(data)), preset, **settings)
-    )
-    return model, task_for(data, model).past()
+    return (task := task_for(data)).network(preset, settings), task.past()
 
 
 def _ours(data: Any, preset: str, settings: dict[str, Any], seed: int, device: torch.device) -> Row:
@@ -79,10 +71,10 @@ def _plain_on_a_set(graphs: Graphs, preset: str, seed: int) -> Iterator[Row]:
             return
         steps = [model.prepared(each).x.float().transpose(0, 1) for each in graphs.members]
         inputs = torch.nn.utils.rnn.pad_sequence(steps, batch_first=True).transpose(1, 2)
-        shape = RECURRENT_WIDTH, model.layout.timing.windows, len(graphs.class_names)
+        shape = RECURRENT_WIDTH, model.timing.windows, len(graphs.class_names)
         make = partial(RecurrentGnn, inputs, *shape, graphs.members[0].edge_index)
     (key,) = counted["baselines"]
-    accuracy = fit_plain(make, graphs, model_for(graphs, preset, {}).settings, seed, 10)[1]
+    accuracy = fit_plain(make, graphs, task_for(graphs).network(preset, {}).settings, seed, 10)[1]
     yield {"method": key.replace("_", "-"), "accuracy": accuracy, "energy_joules": counted[f"{key}_joules"]}
 
 
@@ -106,12 +98,13 @@ def sweep(
     cases = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
     named = {" ".join(["sight", *words({name: case[name] for name in varied})]): case for case in cases}
     models_made = [_made(data, preset, case)[0] for case in named.values()]  # a bad setting is refused before any run
-    data = (task := task_for(data, models_made[0])).hold_out(0)
+    data = (task := task_for(data, models_made[0]).hold_out(0)).data
     if not len(task.split("test").rows):
         raise InputError(f"A sweep scores its runs on test {task.unit}, and there are none.")
-    parts = (*task.split("train"), *task.split("validation"), *task.split("test"))
-    tensors = (*task.inputs(), *parts, getattr(data, "timeline_until", None))
-    ledger, key = Ledger(out / "finished", quiet=True), digest(each for each in tensors if each is not None)
+    ledger, key = (
+        Ledger(out / "finished", quiet=True),
+        fingerprint(task, "test") + fingerprint(task.past(), "train", "validation"),
+    )
 
     def kept(compute: Callable[[], Any], *job: Any) -> Any:
         return ledger.result([checksum([json.dumps([key, preset, *job], sort_keys=True).encode()])[:16]], compute)

@@ -90,7 +90,7 @@ class Calibrator(ABC):
             raise InputError(f"This {self.name} calibrator reads each node's neighbours, so it needs edge_index.")
 
     def save(self, path: str | Path, *, force: bool = False) -> None:
-        """Write the fitted calibrator as JSON, which `sg.calibration.load` opens. Only `force` replaces another file."""
+        """Write the fitted calibrator as JSON, which `sg.calibration.load` opens. `force` replaces any other file."""
         outputs.write(Path(path), json.dumps({FORMAT_KEY: FORMAT} | to_json(self)).encode(), force)
 
     def _fit_checked(self: Self, readout: Readout, known: Labelled) -> Self:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from spikegraph import atomic, folder, locks
+from spikegraph import atomic, locks
 from spikegraph.errors import InputError
+from spikegraph.store import folder
 from spikegraph_hardware import archive
 
 

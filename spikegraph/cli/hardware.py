@@ -26,7 +26,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Round a run to the chip's integers, check its registers, write a bundle, and report what it needs and lost."""
-    from spikegraph.runs import load_run
+    from spikegraph.store.run import load_run
     from spikegraph.workflow import chips
 
     if out.suffix.lower() == ".nir":
@@ -87,12 +87,11 @@ def profile(
 ) -> None:
     """Count spikes, synaptic operations and neuron updates, and estimate their energy beside a GCN's."""
     from spikegraph.data.records import Names
-    from spikegraph.runs import load_run
-    from spikegraph.runs.run import SetRun
+    from spikegraph.store.run import load_run
     from spikegraph.workflow import chips
 
     loaded = load_run(run)
-    if not isinstance(loaded, SetRun):
+    if loaded.model.layout is None:
         names = Names.of(loaded.data)
         node = names.nodes[0 if node is None else names.row_of(node)]
     counted, pictures = chips.profile(loaded, costs=costs or ()), []

@@ -4,10 +4,11 @@ from typing import Annotated
 
 import typer
 
-from spikegraph import calibration, folder
+from spikegraph import calibration
 from spikegraph.cli import output, run_text
 from spikegraph.cli.app import CALIBRATORS, Engine, Force, Json, Pictures, RunFolder, parse_overrides
 from spikegraph.errors import InputError, require_choice
+from spikegraph.store import folder
 
 
 def calibrate(
@@ -28,7 +29,7 @@ def calibrate(
     """Fit another calibrator on a run's validation nodes, and keep it in the run."""
     require_choice("calibrator", method or calibration.DEFAULT, calibration.names())
     overrides = parse_overrides(options)
-    from spikegraph.runs.run import load_run, write_run
+    from spikegraph.store.run import load_run, write_run
     from spikegraph.workflow import models
 
     opened = folder.stamp(run)
@@ -53,7 +54,7 @@ def calibrate(
 
 def evaluate(run: RunFolder, engine: Engine = "auto", as_json: Json = False) -> None:
     """Run a saved model again, and score it on the test nodes: accuracy, ECE with its floor, NLL and Brier."""
-    from spikegraph.runs import load_run
+    from spikegraph.store.run import load_run
     from spikegraph.workflow import models
 
     scored = models.evaluate(load_run(run), engine=engine)

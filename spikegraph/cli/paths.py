@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from spikegraph import folder
 from spikegraph.data import named
 from spikegraph.data.readers.limits import require_readable
 from spikegraph.errors import InputError
+from spikegraph.store import folder
 
 
 def existing_run(path: Path | None) -> Path | None:

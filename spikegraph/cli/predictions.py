@@ -11,8 +11,8 @@ from spikegraph.cli import graphs, output, paths, run_text
 from spikegraph.cli.app import Force, Json, Pictures, RunFolder, RunOrBundle
 from spikegraph.cli.graphs import NewGraph
 from spikegraph.errors import DriftWarning
-from spikegraph.folder import REPORT
 from spikegraph.report import spreadsheet
+from spikegraph.store.folder import REPORT
 
 
 @graphs.with_options
@@ -100,7 +100,7 @@ def explain(
     as_json: Json = False,
 ) -> None:
     """Show which features, neighbours and edges drive a node's class and its uncertainty."""
-    from spikegraph.runs import load_run
+    from spikegraph.store.run import load_run
     from spikegraph.workflow import predictions
 
     explanation, pictures = predictions.explain(load_run(run), node, graph, top=top, exact=exact, **reading), []
@@ -122,7 +122,7 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write one self-contained HTML page: accuracy, reliability, PC errors, doubtful nodes, spikes, energy and Lava."""
-    from spikegraph.runs import load_run
+    from spikegraph.store.run import load_run
     from spikegraph.workflow import reports
 
     path = reports.write_report(load_run(run), out or run / REPORT, lava=lava, force=force)

@@ -6,12 +6,13 @@ from typing import Annotated, Any
 import typer
 from platformdirs import user_cache_path
 
-from spikegraph import calibration, folder
+from spikegraph import calibration
 from spikegraph.cli import chip_text, claims, graphs, output, paths, run_text
 from spikegraph.cli.app import CALIBRATORS, Device, Engine, Force, Json, Overrides, parse_overrides
 from spikegraph.cli.hardware import require_exact
 from spikegraph.errors import DivergenceError, require_choice
 from spikegraph.settings import BACKBONES, BEST, PRESETS, candidates, from_preset
+from spikegraph.store import folder
 from spikegraph.terminal import notice
 
 
@@ -116,10 +117,10 @@ def train(
     with claims.claimed(out, resume or force) as checkpoint:
         from spikegraph import ranks
         from spikegraph.data.loading import load
-        from spikegraph.workflow import going_on, models
+        from spikegraph.workflow import models, warm_start
 
         if start_from:
-            settings["start_from"] = earlier = going_on.earlier_run(start_from, preset)
+            settings["start_from"] = earlier = warm_start.earlier_run(start_from, preset)
             reading |= {"like": earlier.data, "split": True}
         with ranks.joined(device) as chosen:
             writes = ranks.rank() == 0

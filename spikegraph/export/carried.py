@@ -7,7 +7,7 @@ import numpy as np
 
 from spikegraph.export.chains import array
 from spikegraph.nn.conv import SightConv
-from spikegraph.nn.set_sight import RecordingSight
+from spikegraph.nn.sight import Sight
 from spikegraph_hardware import lif
 from spikegraph_hardware.blueprint import TOP_EDGE, Loss
 from spikegraph_hardware.carried.activity import check_parameters
@@ -70,7 +70,7 @@ def _layer(conv: SightConv, top_input: int, graph: Graph) -> CarriedLayer:
     )
 
 
-def quantise_carried(model: RecordingSight, graph: Graph) -> CarriedBlueprint:
+def quantise_carried(model: Sight, graph: Graph) -> CarriedBlueprint:
     """At scales that suit this graph's edges. The input cannot outgrow them, as it is clipped."""
     tops: Sequence[int] = TOP_GRADE, *[1] * len(model.layers)
     layers = tuple(_layer(conv, top, graph) for conv, top in zip(model.layers, tops, strict=False))

@@ -19,7 +19,7 @@ from spikegraph.data.records import Graph
 from spikegraph.errors import InputError
 from spikegraph.export.chains import array
 from spikegraph.nn.conv import SightConv
-from spikegraph.nn.set_sight import RecordingSight
+from spikegraph.nn.sight import Sight
 from spikegraph_hardware.encoder import TOP_GRADE
 
 DT = 1e-4  # NIR has no step of its own, and snnTorch assumes this one
@@ -76,7 +76,7 @@ def _layer(conv: SightConv, gathering: NDArray, name: str) -> tuple[dict[str, An
 
 
 @torch.no_grad()
-def nir_bytes(model: RecordingSight, graph: Graph, classes: list[str], temperatures: list[float]) -> bytes:
+def nir_bytes(model: Sight, graph: Graph, classes: list[str], temperatures: list[float]) -> bytes:
     """Its input is a step's rates, node by node, and its output the last layer's prediction spikes, likewise.
 
     A rate is the binning's graded spike times the metadata's `input_scale`.
@@ -93,7 +93,7 @@ def nir_bytes(model: RecordingSight, graph: Graph, classes: list[str], temperatu
     nodes["output"] = nir.Output(np.array([graph.nodes * last.out_channels]))
     readout = {"weight": array(head.folded()), "centre": array(head.centre), "bias": array(head.bias)}
     readout["temperatures"] = np.array(temperatures)
-    numbers = vars(binning) | vars(model.layout.timing) | readout | {"dt": DT, "input_scale": 1 / TOP_GRADE}
+    numbers = vars(binning) | vars(model.timing) | readout | {"dt": DT, "input_scale": 1 / TOP_GRADE}
     # nir compresses every array, which a scalar cannot be.
     metadata = {name: np.atleast_1d(each) for name, each in numbers.items()} | {"classes": json.dumps(classes)}
     nir.write(file := io.BytesIO(), nir.NIRGraph(nodes, [*edges, (below, "output")], metadata=metadata))

@@ -13,7 +13,7 @@ from spikegraph import metrics
 from spikegraph.errors import InputError
 from spikegraph.export.assessment import accuracy, quantisation
 from spikegraph.export.bundling import Exported, calibration_notices
-from spikegraph.uncertainty.table import prediction_table
+from spikegraph.tasks.target import Classes
 from spikegraph_hardware.activity import Activity
 from spikegraph_hardware.bundle import Bundle
 from spikegraph_hardware.lava.comparison import Comparison
@@ -63,7 +63,7 @@ class Deployment:
         if self.probabilities is None:
             raise InputError("A user's own layers give no classes. Read `output` or `rates`.")
         key = "node" if self.graphs is None else "graph"
-        return prediction_table(*self._names, self.probabilities, key=key).assign(**self._remarks)
+        return Classes(self._names[1]).table(key, self._names[0], self.probabilities).assign(**self._remarks)
 
 
 class LavaOutput(NamedTuple):

@@ -15,7 +15,7 @@ from spikegraph.export.assessment import placed, total_loss
 from spikegraph.export.carried import quantise_carried
 from spikegraph.export.chains import SightChain, array
 from spikegraph.export.quantise import quantise
-from spikegraph.nn.set_sight import RecordingSight, SetSight
+from spikegraph.nn.sight import Sight
 from spikegraph.profiling.costs import COST_MODELS, HEADLINE
 from spikegraph.profiling.set_events import set_events
 from spikegraph_hardware import reference, rules
@@ -35,20 +35,20 @@ _COMPARED_GRAPHS = 16  # whose float spikes are held against the integer ones
 
 
 @torch.no_grad()
-def bundle_of(model: SetSight, graphs: Graphs, calibrator: Calibrator, temperatures: Tensor, seed: int) -> SetBundle:
+def bundle_of(model: Sight, graphs: Graphs, calibrator: Calibrator, temperatures: Tensor, seed: int) -> SetBundle:
     """At scales that suit `graphs`, the run's own. It holds no examples yet."""
     chain, head = SightChain(model, seed), model.readout
     sample = [
         as_arrays(each) for each in graphs.members[:: 1 + sum(each.nodes for each in graphs.members) // _SCALING_NODES]
     ]
     blueprint: Any
-    if isinstance(model, RecordingSight):
+    if model.stateful:
         shapes = sample[:1] if graphs.share_a_graph else sample
         blueprint = quantise_carried(model, side_by_side([replace(each, x=each.x[:, :, 0]) for each in shapes]))
     else:
         chain.classifier = None
         blueprint = quantise(chain, side_by_side(sample))
-    readout = GraphReadout(model.layout, *(array(each).copy() for each in (head.folded(), head.centre, head.bias)))
+    readout = GraphReadout(head.layout, *(array(each).copy() for each in (head.folded(), head.centre, head.bias)))
     names = graphs.class_names, graphs.feature_names
     return SetBundle(*names, to_json(calibrator), graphs.schema, [], temperatures.tolist(), blueprint, readout, None)
 
@@ -59,7 +59,7 @@ class ExportedSet:
 
     bundle: SetBundle
     graphs: Graphs
-    model: SetSight | None = None
+    model: Sight | None = None
     seed: int = 0
 
     @cached_property
@@ -75,7 +75,7 @@ class ExportedSet:
     def float_classes(self) -> NDArray | None:
         if self.model is None:
             return None
-        return self.probabilities(array(self.model.logits_by_time(self.graphs.members, self.seed))).argmax(1)
+        return self.probabilities(array(self.model.outputs(self.graphs.members, self.seed))).argmax(1)
 
     def probabilities(self, logits: NDArray) -> NDArray:
         """At each graph's end, from logits [graphs, windows, classes]."""
@@ -102,7 +102,7 @@ class ExportedSet:
         return placed(*self.placement(), sum(map(COST_MODELS[HEADLINE].joules, stages)) / len(self.prepared))
 
     @torch.no_grad()
-    def _spikes_differing(self, model: SetSight, whole: Graph) -> list[float]:
+    def _spikes_differing(self, model: Sight, whole: Graph) -> list[float]:
         batch = model.batch([model.prepared(each) for each in self.graphs.members[:_COMPARED_GRAPHS]])
         if isinstance(self.bundle.blueprint, Blueprint):
             simulated = model.simulate(batch, self.seed)
@@ -113,7 +113,7 @@ class ExportedSet:
                 [each.levels for each in step] for step in reference.simulate(self.bundle.blueprint.wire(whole).network)
             )
         else:
-            assert isinstance(model, RecordingSight)
+            assert model.stateful
             chunks = list(model.carry(batch).chunks())
             running = np.concatenate([array(chunk.running) for chunk in chunks])
             floats = (

@@ -12,7 +12,7 @@ from spikegraph.engines.base import Engine
 from spikegraph.engines.carried import CarriedLayer, Tally, Trains
 from spikegraph.engines.threads import spans
 from spikegraph.nn.conv import SightConv
-from spikegraph.nn.heads import EncodedSet
+from spikegraph.nn.graph import EncodedGraph
 from spikegraph_hardware.binning import Timing
 from spikegraph_hardware.encoder import TOP_GRADE
 
@@ -51,7 +51,7 @@ class Eligibility:
 @dataclass
 class CarriedPass:
     convs: Sequence[SightConv]
-    graphs: EncodedSet
+    graphs: EncodedGraph
     timing: Timing
     engine: Engine
 

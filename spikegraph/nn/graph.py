@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,6 +33,13 @@ class EncodedGraph:
     rates: Matrix  # [input nodes, features]
     ids: Tensor  # a number for each input node, which keys its draws
     adjacencies: tuple[SparseMatrix, ...]  # one for each layer, then one for each hop of the readout
+    # Where it is several graphs side by side. For recordings `rates` then holds spikes, [nodes, steps * features].
+    sizes: Any = None  # [graphs]: their nodes
+    steps: Any = None  # [graphs, windows]: their steps in each
+
+    def members(self) -> Tensor:
+        """Each node's graph."""
+        return torch.repeat_interleave(self.sizes, output_size=len(self.ids))
 
     def around(self, targets: Tensor) -> "EncodedGraph":
         """Only what the outputs at `targets` depend on. Their spikes are those of the whole graph."""

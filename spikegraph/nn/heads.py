@@ -1,29 +1,17 @@
 """The readout of a whole graph or recording."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor, nn
 
+from spikegraph.memory import require_room
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.windows import mixing
 from spikegraph_hardware.binning import Layout
 
 _FEATURE_NORM = 10.0  # of a recording's scaled features, all windows together
+_BYTES_A_WEIGHT = 32  # itself, its update, Adam's moments, the average, the best, and its mixed form
 _MOST_SHARING = 3.0
 _LEAST_SPREAD = 0.1  # of the typical feature's, so that one which hardly varies at the start is not blown up
-
-
-@dataclass(frozen=True)
-class EncodedSet(EncodedGraph):
-    """Graphs side by side, as one. For recordings `rates` holds the input spikes, [nodes, steps * features]."""
-
-    sizes: Tensor  # [graphs]: their nodes
-    steps: Tensor  # [graphs, windows]: their steps in each
-
-    def members(self) -> Tensor:
-        """Each node's graph."""
-        return torch.repeat_interleave(self.sizes, output_size=len(self.ids))
 
 
 class GraphHead(nn.Module):
@@ -39,6 +27,8 @@ class GraphHead(nn.Module):
     def __init__(self, width: int, classes: int, layout: Layout) -> None:
         super().__init__()
         self.layout, windows, features = layout, layout.timing.windows, (layout.nodes or 2) * width
+        size = _BYTES_A_WEIGHT * windows * layout.nodes * width * classes
+        require_room(size, f"A readout of each of {layout.nodes:,} nodes", "Use --set readout=pooled.")
         self.weight, self.bias = (
             nn.Parameter(torch.zeros(windows, features, classes)),
             nn.Parameter(torch.zeros(classes)),
@@ -47,8 +37,9 @@ class GraphHead(nn.Module):
         self.register_buffer("scale", torch.ones(features))
         self.register_buffer("mixing", torch.eye(windows))
 
-    def pooled(self, counts: Tensor, graphs: EncodedSet) -> Tensor:
-        """[windows, nodes, width] to [graphs, windows, features]."""
+    def pooled(self, counts: Tensor, graphs: EncodedGraph) -> Tensor:
+        """[windows, nodes, width], or without time [nodes, width], to [graphs, windows, features]."""
+        counts = counts.view(-1, *counts.shape[-2:])
         if self.layout.nodes:
             return counts.view(len(counts), len(graphs.sizes), -1).transpose(0, 1)
         sums = counts.new_zeros(len(counts), len(graphs.sizes), counts.shape[2]).index_add(1, graphs.members(), counts)
@@ -65,7 +56,7 @@ class GraphHead(nn.Module):
             weight = weight + min(_MOST_SHARING, self.layout.nodes**0.5 / 2) * weight.mean(1, keepdim=True)
         return weight.view_as(self.weight) * self.scale[:, None]
 
-    def forward(self, counts: Tensor, graphs: EncodedSet, gain: Tensor | None = None) -> Tensor:
+    def forward(self, counts: Tensor, graphs: EncodedGraph, gain: Tensor | None = None) -> Tensor:
         """[graphs, windows, classes]. `gain` is dropout's, on the features."""
         features = self._centred(self.pooled(counts, graphs), graphs.steps)
         evidence = (features if gain is None else features * gain).transpose(0, 1) @ self.folded()

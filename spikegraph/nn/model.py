@@ -15,10 +15,13 @@ from spikegraph.nn import aggregations
 from spikegraph.nn.encoder import Encoder
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.settings import Settings, require_count
+from spikegraph_hardware.binning import Layout
 
 
 class Model(nn.Module, ABC):
     convs: nn.ModuleList
+    layout: Layout | None = None  # of a readout that pools whole graphs
+    stateful = False
     readout: nn.Module  # from `embed`'s output to logits
 
     def __init__(self, in_channels: int, out_channels: int, settings: Settings) -> None:
@@ -66,6 +69,10 @@ class Model(nn.Module, ABC):
     def classify(self, embedding: Tensor, adjacencies: Sequence[SparseMatrix]) -> Tensor:
         """Logits from `embed`'s output."""
         return self.smoothed(self.readout(embedding), adjacencies)
+
+    def head(self, embedding: Tensor, graph: EncodedGraph, gain: Tensor | None = None) -> Tensor:
+        """[rows, windows, outputs], from `embed`'s output. `gain` is dropout's, for a readout that has any."""
+        return self.classify(embedding, graph.adjacencies)[:, None]
 
     def smoothed(self, logits: Tensor, adjacencies: Sequence[SparseMatrix]) -> Tensor:
         """The readout's hops, which run at the classes' width."""

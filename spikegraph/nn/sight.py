@@ -1,24 +1,34 @@
 """SIGHT: spiking graph predictive coding."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from spikegraph import engines, state_records
 from spikegraph.data.records import Graph, NodeIds
-from spikegraph.engines.matrices import SparseMatrix
+from spikegraph.data.sets.graphs import Graphs, side_by_side
+from spikegraph.engines.matrices import DenseMatrix, SparseMatrix
 from spikegraph.errors import InputError
+from spikegraph.nn.carried_pass import CarriedPass
 from spikegraph.nn.chunked import ChunkedPass
 from spikegraph.nn.conv import SightConv
 from spikegraph.nn.graph import EncodedGraph
+from spikegraph.nn.heads import GraphHead
 from spikegraph.nn.model import Model
 from spikegraph.nn.passes import Dropout, LearningPass, Pass, RatePass, SpikingPass, warn_if_silent
 from spikegraph.nn.pyg import plain_edges, without_autocast
 from spikegraph.settings import RELEASED, Settings, from_preset, require_count
+from spikegraph_hardware.binning import Binning, Layout, Timing, binned, compressed
+from spikegraph_hardware.sets import in_batches
 
 CHUNK_SIZE = 2**16
+_BATCH_NODES = 2**13
+_SAMPLED_CELLS = 2**22
 
 
 class Sight(Model):
@@ -30,19 +40,32 @@ class Sight(Model):
         in_channels: Features of each node.
         out_channels: Classes.
         preset: A named set of settings.
+        layout, stateful: For a set, where `sg.train` gives them: the shape of a readout that pools each graph's nodes,
+            and whether the neurons keep their state through a recording, one iteration a step. Such a model takes one
+            graph, with x as [nodes, features] or [nodes, features, steps], and gives [1, out_channels].
         **settings: Values that override the preset's, such as `hidden=(64, 32)` or `steps=8`.
     """
 
     readout: Any
-    _classifies_nodes = True
+    origin: Tensor  # of a stateful model: each input's value at rest
 
-    def __init__(self, in_channels: int, out_channels: int, preset: str = "default", **settings: Any) -> None:
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        preset: str = "default",
+        *,
+        layout: Layout | None = None,
+        stateful: bool = False,
+        **settings: Any,
+    ) -> None:
         super().__init__(in_channels, out_channels, from_preset(preset, **settings))
         layers, neurons = self.settings.layers, vars(self.settings.layer_neurons)
-        for name, value in vars(self.settings.sets).items() if self._classifies_nodes else ():
+        self.layout, self.stateful = layout, stateful
+        for name, value in vars(self.settings.sets).items() if layout is None else ():
             if value != RELEASED["default"][name]:
                 raise InputError(f"The setting {name} is for many graphs or recordings, and this is one graph.")
-        if self.settings.folds and not self._classifies_nodes:
+        if self.settings.folds and layout is not None:
             raise InputError("The settings normalise and residual are for the nodes of one graph.")
         self._preset = preset
         self._given = {name: getattr(self.settings, name) for name in (*settings, "hidden", "backbone", "heads")}
@@ -52,7 +75,14 @@ class Sight(Model):
             SightConv(*widths, backbone=layers.backbone, heads=layers.heads, **neurons | ({} if depth else traces))
             for depth, widths in enumerate(pairwise((self.in_channels, *layers.hidden)))
         )
-        self.readout = nn.Linear(layers.hidden[-1], self.out_channels)
+        widths = layers.hidden[-1], self.out_channels
+        self.readout = nn.Linear(*widths) if layout is None else GraphHead(*widths, layout)
+        if stateful:
+            self.register_buffer("origin", torch.zeros(in_channels))
+
+    @property
+    def timing(self) -> Timing:
+        return Timing() if self.layout is None else self.layout.timing
 
     @property
     def layers(self) -> list[SightConv]:
@@ -89,6 +119,8 @@ class Sight(Model):
                 mode and a new draw from torch's generator in training mode.
             engine: "auto", "snntorch", "tensor", "fused" or "triton".
         """
+        if self.layout is not None:
+            return self.infer(x, edge_index, edge_weight, seed=seed or 0, engine=engine)
         if seed is None:
             seed = int(torch.randint(2**31, ())) if self.training else 0
         if isinstance(x, Tensor) and x.device != self.device:
@@ -115,6 +147,9 @@ class Sight(Model):
 
         The graph may be on any device, and `x` may be memory-mapped. The logits are on the model's.
         """
+        if self.layout is not None:
+            member = self.require_fit(Graphs.checked_member(x, edge_index, edge_weight, "The graph"), "The graph")
+            return self.outputs([member], seed, engine)[:, -1]
         graph = Graph.checked(x, *plain_edges(edge_index, edge_weight), self.in_channels, node_ids)
         return self.logits(graph, seed, engine, require_count("chunk_size", chunk_size))
 
@@ -135,7 +170,54 @@ class Sight(Model):
         return self.layers[0].adjacency(graph.edge_index, graph.edge_weight, graph.nodes)
 
     def embed(self, graph: EncodedGraph, seed: int, engine: str = "auto") -> Tensor:
-        return self.simulate(graph, seed, engine).activity[-1]
+        return self.carry(graph, engine).counts() if self.stateful else self.simulate(graph, seed, engine).activity[-1]
+
+    def head(self, embedding: Tensor, graph: EncodedGraph, gain: Tensor | None = None) -> Tensor:
+        return super().head(embedding, graph) if self.layout is None else self.readout(embedding, graph, gain)
+
+    def require_fit(self, member: Graph, name: str) -> Graph:
+        if self.layout and (wanted := self.layout.misfit(member.x.shape, self.in_channels, self.stateful)):
+            raise InputError(f"{name} has x of shape {list(member.x.shape)}, and the model was trained on {wanted}.")
+        return member
+
+    def fit_inputs(self, members: Sequence[Graph]) -> None:
+        """Fit the encoder to several graphs."""
+        if not self.stateful:
+            return self.encoder.fit(torch.cat([each.x for each in members]).to(self.device))
+        stride = self.timing.stride
+        sample = members[:: max(1, sum(each.x.numel() for each in members) // stride // _SAMPLED_CELLS)]
+        rows = np.concatenate([binned(each.x.numpy(), stride).reshape(-1, self.in_channels) for each in sample])
+        origin = np.where(rows.min(0) < 0, np.median(rows, axis=0), 0).astype(np.float32)
+        self.origin.copy_(torch.from_numpy(origin))
+        return self.encoder.fit(torch.from_numpy(compressed(rows, origin)).float().to(self.device))
+
+    def binning(self) -> Binning:
+        origin, low, high = (each.cpu().numpy().copy() for each in (self.origin, self.encoder.low, self.encoder.high))
+        return Binning(self.timing.stride, origin, low, high, self.encoder.peak_rate)
+
+    def prepared(self, member: Graph) -> Graph:
+        """The form that `batch` takes, which for a recording is its input spikes. It is worth keeping."""
+        return replace(member, x=torch.from_numpy(self.binning()(member.x.numpy()))) if self.stateful else member
+
+    def batch(self, members: Sequence[Graph]) -> EncodedGraph:
+        """Prepared graphs side by side, as one."""
+        joined = side_by_side(members).to(self.device)
+        rates = DenseMatrix.of(joined.x.flatten(1)) if self.stateful else self.features(joined.x)
+        ids, lengths = self.ids(joined), [each.x.shape[1] if self.stateful else 1 for each in members]
+        sizes, steps = [each.nodes for each in members], self.timing.steps_in_windows(np.array(lengths))
+        return EncodedGraph(rates, ids, self.adjacencies(self.adjacency(joined)), *map(ids.new_tensor, (sizes, steps)))
+
+    def batches(self, members: Sequence[Graph]) -> Iterator[EncodedGraph]:
+        """Of graphs as they were loaded, in their order, some thousands of nodes at a time."""
+        return (self.batch([*map(self.prepared, members[batch])]) for batch in in_batches(members, _BATCH_NODES))
+
+    @torch.no_grad()
+    def outputs(self, members: Sequence[Graph], seed: int, engine: str = "auto") -> Tensor:
+        """[rows, windows, classes] on the CPU."""
+        return torch.cat([self.head(self.embed(each, seed, engine), each).cpu() for each in self.batches(members)])
+
+    def carry(self, graphs: EncodedGraph, engine: str = "auto", layers: int | None = None) -> CarriedPass:
+        return CarriedPass(self.layers[:layers], graphs, self.timing, engines.select(engine, self.device))
 
     @property
     def _kind(self) -> type[Pass]:

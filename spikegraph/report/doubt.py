@@ -12,7 +12,7 @@ from scipy.stats import spearmanr
 from spikegraph.errors import InputError, require_choice
 from spikegraph.report.activity import draw_raster
 from spikegraph.report.canvas import BLUE, COLOURS, GREY, MOST_POINTS, ORANGE, RED, SUREST, axes, literal, percent
-from spikegraph.uncertainty.explanation import Explanation
+from spikegraph.uncertainty.node_explanation import NodeExplanation
 
 ERRORS = {"mismatch": "mismatch (P − Z)²", "residual": "residual ‖R‖²"}
 _BINS = 10
@@ -64,7 +64,7 @@ def error_against_confidence(predictions: pd.DataFrame, error: str = "residual",
     return ax
 
 
-def neighbourhood(explanation: Explanation, error: str = "residual", ax: Axes | None = None) -> Axes:
+def neighbourhood(explanation: NodeExplanation, error: str = "residual", ax: Axes | None = None) -> Axes:
     """The node and those near it, coloured by a PC error. The listed edges are blue for support and red for doubt."""
     require_choice("error", error, ERRORS)
     ax, drawing = axes(ax), explanation._drawing
@@ -93,7 +93,7 @@ def neighbourhood(explanation: Explanation, error: str = "residual", ax: Axes | 
     return ax
 
 
-def errors_by_layer(explanation: Explanation, ax: Axes | None = None) -> Axes:
+def errors_by_layer(explanation: NodeExplanation, ax: Axes | None = None) -> Axes:
     """Where the node's errors stand among all nodes'. Each bar is labelled with the error itself."""
     ax, places = axes(ax), np.arange(len(explanation.layers))
     for shift, name, colour in zip((-0.27, 0, 0.27), ("mismatch", "residual", "error_rate"), COLOURS, strict=False):
@@ -108,7 +108,7 @@ def errors_by_layer(explanation: Explanation, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def errors_by_iteration(explanation: Explanation, ax: Axes | None = None) -> Axes:
+def errors_by_iteration(explanation: NodeExplanation, ax: Axes | None = None) -> Axes:
     """The node's mismatch as the K iterations go on."""
     ax = axes(ax)
     for depth, layer in enumerate(explanation.layers):
@@ -122,6 +122,6 @@ def errors_by_iteration(explanation: Explanation, ax: Axes | None = None) -> Axe
     return ax
 
 
-def spikes(explanation: Explanation, ax: Axes | None = None) -> Axes:
+def spikes(explanation: NodeExplanation, ax: Axes | None = None) -> Axes:
     """The node's error and prediction spikes."""
     return draw_raster(explanation._drawing.trains, explanation.node, axes(ax))

@@ -12,40 +12,40 @@ from spikegraph.data.records import Names
 from spikegraph.errors import InputError
 from spikegraph.profiling.profile import Profile
 from spikegraph.report.canvas import BLUE, COLOURS, GREEN, GREY, ORANGE, RED, axes, literal
-from spikegraph.uncertainty.set_explanation import SetExplanation, Timeline
+from spikegraph.uncertainty.graph_explanation import GraphExplanation, Trace
 
 _MOST_NAMED = 16
 _MOST_CLASSES = 4
 _ABOVE: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 0.99), "frameon": False, "fontsize": 8}
 
 
-def _timeline(explanation: SetExplanation) -> Timeline:
-    if not isinstance(explanation, SetExplanation) or explanation._drawing.timeline is None:
+def _timeline(explanation: GraphExplanation) -> Trace:
+    if not isinstance(explanation, GraphExplanation) or explanation._drawing.timeline is None:
         raise InputError("This picture needs the explanation of a recording.")
     return explanation._drawing.timeline
 
 
-def _over_time(ax: Axes, timeline: Timeline, title: str) -> Axes:
+def _over_time(ax: Axes, timeline: Trace, title: str) -> Axes:
     ax.set(xlim=(0, timeline.inputs.shape[1] * timeline.stride), xlabel="step of the recording")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set_title(title, loc="left")
     return ax
 
 
-def _layer(timeline: Timeline, layer: int) -> int:
+def _layer(timeline: Trace, layer: int) -> int:
     if not 1 <= layer <= len(timeline.drives):
         raise InputError(f"layer must be from 1 to {len(timeline.drives)}, not {layer}.")
     return layer - 1
 
 
-def _node_row(explanation: SetExplanation, node: str | int | None) -> int:
+def _node_row(explanation: GraphExplanation, node: str | int | None) -> int:
     """Left out, the node whose input varies most."""
     if node is None:
         return int(_timeline(explanation).inputs.var(1).sum(1).argmax())
     return Names(explanation._drawing.nodes, [], []).row_of(node)
 
 
-def input_raster(explanation: SetExplanation, ax: Axes | None = None) -> Axes:
+def input_raster(explanation: GraphExplanation, ax: Axes | None = None) -> Axes:
     """The graded spikes that the network is fed: a band for each feature, and in it a row for each node."""
     timeline, drawing, ax = _timeline(explanation), explanation._drawing, axes(ax)
     nodes, steps, features = timeline.inputs.shape
@@ -66,7 +66,7 @@ def input_raster(explanation: SetExplanation, ax: Axes | None = None) -> Axes:
 
 
 def layer_raster(
-    explanation: SetExplanation, layer: int = 1, node: str | int | None = None, ax: Axes | None = None
+    explanation: GraphExplanation, layer: int = 1, node: str | int | None = None, ax: Axes | None = None
 ) -> Axes:
     """Both populations' spikes at one node. Left out, it is the node whose input varies most."""
     timeline, row, ax = _timeline(explanation), _node_row(explanation, node), axes(ax)
@@ -92,7 +92,7 @@ def layer_raster(
 
 
 def neuron_trace(
-    explanation: SetExplanation,
+    explanation: GraphExplanation,
     layer: int = 1,
     node: str | int | None = None,
     neuron: int | None = None,
@@ -122,7 +122,7 @@ def neuron_trace(
     return _over_time(ax, timeline, f"Neuron {neuron} at node {literal(explanation._drawing.nodes[row])}")
 
 
-def confidence_over_time(explanation: SetExplanation, ax: Axes | None = None) -> Axes:
+def confidence_over_time(explanation: GraphExplanation, ax: Axes | None = None) -> Axes:
     """The calibrated probabilities of the likeliest classes, as each window ends."""
     timeline, ax = _timeline(explanation), axes(ax)
     final = timeline.probabilities[-1].argmax()
@@ -139,7 +139,7 @@ def confidence_over_time(explanation: SetExplanation, ax: Axes | None = None) ->
     return _over_time(ax, timeline, f"Confidence in {literal(explanation.graph)} over time")
 
 
-def error_layout(explanation: SetExplanation, ax: Axes | None = None) -> Axes:
+def error_layout(explanation: GraphExplanation, ax: Axes | None = None) -> Axes:
     """How often each node's error neurons fired, at the sensor's positions, or else laid out by its edges."""
     drawing, ax = explanation._drawing, axes(ax)
     if drawing.positions is None:
@@ -192,6 +192,3 @@ def stopping(profile: Profile, ax: Axes | None = None) -> Axes:
     ax.legend(loc="lower right", frameon=False)
     ax.set_title(f"Stopping when sure, on {rows[0]['graphs']:,} recordings", loc="left")
     return ax
-
-
-OF_A_RECORDING = input_raster, layer_raster, neuron_trace, confidence_over_time, error_layout

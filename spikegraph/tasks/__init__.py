@@ -1,17 +1,27 @@
-"""What is predicted: the targets, splits, batches, head, loss and scores."""
+"""What is predicted. A `Task` says what a row is, and its `Target` what is predicted of one."""
 
-from torch_geometric.data import Data
+from typing import Any
 
 from spikegraph.data.sets.graphs import Graphs
+from spikegraph.data.sets.loading import is_set
 from spikegraph.nn.model import Model
-from spikegraph.nn.set_sight import SetSight
-from spikegraph.tasks.base import Task
-from spikegraph.tasks.graphs import GraphClassification
-from spikegraph.tasks.nodes import NodeClassification
+from spikegraph.tasks.base import Packing, Task
+from spikegraph.tasks.graphs import GraphTask
+from spikegraph.tasks.nodes import NodeTask
+
+_BY_ROW: dict[str, type[Task]] = {each.row: each for each in (NodeTask, GraphTask)}
 
 
-def task_for(data: Data | Graphs, model: Model) -> Task:
-    """The one place where a task is chosen, and where its data is checked against the model."""
-    if isinstance(model, SetSight):
-        return GraphClassification(data, model)
-    return NodeClassification(data, model.in_channels, model.out_channels)
+def task_for(data: Any, model: Model | None = None) -> Task:
+    """Of data that has been loaded. With a `model`, the data is checked against it."""
+    return (GraphTask if isinstance(data, Graphs) else NodeTask)(data, model)
+
+
+def loaded(given: Any, seed: int, quiet: bool) -> Any:
+    """Whatever a user hands to training, checked and with a split."""
+    return (GraphTask if is_set(given) else NodeTask).loaded(given, seed, quiet)
+
+
+def unpacked(row: str, packing: Packing) -> Any:
+    """The data that `Task.packed` was of."""
+    return _BY_ROW[row].unpacked(packing)

@@ -1,24 +1,28 @@
-"""What the fit loop, the learning rules and the calibration step need of a task. A row is one thing to classify."""
+"""What a row is. Everything above this package reaches its data through a `Task`, and never asks of which kind."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from typing import Any, Literal, NamedTuple, get_args
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Literal, NamedTuple, get_args
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
-from spikegraph import metrics
 from spikegraph.calibration.base import Calibrator
 from spikegraph.data.records import Graph
+from spikegraph.errors import InputError
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.model import Model
+from spikegraph.nn.sight import Sight
+from spikegraph.tasks.target import Classes
+from spikegraph.uncertainty.explanation import Explanation, Question
+from spikegraph.uncertainty.measures import Measures
 
 # "conformal" is new to both model and calibrator, and "ood" is out of distribution.
 Part = Literal["train", "validation", "conformal", "test", "ood"]
 _FEWEST_HELD, _MOST_HELD = 9, 1000  # nine rows are the fewest that can promise 90%
-_MOST_CONFUSED = 100  # classes, for a confusion matrix
+_ONE_GRAPH_ALONE = "{} is for the nodes of one graph."
 
 
 class Split(NamedTuple):
@@ -40,6 +44,13 @@ def conformal_places(count: int, seed: int) -> Tensor:
     return torch.randperm(count, generator=torch.Generator().manual_seed(seed))[:held]
 
 
+def is_given(graph: Any, reading: Mapping[str, Any]) -> bool:
+    """Whether the arguments of `load` name any new data."""
+    return graph is not None or any(
+        value is not None and not (isinstance(value, tuple) and not value) for value in reading.values()
+    )
+
+
 class Batch(NamedTuple):
     graph: EncodedGraph
     targets: Tensor
@@ -59,85 +70,190 @@ class Batches(ABC):
         """The same each time, so that epochs can be compared."""
 
 
+class Packing(NamedTuple):
+    """A task's data as a run stores it."""
+
+    names: dict[str, Any]  # JSON
+    tensors: dict[str, Tensor]
+    features: NDArray | None = None  # dense ones, which stay on disk until they are read
+
+
 class Task(ABC):
-    graph: Graph  # what the model reads, where the rows are the nodes of one
-    class_names: list[str]
-    unit = "nodes"  # what the rows are
-    links: Tensor  # [2, edges] between rows, for the calibrators that read neighbours
+    """Attributes:
+    row: What one is called, as in the first column of the predictions.
+    data: What `load` made, and a run keeps.
+    members: The graphs that the model reads.
+    links: [2, edges] between rows, for the calibrators that read neighbours.
+    """
+
+    row: ClassVar[str]
+    data: Any
+    target: Classes
+    members: list[Graph]
+    links: Tensor
+
+    @abstractmethod
+    def __init__(self, data: Any, model: Model | None = None) -> None: ...
+
+    # The rows
+
+    @property
+    def unit(self) -> str:
+        return f"{self.row}s"
+
+    @property
+    @abstractmethod
+    def ids(self) -> list[str]: ...
+
+    @property
+    @abstractmethod
+    def labels(self) -> Tensor:
+        """Of every row, to show beside its prediction. Learning reads `split` alone."""
+
+    @property
+    @abstractmethod
+    def feature_names(self) -> list[str]: ...
+
+    @property
+    def schema(self) -> Any:
+        """How the user's files were read, in a form that JSON can hold."""
+        return getattr(self.data, "schema", None)
 
     @abstractmethod
     def split(self, part: Part) -> Split:
         """One part's rows and targets. No other target is read."""
 
-    @abstractmethod
-    def batches(self, model: Model) -> Batches: ...
+    def split_names(self) -> list[str]:
+        """For each row, the part that it is in, or nothing."""
+        names = np.full(len(self.ids), "", object)
+        for part in get_args(Part):
+            names[self.split(part).rows.numpy()] = part
+        return names.tolist()
+
+    def row_of(self, name: str | int) -> int:
+        if str(name) not in self.ids:
+            raise InputError(f"There is no {self.row} {str(name)!r}. The first ids are {self.ids[:3]}.")
+        return self.ids.index(str(name))
+
+    def focused(self, rows: Tensor) -> tuple["Task", Tensor]:
+        """The least that the model must read to classify these rows, and where they are in it."""
+        return self, rows
+
+    def lengths(self) -> Tensor:
+        """Each row's steps. Without time it has one."""
+        return torch.ones(len(self.ids), dtype=torch.long)
+
+    def remarks(self) -> dict[str, list[bool]]:
+        """More columns for a table of predictions."""
+        return {}
 
     @abstractmethod
-    def head(self, model: Model, embedding: Tensor, batch: Batch) -> Tensor:
-        """From the last layer's output at a batch's nodes to the logits of its rows."""
+    def summary(self, model: Sight) -> dict[str, Any]:
+        """The keys of a command's JSON that describe the data."""
+
+    # In and out
+
+    @staticmethod
+    @abstractmethod
+    def loaded(given: Any, seed: int, quiet: bool) -> Any: ...
 
     @abstractmethod
-    def logits(self, model: Model, seed: int, engine: str = "auto") -> Tensor:
-        """Of every row, on the CPU."""
+    def like(self, graph: Any, reading: Mapping[str, Any]) -> "Task":
+        """New data, from the arguments of `load`, read as this was and with its target. With none given, itself."""
 
     @abstractmethod
-    def taught(self, added: Split) -> "Task":
-        """The task with these rows among its training rows."""
+    def packed(self) -> Packing: ...
+
+    @staticmethod
+    @abstractmethod
+    def unpacked(packing: Packing) -> Any: ...
+
+    # Training
 
     @abstractmethod
-    def hold_out(self, seed: int) -> Any:
-        """Move a third of the validation rows to "conformal", unless it has some. Returns the data that a run keeps."""
+    def network(self, preset: str, settings: Mapping[str, Any]) -> Sight:
+        """An untrained one that suits the training rows."""
+
+    def candidates(self, settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+        """What `best` chooses among, as changes to the default preset. With none, it is that preset."""
+        return {}
+
+    def sample(self, seed: int) -> "Task":
+        """A part that is small enough to try candidates on."""
+        return self
+
+    def variants(self) -> dict[str, "Task"]:
+        """Other ways to read the same data, by name, which `best` tries too."""
+        return {}
+
+    def takes_calibrator(self, name: str) -> bool:
+        return True
+
+    @abstractmethod
+    def hold_out(self, seed: int) -> "Task":
+        """With a third of the validation rows moved to "conformal", unless it has some."""
 
     def past(self) -> "Task":
         """The part that training and calibration may see, where the data has times. Its rows are its own."""
         return self
+
+    @abstractmethod
+    def batches(self, model: Model) -> Batches: ...
+
+    @abstractmethod
+    def taught(self, added: Split) -> "Task":
+        """With these rows among its training rows."""
+
+    def after(self, earlier: "Task") -> "Task":
+        """As a warm start from a run on `earlier` needs it."""
+        raise InputError(_ONE_GRAPH_ALONE.format("Training from an earlier run"))
+
+    def cross_fits(self, wanted: bool | None) -> bool:
+        """Whether to. Left to the task, it does where labels are few."""
+        if wanted:
+            raise InputError(_ONE_GRAPH_ALONE.format("Cross-fitting"))
+        return False
 
     @property
     def cross_fitted(self) -> bool:
         """Whether the model learnt from the validation rows too."""
         return False
 
+    # A model's outputs
+
+    @abstractmethod
+    def outputs(self, model: Model, seed: int, engine: str = "auto") -> Tensor:
+        """[rows, windows, outputs] on the CPU, as each window of time ends. Without time there is one."""
+
+    def logits(self, model: Model, seed: int, engine: str = "auto") -> Tensor:
+        return self.outputs(model, seed, engine)[:, -1]
+
+    def calibrate(self, calibrator: Calibrator, logits: Tensor) -> Calibrator:
+        self.require_calibrator(calibrator.name)
+        return self.target.calibrate(calibrator, logits, self.links, *self.split("validation"))
+
+    def require_calibrator(self, name: str) -> None:
+        if not self.takes_calibrator(name):
+            raise InputError(
+                f"The {name} calibrator reads a row's neighbours, and a whole {self.row} has none. "
+                "Use auto, or confidence-groups, which is Simi-Mailbox without them."
+            )
+
     def unlearnt(self, calibrator: Calibrator, probabilities: Tensor) -> Tensor:
         """These probabilities, but after cross-fitting with each labelled row's from the model that left it out."""
         return probabilities
 
-    def inputs(self) -> Iterable[Tensor | None]:
-        """Every tensor that the model reads."""
-        return vars(self.graph).values()
-
-    def loss(self, logits: Tensor, targets: Tensor, smoothing: float = 0.0, weights: Tensor | None = None) -> Tensor:
-        """With a weight for each class, the weighted loss of the logits plus the weights' logarithms.
-
-        Weights make a model lean towards the heavy classes by just that much, so its own logits stay calibrated.
-        """
-        if weights is None:
-            return cross_entropy(logits, targets, label_smoothing=smoothing)
-        losses = cross_entropy(logits + weights.log(), targets, reduction="none", label_smoothing=smoothing)
-        return (losses * weights[targets]).mean()
-
-    def class_scores(self, probabilities: Tensor, targets: Tensor) -> dict[str, Any]:
-        """Those that show a rare class."""
-        scores = metrics.accuracy, metrics.balanced_accuracy, metrics.auc, metrics.average_precision
-        few = len(self.class_names) <= _MOST_CONFUSED
-        return {score.__name__: score(probabilities, targets) for score in scores} | {
-            "recall": dict(zip(self.class_names, metrics.recall(probabilities, targets), strict=True)),
-            "confusion": metrics.confusion(probabilities, targets).tolist() if few else None,
-        }
-
-    def score(self, part: Part, probabilities: Tensor) -> dict[str, Any] | None:
+    def score(self, part: Part, calibrated: Tensor) -> dict[str, Any] | None:
         rows, targets = self.split(part)
-        if not len(rows):
-            return None
-        given = probabilities[rows], targets
-        return metrics.summary(*given) | self.class_scores(*given) | {self.unit: len(rows)}
+        return self.target.scores(calibrated[rows], targets) | {self.unit: len(rows)} if len(rows) else None
 
-    def split_names(self, count: int) -> list[str]:
-        """For each of the task's `count` rows, the part that it is in, or nothing."""
-        names = np.full(count, "", object)
-        for part in get_args(Part):
-            names[self.split(part).rows.numpy()] = part
-        return names.tolist()
+    def plain_features(self, rows: Tensor) -> Any:
+        """A matrix for a plain classifier to set beside the model, or None if rows have no features of their own."""
+        return None
 
-    def calibrate(self, calibrator: Calibrator, logits: Tensor) -> Calibrator:
-        """On logits and edges alone, which are all that a bundle or a changing graph can give it later."""
-        return calibrator.fit(logits, self.links, *self.split("validation"))
+    @abstractmethod
+    def measure(self, model: Sight, seed: int, engine: str) -> Measures:
+        """What the uncertainty scores are made of."""
+
+    @abstractmethod
+    def explain(self, question: Question, row: int) -> Explanation: ...

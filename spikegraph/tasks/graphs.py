@@ -1,38 +1,52 @@
-"""Graph classification: many graphs or recordings, with a class for each."""
+"""A row is a whole graph or recording, of a set."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from copy import copy
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from spikegraph import calibration
-from spikegraph.calibration.base import Calibrator
-from spikegraph.data.sets.graphs import PARTS, Graphs
-from spikegraph.errors import InputError
-from spikegraph.nn.set_sight import SetSight
-from spikegraph.tasks.base import Batch, Batches, Part, Split, Task, conformal_places
+from spikegraph.data.loading import load
+from spikegraph.data.readers.source import some
+from spikegraph.data.records import Graph
+from spikegraph.data.sets.graphs import PARTS, Graphs, as_arrays
+from spikegraph.errors import InputError, require_choice
+from spikegraph.nn.sight import Sight
+from spikegraph.nn.windows import timing_for
+from spikegraph.settings import SET_PRESETS, Settings
+from spikegraph.tasks.base import Batch, Batches, Packing, Part, Split, Task, conformal_places, is_given
+from spikegraph.tasks.target import Classes
+from spikegraph.uncertainty.explanation import Explanation, Question
+from spikegraph.uncertainty.graph_errors import GraphErrors
+from spikegraph.uncertainty.graph_explanation import explain_graph
+from spikegraph.uncertainty.measures import Measures
+from spikegraph_hardware.binning import Layout, Timing
+from spikegraph_hardware.sets import Packed
 
 _STARTING_GRAPHS = 128
-
-
-def require_no_neighbours(calibrator: str) -> None:
-    if calibrator in calibration.NEED_NEIGHBOURS:
-        raise InputError(
-            f"The {calibrator} calibrator reads a row's neighbours, and a whole graph has none. "
-            "Use auto, or confidence-groups, which is Simi-Mailbox without them."
-        )
+_FINER_FOR_READINGS = 4  # a mean over steps keeps a count, but wipes out an oscillation
+_NAMES = "ids", "class_names", "feature_names", "node_names", "name", "schema"
+# Settings that mean nothing for a kind of data must keep its preset's value.
+_FIXED = {
+    "graphs": ("readout_hops", "time_constants", "learn_time_constants", "most_steps", "windows", "early_weight"),
+    "recordings": (
+        *("readout_hops", "spiking", "input_dropout", "hidden_dropout"),
+        *("steps", "encoding", "iterations", "emit", "error_neuron"),
+    ),
+}
 
 
 class GraphBatches(Batches):
     """The set stays on the host, and a batch at a time goes to the device."""
 
-    def __init__(self, model: SetSight, graphs: Graphs, train: Split, validation: Split) -> None:
-        model.fit_inputs([graphs.members[row] for row in train.rows])
+    def __init__(self, model: Sight, members: list[Graph], train: Split, validation: Split) -> None:
+        model.fit_inputs([members[row] for row in train.rows])
         rows = torch.cat([train.rows, validation.rows]).tolist()
-        self._model, self._prepared = model, {row: model.prepared(graphs.members[row]) for row in rows}
+        self._model, self._prepared = model, {row: model.prepared(members[row]) for row in rows}
         self._train, self._validation = train, validation
         self._size = model.settings.schedule.batch_size or len(train.rows)
         order = torch.randperm(len(train.rows), generator=torch.Generator().manual_seed(0))
@@ -51,47 +65,146 @@ class GraphBatches(Batches):
         return (self._batch(self._validation.at(part)) for part in parts)
 
 
-class GraphClassification(Task):
-    unit = "graphs"
+class GraphTask(Task):
+    row = "graph"
+    data: Graphs
 
-    def __init__(self, graphs: Any, model: SetSight) -> None:
-        if not isinstance(graphs, Graphs):
-            raise InputError("This model classifies whole graphs. Give it what sg.load makes of a list of them.")
-        for name, member in zip(graphs.ids, graphs.members, strict=True):
-            model.require_fit(member, f"The {graphs.kind[:-1]} {name!r}")
-        self.graphs, self.links = graphs, torch.zeros(2, 0, dtype=torch.long)
-        self.class_names = graphs.class_names
+    def __init__(self, data: Graphs, model: Any = None) -> None:
+        if model is not None and getattr(model, "layout", None) is None:
+            raise InputError("These are many graphs, and the model classifies the nodes of one.")
+        for name, member in zip(data.ids, data.members, strict=True) if model else ():
+            model.require_fit(member, f"The {data.kind[:-1]} {name!r}")
+        self.data, self.members, self.target, self._model = data, data.members, Classes(data.class_names), model
+        self.links = torch.zeros(2, 0, dtype=torch.long)
 
-    def split(self, part: Part) -> Split:
-        rows = self.graphs.rows(part)
-        return Split(rows, self.graphs.labels[rows])
-
-    def inputs(self) -> Iterable[Tensor | None]:
-        return (tensor for member in self.graphs.members for tensor in vars(member).values())
-
-    def batches(self, model: Any) -> Batches:
-        return GraphBatches(model, self.graphs, self.split("train"), self.split("validation"))
-
-    def head(self, model: Any, embedding: Tensor, batch: Batch) -> Tensor:
-        return model.readout(model.counts(embedding), batch.graph)[:, -1]
-
-    def logits(self, model: Any, seed: int, engine: str = "auto") -> Tensor:
-        return model.logits_by_time(self.graphs.members, seed, engine)[:, -1]
-
-    def taught(self, added: Split) -> Task:
-        task, graphs = copy(self), self.graphs
-        labels, parts = graphs.labels.index_copy(0, *added), graphs.parts.index_fill(0, added.rows, 0)
-        task.graphs = replace(graphs, labels=labels, parts=parts)
+    def _of(self, data: Graphs) -> "GraphTask":
+        """Of the same graphs, or of some of them, which need no second check."""
+        task = copy(self)
+        task.data, task.members = data, data.members
         return task
 
-    def hold_out(self, seed: int) -> Graphs:
-        graphs = self.graphs
-        if not len(graphs.rows("conformal")):
-            by_id = torch.tensor(sorted(graphs.rows("validation").tolist(), key=graphs.ids.__getitem__))
-            held = by_id[conformal_places(len(by_id), seed)]
-            self.graphs = replace(graphs, parts=graphs.parts.index_fill(0, held, PARTS.index("conformal")))
-        return self.graphs
+    @property
+    def ids(self) -> list[str]:
+        return self.data.ids
 
-    def calibrate(self, calibrator: Calibrator, logits: Tensor) -> Calibrator:
-        require_no_neighbours(calibrator.name)
-        return super().calibrate(calibrator, logits)
+    @property
+    def labels(self) -> Tensor:
+        return self.data.labels
+
+    @property
+    def feature_names(self) -> list[str]:
+        return self.data.feature_names
+
+    def split(self, part: Part) -> Split:
+        rows = self.data.rows(part)
+        return Split(rows, self.data.labels[rows])
+
+    def row_of(self, name: str | int) -> int:
+        return self.data.row_of(name)
+
+    def focused(self, rows: Tensor) -> tuple[Task, Tensor]:
+        return self._of(self.data.at(rows.tolist())), torch.arange(len(rows))
+
+    def lengths(self) -> Tensor:
+        return self.data.lengths()
+
+    def remarks(self) -> dict[str, list[bool]]:
+        return self.data.remarks()
+
+    def summary(self, model: Sight) -> dict[str, Any]:
+        size = {"graphs": len(self.ids), "nodes": sum(each.nodes for each in self.members)}
+        size |= {"edges": sum(each.edge_index.shape[1] for each in self.members), "features": model.in_channels}
+        traces, readout = model.layers[0].traces, "by-node" if model.layout and model.layout.nodes else "pooled"
+        time = vars(model.timing) | {"time_constants": traces.time_constants if traces else []}
+        described = {"classes": self.target.names, "readout": readout, "time": time if model.stateful else None}
+        return {"graph": self.data.name, "task": self.data.kind, **size, **described}
+
+    @staticmethod
+    def loaded(given: Any, seed: int, quiet: bool) -> Graphs:
+        return load(given, seed=seed, quiet=quiet or isinstance(given, Graphs))
+
+    def like(self, graph: Any, reading: Mapping[str, Any]) -> Task:
+        if not is_given(graph, reading):
+            return self
+        own, new = self.data, load(graph, like=self.data, **reading)
+        known = own.schema.get("sensor", {}).get("nodes", [])
+        for nodes in new.node_names or ():
+            if nodes != known and set(nodes) == set(known) and (self._model is None or self._model.layout.nodes):
+                raise InputError(
+                    f"The readout knows each node by its row, so list them in the run's order: {some(known)}."
+                )
+        if new.schema is not own.schema:  # it had been loaded already, by itself
+            for key in ("columns", "channels"):
+                if key in new.schema and new.schema[key] != own.schema.get(key, new.schema[key]):
+                    raise InputError(f"This set's {key} were not read as the run's were. Load it with like=run.data.")
+            labels = self.target.relabelled(new.labels, new.class_names)
+            new = replace(new, labels=labels, class_names=own.class_names, parts=torch.full_like(labels, -1))
+        return GraphTask(new, self._model)
+
+    def packed(self) -> Packing:
+        arrays = vars(Packed.of([as_arrays(each) for each in self.members]))
+        tensors = {name: torch.from_numpy(each) for name, each in arrays.items()}
+        tensors |= {"labels": self.data.labels, "parts": self.data.parts}
+        return Packing({name: getattr(self.data, name) for name in _NAMES}, tensors)
+
+    @staticmethod
+    def unpacked(packing: Packing) -> Graphs:
+        tensors = dict(packing.tensors)
+        labels, parts = tensors.pop("labels"), tensors.pop("parts")
+        packed = Packed(**{name: each.numpy() for name, each in tensors.items()})
+        members = [
+            Graph(
+                torch.from_numpy(each.x),
+                torch.from_numpy(each.edge_index),
+                torch.tensor(each.edge_weight).float() if len(packed.edge_weight) else None,
+            )
+            for each in packed.graphs()
+        ]
+        return Graphs(members, labels=labels, parts=parts, **packing.names)
+
+    def network(self, preset: str, settings: Mapping[str, Any]) -> Sight:
+        kind, trained_on = self.data.kind, self.data.part("train")
+        usual = SET_PRESETS[kind][require_choice(f"preset for {kind}", preset, SET_PRESETS[kind])]
+        if kind == "recordings" and any(each.x.is_floating_point() for each in self.members):
+            usual = usual | {"most_steps": _FINER_FOR_READINGS * usual["most_steps"]}
+        chosen, sizes, timing = (
+            Settings.of(usual | dict(settings)),
+            [each.nodes for each in trained_on.members],
+            Timing(),
+        )
+        for name in (name for name in _FIXED[kind] if getattr(chosen, name) != usual[name]):
+            raise InputError(f"The setting {name} does not apply to {kind}. See docs/recordings.md.")
+        by_node = chosen.sets.readout == "by-node" or (chosen.sets.readout == "auto" and self.data.share_a_graph)
+        if by_node and len(set(sizes)) > 1:
+            raise InputError(f"readout=by-node needs the same nodes in each graph, not {min(sizes)} to {max(sizes)}.")
+        if kind == "recordings":
+            timing = timing_for([each.x for each in trained_on.members], trained_on.labels, chosen.sets, by_node)
+        layout, classes = Layout(sizes[0] * by_node, float(np.mean(sizes)), timing), len(self.target.names)
+        return Sight(len(self.feature_names), classes, layout=layout, stateful=kind == "recordings", **chosen.flat())
+
+    def takes_calibrator(self, name: str) -> bool:
+        return name not in calibration.NEED_NEIGHBOURS
+
+    def hold_out(self, seed: int) -> Task:
+        graphs = self.data
+        if len(graphs.rows("conformal")):
+            return self
+        by_id = torch.tensor(sorted(graphs.rows("validation").tolist(), key=graphs.ids.__getitem__))
+        held = by_id[conformal_places(len(by_id), seed)]
+        return self._of(replace(graphs, parts=graphs.parts.index_fill(0, held, PARTS.index("conformal"))))
+
+    def batches(self, model: Any) -> Batches:
+        return GraphBatches(model, self.members, self.split("train"), self.split("validation"))
+
+    def taught(self, added: Split) -> Task:
+        labels, parts = self.labels.index_copy(0, *added), self.data.parts.index_fill(0, added.rows, 0)
+        return self._of(replace(self.data, labels=labels, parts=parts))
+
+    def outputs(self, model: Any, seed: int, engine: str = "auto") -> Tensor:
+        return model.outputs(self.members, seed, engine)
+
+    def measure(self, model: Sight, seed: int, engine: str) -> Measures:
+        return GraphErrors(model, self.members, seed, engine)
+
+    def explain(self, question: Question, row: int) -> Explanation:
+        return explain_graph(question, self.data.at([row]))

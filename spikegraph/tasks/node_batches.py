@@ -4,10 +4,14 @@ from collections.abc import Iterator
 from copy import deepcopy
 from functools import partial
 
+import numpy as np
 import torch
+from scipy.sparse import csr_matrix
 from torch import Tensor
+from torch_geometric.data import Data
 
 from spikegraph import ranks
+from spikegraph.data.checks import SPLITS
 from spikegraph.data.records import Graph
 from spikegraph.engines.matrices import SparseMatrix, ragged_ranges
 from spikegraph.nn.encoder import rows_of
@@ -15,6 +19,7 @@ from spikegraph.nn.graph import EncodedGraph, receptive_field
 from spikegraph.nn.model import Model
 from spikegraph.tasks.base import Batch, Batches, Split
 
+_MOST_NODES, _MOST_EDGES, _SEEDS_A_ROUND = 2**15, 2**21, 16  # of a sample to try candidates on
 _STARTING_NODES = 1024  # enough to measure a layer's drives
 
 
@@ -90,3 +95,28 @@ def sample_rows(adjacency: SparseMatrix, rows: Tensor, most: int, generator: tor
     neighbour = (place * degrees[row] + shift[row]) // taken.clamp_min(1)[row]
     sample = adjacency.take_entries(offsets, starts[row] + torch.where(place < 0, 0, neighbour + 1))
     return sample.with_values(sample.values * torch.where(place < 0, 1.0, (degrees / taken.clamp_min(1))[row]))
+
+
+def sample_of_graph(data: Data, seed: int, most_nodes: int = _MOST_NODES, most_edges: int = _MOST_EDGES) -> Data:
+    """Labelled nodes with their neighbours and some of theirs, until the sample is full."""
+    nodes, (senders, receivers) = data.num_nodes, data.edge_index.numpy()
+    size = min(most_nodes, nodes * most_edges // max(1, len(senders)))
+    if nodes <= size:
+        return data
+    random, heard = (
+        np.random.default_rng(seed),
+        csr_matrix((np.ones(len(senders), bool), (receivers, senders)), (nodes,) * 2),
+    )
+    train, validation = (random.permutation(data[name].nonzero().flatten().numpy()) for name in SPLITS[:2])
+    inside, count = np.zeros(nodes, bool), 0
+    for start in range(0, max(len(train), len(validation)), _SEEDS_A_ROUND):
+        ring = np.concatenate([each[start : start + _SEEDS_A_ROUND] for each in (train, validation)])
+        for most in (len(ring), size // 4, size // 32):
+            ring = random.permutation(np.unique(ring[~inside[ring]]))[:most]
+            inside[ring], count, ring = True, count + len(ring), heard[ring].indices
+        if count >= size:
+            break
+    rows, kept = torch.from_numpy(np.flatnonzero(inside)), torch.from_numpy(inside[senders] & inside[receivers])
+    sample = Data(rows_of(data.x, rows), torch.searchsorted(rows, data.edge_index[:, kept].long()), n_id=rows)
+    sample.edge_weight = None if data.edge_weight is None else data.edge_weight[kept]
+    return sample.update({name: data[name][rows] for name in ("y", *SPLITS[:2])})

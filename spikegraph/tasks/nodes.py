@@ -1,70 +1,202 @@
-"""Node classification: one graph, a class for each node, and masks for the splits."""
+"""A row is a node of one graph, and masks give the split."""
 
+from collections.abc import Mapping
 from copy import copy
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, get_args
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from spikegraph import terminal
 from spikegraph.calibration.base import Calibrator
 from spikegraph.data import timeline
-from spikegraph.data.checks import SHIFTED_SPLITS, check_mask
-from spikegraph.data.records import Graph, class_names
+from spikegraph.data.admission import admitted
+from spikegraph.data.both_ways import both_ways
+from spikegraph.data.checks import CROSS_FIT, SHIFTED_SPLITS, SPLITS, check_mask, stored_values
+from spikegraph.data.loading import load
+from spikegraph.data.node_splits import earlier_parts
+from spikegraph.data.readers.arrays import is_symmetric
+from spikegraph.data.records import Graph, Names, class_names, ids_of
+from spikegraph.data.review import hearing_nobody
+from spikegraph.data.schema import Schema
 from spikegraph.errors import InputError
-from spikegraph.nn.encoder import rows_of
+from spikegraph.nn.encoder import mostly_present, nonzero_entries, rows_of
 from spikegraph.nn.model import Model
-from spikegraph.tasks.base import Batch, Batches, Part, Split, Task, conformal_places
-from spikegraph.tasks.node_batches import SampledBatches, WholeBatches
+from spikegraph.nn.sight import Sight
+from spikegraph.settings import candidates
+from spikegraph.tasks.base import Batches, Packing, Part, Split, Task, conformal_places, is_given
+from spikegraph.tasks.node_batches import SampledBatches, WholeBatches, sample_of_graph
+from spikegraph.tasks.plain import with_neighbours_means
+from spikegraph.tasks.target import Classes
+from spikegraph.uncertainty.evidence import gather_evidence
+from spikegraph.uncertainty.explanation import Explanation, Question
+from spikegraph.uncertainty.measures import Measures
+from spikegraph.uncertainty.node_explanation import Known, explain_node
+from spikegraph.uncertainty.node_scores import NodeScores
 
+_NO_ROWS = Split(*torch.zeros(2, 0, dtype=torch.long))
 _REQUIRED = {"train": "train_mask", "validation": "val_mask"}
 _MASKS = _REQUIRED | {"conformal": "conformal_mask", "test": "test_mask", "ood": "ood_test_mask"}
+_STORED = "edge_index", "edge_weight", "y", *SPLITS, *SHIFTED_SPLITS, "conformal_mask", *CROSS_FIT, *timeline.TENSORS
+_MEANING = "columns", "listed", "array_width", "landmarks"  # the parts of a schema that say what each feature is
+_FEW_TO_CALIBRATE, _CHEAP_ENTRIES = 300, 5_000_000  # validation nodes; edges and features that are not zero
+_READ_IT_SO = "Read the later graph with sg.load(..., like=run.data, split=True)."
 
 
-class NodeClassification(Task):
-    def __init__(self, data: Data, features: int, classes: int) -> None:
-        self.graph, self._data, self._classes = Graph.of(data, features), data, classes
-        names = class_names(data) if "class_names" in data else []
-        self.class_names = names if len(names) == classes else list(map(str, range(classes)))
-        self.links = self.graph.edge_index
-        self._splits: dict[Part, Split] = {}
+def graph_like(own: Data, graph: Any, reading: Mapping[str, Any]) -> Data:
+    """The new graph, read as `own` was. With none given, `own` itself."""
+    if not is_given(graph, reading):
+        return own
+    schema = Schema.of(own)
+    if isinstance(graph, Data) and graph.x is not None and not reading:
+        data = Data(**graph.to_dict()).cpu()  # features already, as `load` with `like` makes them
+        unlike = (getattr(Schema.of(data), key) != getattr(schema, key) for key in _MEANING)
+        if data.get("schema") and own.get("schema") and any(unlike):
+            raise InputError("This graph's columns were not read as the run's were. Load it with like=run.data.")
+    else:
+        data = load(graph, like=own, **reading)
+    if data.num_features != own.num_features:
+        raise InputError(
+            f"The model was trained on {own.num_features} features, and this graph has {data.num_features}."
+        )
+    return both_ways(data) if schema.both_ways else data
+
+
+class NodeTask(Task):
+    row = "node"
+    data: Data
+
+    def __init__(self, data: Data, model: Any = None) -> None:
+        if getattr(model, "layout", None) is not None:
+            raise InputError("This model classifies whole graphs. Give it what sg.load makes of a list of them.")
+        self.data, self.graph = data, Graph.of(data, model and model.in_channels)
+        self.members, self.links, self._splits = [self.graph], self.graph.edge_index, dict[Part, Split]()
+        names = class_names(data)
+        self.target = Classes(
+            names if not model or len(names) == model.out_channels else [*map(str, range(model.out_channels))]
+        )
+
+    def _of(self, data: Data) -> "NodeTask":
+        task = NodeTask(data)
+        task.target = self.target
+        return task
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return Names.of(self.data).nodes
+
+    @property
+    def labels(self) -> Tensor:
+        y = self.data.y
+        if y is None or y.numel() != self.graph.nodes or y.is_floating_point():
+            return torch.full((self.graph.nodes,), -1)
+        return self.target.relabelled(y.flatten().long().cpu(), self.data.get("class_names") or self.target.names)
+
+    @property
+    def feature_names(self) -> list[str]:
+        return Names.of(self.data).features
 
     def split(self, part: Part) -> Split:
         if part not in self._splits:
-            absent = part not in _REQUIRED and _MASKS[part] not in self._data
-            self._splits[part] = Split(*torch.zeros(2, 0, dtype=torch.long)) if absent else self._read(_MASKS[part])
+            absent = _MASKS[part] not in self.data
+            self._splits[part] = _NO_ROWS if absent else self._read(_MASKS[part])
         return self._splits[part]
 
     def _read(self, name: str) -> Split:
-        mask, labels, nodes = self._data.get(name), self._data.y, self.graph.nodes
-        if mask is None or labels is None:
-            raise InputError(f"The graph needs labels `y` and a `{name}`. PyG's RandomNodeSplit adds masks.")
-        check_mask(name, mask, nodes)
-        if labels.numel() != nodes or labels.is_floating_point():
-            raise InputError(f"y must hold one whole class number for each of the {nodes} nodes.")
+        mask, labels, classes = check_mask(name, self.data[name], self.graph.nodes), self.data.y, len(self.target.names)
+        if labels is None or labels.numel() != len(mask) or labels.is_floating_point():
+            raise InputError(f"y must hold one whole class number for each of the {len(mask)} nodes.")
         if name in _REQUIRED.values() and not mask.any():
             raise InputError(
                 f"{name} selects no node. Training needs some nodes to learn from and some to validate on."
             )
         split = Split(mask.nonzero().flatten().cpu(), labels.flatten()[mask].long().cpu())
-        for node, label in zip(*split.at((split.targets < 0) | (split.targets >= self._classes)), strict=True):
+        for node, label in zip(*split.at((split.targets < 0) | (split.targets >= classes)), strict=True):
             raise InputError(
-                f"Node {node} in {name} has label {label}, and the model's classes are 0 to {self._classes - 1}."
+                f"Node {node} in {name} has label {label}, and the model's classes are 0 to {classes - 1}."
             )
         return split
 
-    def batches(self, model: Model) -> Batches:
-        kind = SampledBatches if model.settings.schedule.batch_size else WholeBatches
-        return kind(model, self.graph, familiar_features(self._data), self.split("train"), self.split("validation"))
+    def summary(self, model: Sight) -> dict[str, Any]:
+        size = {"nodes": self.graph.nodes, "edges": self.data.num_edges, "features": self.data.num_features}
+        described = {"hearing_nobody": hearing_nobody(self.data), "classes": self.target.names}
+        return {"graph": self.data.get("name"), "task": "nodes", **size, **described}
 
-    def head(self, model: Model, embedding: Tensor, batch: Batch) -> Tensor:
-        return model.classify(embedding, batch.graph.adjacencies)
+    @staticmethod
+    def loaded(given: Any, seed: int, quiet: bool) -> Data:
+        if isinstance(given, Data) and getattr(given.x, "ndim", 0) == 3:
+            raise InputError("x has steps, so this is one recording. Train on a list of them, with one label each.")
+        if isinstance(given, Data) and not isinstance(given.y, Tensor | None):  # labels as text
+            given = load(given, seed=seed, quiet=quiet)
+        data = admitted(given, seed, not quiet)
+        return Data(**{key: each for key, each in data.to_dict().items() if key not in CROSS_FIT})
 
-    def logits(self, model: Model, seed: int, engine: str = "auto") -> Tensor:
-        return model.logits(self.graph, seed, engine).cpu()
+    def like(self, graph: Any, reading: Mapping[str, Any]) -> Task:
+        if not is_given(graph, reading):
+            return self
+        task = self._of(graph_like(self.data, graph, reading))
+        task._splits = dict.fromkeys(get_args(Part), _NO_ROWS)  # whatever masks it has are not the run's
+        return task
+
+    def packed(self) -> Packing:
+        data, x = self.data, self.graph.x
+        names = {"node_ids": self.ids, "class_names": self.target.names, "name": data.get("name")}
+        names |= {key: data[key] for key in ("feature_names", "schema") if key in data}
+        tensors = {name: data[name] for name in _STORED if name in data}
+        if isinstance(ids := ids_of(data), Tensor):  # else the names give them
+            tensors["n_id"] = ids
+        if mostly_present(x):
+            return Packing(names, tensors, x.detach().cpu().float().contiguous().numpy())
+        rows, columns, values = nonzero_entries(x)
+        entries = {"x.positions": rows * x.shape[1] + columns, "x.values": values}
+        return Packing(names | {"features": x.shape[1]}, tensors | entries)
+
+    @staticmethod
+    def unpacked(packing: Packing) -> Data:
+        names, tensors = dict(packing.names), dict(packing.tensors)
+        width = names.pop("features", None)
+        if packing.features is not None:
+            return Data(torch.from_numpy(packing.features), **tensors, **names)
+        x = torch.zeros(len(names["node_ids"]), width, dtype=torch.float32)
+        x.view(-1)[tensors.pop("x.positions")] = tensors.pop("x.values")
+        return Data(x, **tensors, **names)
+
+    def network(self, preset: str, settings: Mapping[str, Any]) -> Sight:
+        return Sight(self.data.num_features, len(self.target.names), preset, **settings)
+
+    def candidates(self, settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+        return candidates(settings)
+
+    def sample(self, seed: int) -> Task:
+        return self._of(sample_of_graph(self.data, seed))
+
+    def variants(self) -> dict[str, Task]:
+        symmetric = is_symmetric(self.links.numpy(), None, self.graph.nodes)
+        return {} if symmetric else {"both ways": self._of(both_ways(self.data))}
+
+    def hold_out(self, seed: int) -> Task:
+        data = Data(**self.data.to_dict()).cpu()  # a shallow copy: the caller's graph stays as it is
+        _, validation, test = self.split("train"), self.split("validation"), self.split("test")  # checked up front
+        none, ids = torch.zeros(self.graph.nodes, dtype=torch.bool), self.graph.ids
+        data.test_mask = none.index_fill(0, test.rows, True)
+        if "conformal_mask" in data:
+            data.conformal_mask = data.conformal_mask & ~(data.train_mask | data.val_mask | data.test_mask)
+        elif len(places := conformal_places(len(validation.rows), seed)):
+            by_id = validation.rows if ids is None else validation.rows[ids.cpu()[validation.rows].argsort()]
+            data.conformal_mask = none.index_fill(0, by_id[places], True)
+            data.val_mask = data.val_mask & ~data.conformal_mask
+        return self._of(data)
 
     def past(self) -> Task:
-        data = timeline.training_graph(self._data)
-        return self if data is self._data else NodeClassification(data, data.num_features, self._classes)
+        data = timeline.training_graph(self.data)
+        return self if data is self.data else self._of(data)
+
+    def batches(self, model: Model) -> Batches:
+        kind = SampledBatches if model.settings.schedule.batch_size else WholeBatches
+        return kind(model, self.graph, familiar_features(self.data), self.split("train"), self.split("validation"))
 
     def taught(self, added: Split) -> Task:
         return self.learning_from(self.split("train").joined(added))
@@ -74,22 +206,54 @@ class NodeClassification(Task):
         task._splits = self._splits | {"train": rows}
         return task
 
+    def after(self, earlier: Task) -> Task:
+        if not isinstance(earlier, NodeTask):
+            return super().after(earlier)
+        data, classes = graph_like(earlier.data, self.data, {}), earlier.target.names
+        if "class_names" not in data:
+            data.class_names = classes + class_names(data)[len(classes) :]
+        if class_names(data)[: len(classes)] != classes:
+            raise InputError(f"This graph's classes do not start with the run's, in the run's order. {_READ_IT_SO}")
+        if seen := int((earlier_parts(earlier.data, self.ids)[self.split("test").rows] == 0).sum()):
+            terminal.notice(f"Warning: the earlier run was trained on {seen:,} of the test nodes, which flatters it.")
+        return NodeTask(data)
+
+    def cross_fits(self, wanted: bool | None) -> bool:
+        data, timed = self.data, timeline.Timeline.of(self.data) is not None
+        if wanted and timed:
+            raise InputError("Cross-fitting is for a graph without times.")
+        if wanted is not None or timed or "dealt_train_mask" not in data:
+            return bool(wanted)
+        few = data.dealt_train_mask.equal(data.train_mask) and data.val_mask.sum() < _FEW_TO_CALIBRATE
+        return bool(few and data.num_edges + stored_values(data.x).count_nonzero() <= _CHEAP_ENTRIES)
+
+    @property
+    def cross_fitted(self) -> bool:
+        return "fold_logits" in self.data
+
     def pool(self) -> Split:
         """The rows that cross-fitting both learns from and calibrates on."""
         return self.split("train").joined(self.split("validation"))
 
-    @property
-    def cross_fitted(self) -> bool:
-        return "fold_logits" in self._data
+    def with_folds(self, folds: Tensor, logits: Tensor) -> Task:
+        return self._of(Data(**self.data.to_dict(), pool_folds=folds, fold_logits=logits))
 
     def _out_of_fold(self) -> tuple[Tensor, Tensor, Tensor]:
         """Logits and edges of a copy of the graph for each fold, and where each row of the pool is left out.
 
         A calibrator may read a node's neighbours, and their logits too must come from a model that lacked its label.
         """
-        logits, nodes = self._data.fold_logits, self.graph.nodes
+        logits, nodes = self.data.fold_logits, self.graph.nodes
         links = torch.cat([self.links + fold * nodes for fold in range(len(logits))], dim=1)
-        return logits.flatten(0, 1), links, self.pool().rows + self._data.pool_folds * nodes
+        return logits.flatten(0, 1), links, self.pool().rows + self.data.pool_folds * nodes
+
+    def outputs(self, model: Model, seed: int, engine: str = "auto") -> Tensor:
+        return model.logits(self.graph, seed, engine).cpu()[:, None]
+
+    def calibrate(self, calibrator: Calibrator, logits: Tensor) -> Calibrator:
+        if self.cross_fitted:
+            return self.target.calibrate(calibrator, *self._out_of_fold(), self.pool().targets)
+        return super().calibrate(calibrator, logits)
 
     def unlearnt(self, calibrator: Calibrator, probabilities: Tensor) -> Tensor:
         if not self.cross_fitted:
@@ -97,28 +261,16 @@ class NodeClassification(Task):
         logits, links, rows = self._out_of_fold()
         return probabilities.index_copy(0, self.pool().rows, calibrator.predict_proba(logits, links)[rows])
 
-    def calibrate(self, calibrator: Calibrator, logits: Tensor) -> Calibrator:
-        if self.cross_fitted:
-            return calibrator.fit(*self._out_of_fold(), self.pool().targets)
-        return super().calibrate(calibrator, logits)
+    def plain_features(self, rows: Tensor) -> Any:
+        return with_neighbours_means(self.graph, rows)
 
-    def hold_out(self, seed: int) -> Data:
-        data = self._data = Data(**self._data.to_dict())  # a shallow copy: the caller's graph stays as it is
-        _, validation, test = self.split("train"), self.split("validation"), self.split("test")  # checked up front
-        none = torch.zeros(self.graph.nodes, dtype=torch.bool)
-        data.test_mask = none.index_fill(0, test.rows, True)
-        if "conformal_mask" in data:
-            data.conformal_mask = data.conformal_mask & ~(data.train_mask | data.val_mask | data.test_mask)
-        elif len(places := conformal_places(len(validation.rows), seed)):
-            by_id = (
-                validation.rows
-                if self.graph.ids is None
-                else validation.rows[self.graph.ids[validation.rows].argsort()]
-            )
-            data.conformal_mask = none.index_fill(0, by_id[places], True)
-            data.val_mask = data.val_mask & ~data.conformal_mask
-            self._splits["validation"] = validation.at(data.val_mask[validation.rows])
-        return data
+    def measure(self, model: Sight, seed: int, engine: str) -> Measures:
+        return NodeScores(gather_evidence(model, self.graph, seed, engine))
+
+    def explain(self, question: Question, row: int) -> Explanation:
+        names = replace(Names.of(self.data), classes=self.target.names)
+        known = Known(names, self.labels.numpy(), self.split_names(), Schema.of(self.data))
+        return explain_node(question, self.graph, known, row)
 
 
 def familiar_features(data: Data) -> Tensor:

@@ -65,16 +65,17 @@ def _sampled(split: Split) -> Split:
 
 def baselines(task: Task) -> list[dict[str, Any]]:
     """Each one's `method` and its scores on the test rows. They learn from the training rows."""
-    (rows, labels), classes, seen = task.split("test"), len(task.class_names), task.past()
+    (rows, labels), classes, seen = task.split("test"), len(task.target.names), task.past()
     if not len(rows):
         return []
     train = _sampled(seen.split("train"))
     shares = train.targets.bincount(minlength=classes).double() / len(train.rows)
     guesses = {"the commonest class": shares.expand(len(rows), -1)}
-    if task.unit == "nodes" and shares.max() < 1:
-        trees = task.graph.x.shape[1] * (classes if classes > 2 else 1) <= _MOST_FOR_TREES
-        given = with_neighbours_means(seen.graph, train.rows), train.targets.numpy()
+    if shares.max() < 1 and (x := seen.plain_features(train.rows)) is not None:
+        trees = len(task.feature_names) * (classes if classes > 2 else 1) <= _MOST_FOR_TREES
         with threadpool_limits(torch.get_num_threads()):
-            found = (boosted_trees if trees else _logistic)(*given, with_neighbours_means(task.graph, rows), classes)
+            found = (boosted_trees if trees else _logistic)(
+                x, train.targets.numpy(), task.plain_features(rows), classes
+            )
         guesses["boosted trees" if trees else "logistic regression"] = torch.from_numpy(found)
-    return [{"method": name} | task.class_scores(each, labels) for name, each in guesses.items()]
+    return [{"method": name} | task.target.class_scores(each, labels) for name, each in guesses.items()]

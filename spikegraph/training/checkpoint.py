@@ -11,7 +11,7 @@ from torch import Tensor
 
 from spikegraph import atomic, ranks, terminal
 from spikegraph.errors import InputError
-from spikegraph.tasks import Task
+from spikegraph.tasks.base import Part, Task
 from spikegraph.training.state import History, State
 from spikegraph_hardware import archive
 
@@ -28,13 +28,18 @@ def digest(tensors: Iterable[Tensor]) -> str:
     return archive.checksum(each.view(torch.uint8).numpy().data for each in flat)
 
 
+def fingerprint(task: Task, *parts: Part) -> str:
+    """Of all that a model reads of the task, and of these parts' labels."""
+    inputs = (each for member in task.members for each in vars(member).values() if each is not None)
+    return digest((*inputs, *(each for part in parts for each in task.split(part))))
+
+
 class Checkpoint:
     """`job` and `task` are what the result depends on. A checkpoint serves only the job that wrote it."""
 
     def __init__(self, path: Path, job: dict[str, object], task: Task) -> None:
-        tensors = (*task.inputs(), *task.split("train"), *task.split("validation"))
         self.path, self._due = path, 0.0
-        self._job = json.loads(json.dumps(job | {"graph": digest(each for each in tensors if each is not None)}))
+        self._job = json.loads(json.dumps(job | {"graph": fingerprint(task, "train", "validation")}))
 
     def save_if_due(self, state: State) -> None:
         if ranks.rank() or (started := monotonic()) < self._due:

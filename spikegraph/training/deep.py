@@ -80,7 +80,7 @@ class DeepLearner(Learner):
     unfolded: Any
 
     def __init__(self, model: Any, task: Task, seed: int, engine: str) -> None:
-        require_room_to_train(model, task.graph)
+        require_room_to_train(model, task.members[0])
         super().__init__(model, task, seed, engine)
         model.reset_parameters(torch.Generator().manual_seed(seed))
         widths, residual = model.settings.layers.hidden, model.settings.learning.residual

@@ -7,25 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from spikegraph.data.readers.source import some
-from spikegraph.errors import InputError
 from spikegraph.nn.model import Model
 from spikegraph.tasks.base import Batch, Task
 
 # Up to this many training rows weight decay is as set. Beyond it falls, at a `decay_falloff` of 1 as a prior does.
 FULL_DECAY_ROWS = 150
-
-
-def _class_weights(model: Model, task: Task) -> Tensor | None:
-    """Scaled so that the training rows' mean weight is 1."""
-    given, labels = model.settings.learning.class_weights, task.split("train").targets
-    if given == "none":
-        return None
-    counts = labels.bincount(minlength=model.out_channels)
-    weights = 1 / counts.where(counts > 0, counts.max()) if isinstance(given, str) else torch.tensor(given)
-    if len(weights) != len(counts):
-        raise InputError(f"class_weights needs a weight for each of {some(task.class_names)}, and has {len(weights)}.")
-    return (weights / weights[labels].mean()).float().to(model.device)
 
 
 def copy_parameters(source: nn.Module, target: nn.Module) -> None:
@@ -43,7 +29,8 @@ class Learner(ABC):
     def __init__(self, model: Model, task: Task, seed: int, engine: str) -> None:
         self.model, self.task, self.seed, self.engine = model, task, seed, engine
         self.batches = task.batches(model)
-        self.class_weights = _class_weights(model, task)
+        weights = task.target.loss_weights(model.settings.learning.class_weights, task.split("train").targets)
+        self.class_weights = None if weights is None else weights.to(model.device)
 
     @abstractmethod
     def updates(self, seed: int) -> Iterator[None]:
@@ -53,22 +40,25 @@ class Learner(ABC):
         """Runs between the optimiser's step and the average."""
 
     def loss(self, batch: Batch, embedding: Tensor) -> Tensor:
-        logits = self.task.head(self.model, embedding, batch)
-        return self.task.loss(logits, batch.targets, self.model.settings.learning.label_smoothing, self.class_weights)
+        logits = self.model.head(embedding, batch.graph)[:, -1]
+        return self.task.target.loss(
+            logits, batch.targets, self.model.settings.learning.label_smoothing, self.class_weights
+        )
 
     def validate(self, model: Model) -> Tensor:
         """Over this rank's validation rows, under a copy of the model: how many are right, their loss, their number."""
         logits, targets = self.validation_logits(model)
-        loss = self.task.loss(logits, targets, weights=self.class_weights) if len(targets) else logits.sum()
-        return torch.stack([(logits.argmax(1) == targets).sum(), loss * len(logits), loss.new_full((), len(logits))])
+        loss = self.task.target.loss(logits, targets, weights=self.class_weights) if len(targets) else logits.sum()
+        return torch.stack(
+            [self.task.target.right(logits, targets), loss * len(logits), loss.new_full((), len(logits))]
+        )
 
     def validation_logits(self, model: Model) -> tuple[Tensor, Tensor]:
         """Of this rank's validation rows, and their targets."""
         parts = [(torch.zeros(0, model.out_channels, device=model.device), torch.zeros(0, device=model.device).long())]
         for batch in self.batches.validation():
-            parts.append(
-                (self.task.head(model, model.embed(batch.graph, self.seed, self.engine), batch), batch.targets)
-            )
+            embedding = model.embed(batch.graph, self.seed, self.engine)
+            parts.append((model.head(embedding, batch.graph)[:, -1], batch.targets))
         logits, targets = map(torch.cat, zip(*parts, strict=True))
         return logits, targets
 

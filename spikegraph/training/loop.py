@@ -8,13 +8,11 @@ import torch
 from torch_geometric.data import Data
 
 from spikegraph import ranks, terminal
-from spikegraph.data.admission import admitted
 from spikegraph.errors import InputError
 from spikegraph.nn.model import Model
-from spikegraph.nn.set_sight import RecordingSight, SetSight
 from spikegraph.nn.sight import Sight
 from spikegraph.settings import ScheduleSettings, require_count
-from spikegraph.tasks import Task, task_for
+from spikegraph.tasks import Task, loaded, task_for
 from spikegraph.training.checkpoint import Checkpoint, digest
 from spikegraph.training.deep import DeepLearner
 from spikegraph.training.learner import Learner, copy_parameters
@@ -25,12 +23,6 @@ from spikegraph.training.state import History, State
 
 VALIDATE_EVERY = 4  # updates. The average of the weights moves too slowly to need a look at each.
 _LEAST_PATIENCE = 5  # epochs, however many batches each has
-_LEARNERS: dict[type, Callable[..., Learner]] = {
-    RecordingSight: CarriedLearner,
-    SetSight: GraphSetLearner,
-    Sight: SightLearner,
-    Model: BaselineLearner,
-}
 
 
 def fit(
@@ -59,8 +51,9 @@ def fit(
     """
     if not isinstance(model, Model):
         raise InputError(f"fit trains an sg.Sight, not {type(model).__name__}. Train your own module with torch.optim.")
-    data = data if isinstance(model, SetSight) else admitted(data, seed, progress)
-    return fit_task(model, task_for(data, model).past(), seed, engine, progress, checkpoint, epochs)
+    return fit_task(
+        model, task_for(loaded(data, seed, not progress), model).past(), seed, engine, progress, checkpoint, epochs
+    )
 
 
 @torch.no_grad()
@@ -131,13 +124,22 @@ class Fit:
         self.state.model.zero_grad()
 
 
+def _learner_for(model: Model) -> type[Learner]:
+    """How a network starts and learns follows from its parts."""
+    if not isinstance(model, Sight):
+        return BaselineLearner
+    if model.layout is not None:
+        return CarriedLearner if model.stateful else GraphSetLearner
+    return DeepLearner if model.settings.folds else SightLearner
+
+
 @torch.no_grad()
 def start(model: Model, task: Task, seed: int, engine: str = "auto", earlier: Model | None = None) -> State:
     """The model at its starting weights, ready for the first epoch."""
-    kind = next(learner for known, learner in _LEARNERS.items() if isinstance(model, known))
-    kind = DeepLearner if model.settings.folds else kind
     model.encoder.keeps_range = earlier is not None
-    learner = kind(model.eval(), task, seed, engine)  # its learning rates are scaled by a fresh start's weights
+    learner = _learner_for(model)(
+        model.eval(), task, seed, engine
+    )  # its learning rates are scaled by a fresh start's weights
     model.encoder.keeps_range = False
     if earlier is not None:
         learner.go_on_from(earlier)

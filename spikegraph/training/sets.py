@@ -10,7 +10,7 @@ from torch import Tensor
 
 from spikegraph import ranks
 from spikegraph.errors import InputError
-from spikegraph.nn.set_sight import RecordingSight, SetSight
+from spikegraph.nn.sight import Sight
 from spikegraph.nn.windows import MEASURED_CELLS
 from spikegraph.tasks import Task
 from spikegraph.tasks.base import Batch
@@ -25,7 +25,7 @@ _USUAL_WEIGHT = 0.07  # the size of weight that `learning_rate` is meant for
 
 
 class _SetLearner(Learner):
-    model: SetSight
+    model: Sight
     _scales_each_feature: bool
 
     def __init__(self, model: Any, task: Task, seed: int, engine: str) -> None:
@@ -50,7 +50,7 @@ class _SetLearner(Learner):
         model, measured = self.model, list[tuple[Tensor, Tensor, Tensor]]()
         batch: Any
         for batch in self.batches.training(self.seed):
-            counts = model.counts(model.embed(batch.graph, self.seed, self.engine))
+            counts = model.embed(batch.graph, self.seed, self.engine)
             measured.append((model.readout.pooled(counts, batch.graph), batch.graph.steps, batch.targets))
             if len(measured) * len(batch.targets) >= min(_MEASURED_ROWS, MEASURED_CELLS / model.readout.centre.numel()):
                 break
@@ -69,8 +69,8 @@ class _SetLearner(Learner):
                 len(batch.targets), *head.centre.shape, generator=self._dropout, device=head.bias.device
             )
             gain = (chances >= dropped) / (1 - dropped)
-        logits = head(self.model.counts(embedding), batch.graph, gain)
-        loss = partial(self.task.loss, smoothing=settings.learning.label_smoothing, weights=self.class_weights)
+        logits = self.model.head(embedding, batch.graph, gain)
+        loss = partial(self.task.target.loss, smoothing=settings.learning.label_smoothing, weights=self.class_weights)
         if logits.shape[1] == 1:
             return loss(logits[:, 0], batch.targets)
         early = loss(logits[:, :-1].flatten(0, 1), batch.targets.repeat_interleave(logits.shape[1] - 1))
@@ -80,9 +80,14 @@ class _SetLearner(Learner):
         """The loss is at the best of a few temperatures: calibration will mend the logits' scale, and nothing else."""
         logits, targets = self.validation_logits(model)
         loss = torch.stack(
-            [self.task.loss(logits / temperature, targets, weights=self.class_weights) for temperature in TEMPERATURES]
+            [
+                self.task.target.loss(logits / temperature, targets, weights=self.class_weights)
+                for temperature in TEMPERATURES
+            ]
         ).min()
-        return torch.stack([(logits.argmax(1) == targets).sum(), loss * len(logits), loss.new_full((), len(logits))])
+        return torch.stack(
+            [self.task.target.right(logits, targets), loss * len(logits), loss.new_full((), len(logits))]
+        )
 
     def updates(self, seed: int) -> Iterator[None]:
         self._dropout = torch.Generator(self.model.device).manual_seed(seed)
@@ -111,7 +116,6 @@ class GraphSetLearner(_SetLearner):
 class CarriedLearner(_SetLearner):
     """Each layer learns as if its traces were centred: a step in the weights leaves the mean drive where it was."""
 
-    model: RecordingSight
     average_over, _scales_each_feature = 30, False
     _START_SPREAD = 0.5  # of a neuron's drive
     # Multiples of the readout's learning rate. Faster layers fit the training recordings, and validate worse.

@@ -43,7 +43,7 @@ class SightLearner(Learner):
     _latest_drive: Tensor | None = None
 
     def __init__(self, model: Any, task: Task, seed: int, engine: str) -> None:
-        require_room_to_train(model, task.graph)
+        require_room_to_train(model, task.members[0])
         super().__init__(model, task, seed, engine)
         model.reset_parameters(torch.Generator().manual_seed(seed))
         start_at_the_edge_of_firing(model, self.batches.start, START_SPREAD, seed, engine)

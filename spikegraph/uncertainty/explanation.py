@@ -1,245 +1,42 @@
-"""Which features, neighbours and edges drive one node's class and its uncertainty.
+"""What the explanation of a node and that of a whole graph share."""
 
-The rate model's gradient draws up a short list. Each item is then really removed, and the spiking network run again,
-unless the neighbourhood is large.
-"""
-
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
-import numpy as np
-import torch
-from numpy.typing import NDArray
 from torch import Tensor
-from torch_geometric.utils import k_hop_subgraph
 
 from spikegraph.calibration.base import Calibrator
-from spikegraph.calibration.fitting import sample_of
-from spikegraph.calibration.inputs import checked_readout
-from spikegraph.data.records import Graph, Names
-from spikegraph.data.schema import Schema
-from spikegraph.nn.encoder import rows_of, sample_of_rows
-from spikegraph.uncertainty.neighbourhood import Neighbourhood, pairs_of
-from spikegraph.uncertainty.output import Output
-from spikegraph_hardware.calibration.readout import Readout
-
-_SHORT_LIST = 30
-_MOST_DRAWN = 60
-_SAMPLED_ROWS = 1024
-_MOST_EDGES_RERUN = 2**13  # over all layers. Removing items takes some 250 passes over them.
-
-Calibrate = Callable[[Tensor], Tensor]  # from one node's logits to its probabilities
+from spikegraph.nn.sight import Sight
 
 
-class Known(NamedTuple):
-    """Of the graph, beyond what the model reads."""
+class Question(NamedTuple):
+    """What is explained, apart from the data."""
 
-    labels: NDArray  # -1 where there is none
-    splits: list[str]
-    schema: Schema
-
-
-class Effects(NamedTuple):
-    """Of removing each item by itself."""
-
-    items: Tensor
-    support: Tensor  # the fall in the class's probability
-    doubt: Tensor  # the fall in entropy
-    ranked: list[int]  # the places of the items that together most support the class
+    model: Sight
+    seed: int
+    engine: str
+    calibrator: Calibrator
+    temperatures: Tensor | None  # of a stateful model's windows
+    top: int  # how many of each kind of item to list
+    exact: bool
 
 
 @dataclass(frozen=True)
-class Drawing:
-    """What the pictures need beyond the summary."""
+class Explanation(ABC):
+    """The outcome of `sg.explain`. docs/uncertainty.md and docs/recordings.md explain each field."""
 
-    names: list[str]  # the node first
-    edges: list[tuple[int, int]]
-    errors: dict[str, NDArray]  # each drawn node's, averaged over the layers
-    trains: list[NDArray]
-
-
-@dataclass(frozen=True)
-class Explanation:
-    """The outcome of `sg.explain`. docs/uncertainty.md explains each field."""
-
-    node: str
     prediction: str
     confidence: float
     runner_up: str
-    label: str | None
-    split: str | None
-    estimated: bool
     features: list[dict[str, Any]]
-    neighbours: list[dict[str, Any]]
-    edges: list[dict[str, Any]]
     layers: list[dict[str, Any]]
-    _drawing: Drawing = field(repr=False)
+
+    @property
+    @abstractmethod
+    def pictures(self) -> tuple[str, ...]:
+        """The functions of `sg.plots` that can draw it."""
 
     def summary(self) -> dict[str, Any]:
         """What `spikegraph explain --json` prints."""
         return {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
-
-
-def _totals(keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-    distinct, members = keys.unique(return_inverse=True)
-    return distinct, values.new_zeros(len(distinct)).index_add_(0, members, values)
-
-
-def _greatest(values: Tensor, most: int) -> list[int]:
-    return [place for place in values.argsort(descending=True, stable=True)[:most].tolist() if values[place] > 0]
-
-
-def _removed(before: Tensor, label: int, top: int, items: Tensor, probabilities: Callable[[Tensor], Tensor]) -> Effects:
-    after = torch.stack([before, *(probabilities(items[[place]]) for place in range(len(items)))])
-    support, entropy = before[label] - after[1:, label], torch.special.entr(after).sum(1)
-    # Items overlap, as two edges on one path do. So each next one is what hurts most once the earlier have gone.
-    waiting, ranked = _greatest(support, 3 * top), list[int]()
-    while waiting and len(ranked) < top:
-        ranked.append(min(waiting, key=lambda place: probabilities(items[[*ranked, place]])[label].item()))
-        waiting.remove(ranked[-1])
-    return Effects(items, support, entropy[0] - entropy[1:], ranked)
-
-
-def _estimated(logits: Tensor, calibrate: Calibrate, label: int, top: int, items: Tensor, log_odds: Tensor) -> Effects:
-    """As if each item's slope held all the way to its removal."""
-    moved = logits.repeat(1 + len(items), 1)
-    moved[1:, label] -= log_odds
-    after = torch.stack([calibrate(each) for each in moved])
-    support, entropy = after[0, label] - after[1:, label], torch.special.entr(after).sum(1)
-    return Effects(items, support, entropy[0] - entropy[1:], _greatest(support, top))
-
-
-def _calibration_at(output: Output, calibrator: Calibrator, node: int) -> Calibrate:
-    """The run's calibrator at one node. Whatever else it reads, such as the neighbours' logits, stays as it is."""
-    fitted, signals = calibrator.fitted, output.signals_for(calibrator)
-    whole = checked_readout(output.logits, output.task.links, signals)
-    if fitted.reads_training_nodes:  # it knows them only in the whole graph
-        part, row = whole, node
-    else:
-        links, nodes = torch.from_numpy(whole.edge_index), len(whole.logits)
-        near, edges, own, _ = k_hop_subgraph(node, fitted.reach, links, True, nodes, directed=True)
-        kept, row = whole.of_nodes(near.numpy()), int(own)
-        part = Readout(kept.logits, edges.numpy(), kept.signals, whole.typical_size)
-
-    def calibrate(logits: Tensor) -> Tensor:
-        changed = part.logits.copy()
-        changed[row] = logits.numpy()
-        return torch.from_numpy(fitted.probabilities(replace(part, logits=changed), np.array([row]))[0]).float()
-
-    return calibrate
-
-
-def measure_effects(
-    near: Neighbourhood, label: int, calibrate: Calibrate, top: int, estimate: bool = False
-) -> dict[str, Effects]:
-    logits, by_feature, by_edge = near.slopes(label)
-
-    def tried(items: Tensor, slopes: Tensor, without: Callable[[Tensor], Tensor]) -> Effects:
-        count = min(max(_SHORT_LIST, 3 * top), int(slopes.count_nonzero()))
-        listed = slopes.abs().argsort(descending=True, stable=True)[:count]
-        if estimate:
-            return _estimated(logits, calibrate, label, top, items[listed], slopes[listed])
-        return _removed(calibrate(logits), label, top, items[listed], lambda gone: calibrate(without(gone)))
-
-    senders, between = near.edges[0], near.edges[0] != near.edges[1]
-    others = (senders != near.node) & between & torch.isin(senders, near.nodes)
-    by_sender = by_edge[others] if estimate else by_edge[others].abs()
-    return {
-        "features": tried(torch.arange(len(by_feature)), by_feature, near.without_features),
-        "neighbours": tried(*_totals(senders[others], by_sender), near.without_nodes),
-        "edges": tried(*_totals(pairs_of(near.edges)[between], by_edge[between]), near.without_edges),
-    }
-
-
-def _feature_values(graph: Graph, schema: Schema, node: int) -> Callable[[int], dict[str, float | None]]:
-    """For a feature: the node's own value, its neighbours' mean, and the median of all nodes."""
-    senders = graph.edge_index[0, (graph.edge_index[1] == node) & (graph.edge_index[0] != node)].long()
-    rows = rows_of(graph.x, torch.tensor([node])), rows_of(graph.x, senders[sample_of(len(senders), _SAMPLED_ROWS)])
-    tables = [
-        schema.as_written(each.to_dense().float().numpy()) for each in (*rows, sample_of_rows(graph.x, _SAMPLED_ROWS))
-    ]
-
-    def values(column: int) -> dict[str, float | None]:
-        present = [each[~np.isnan(each[:, column]), column] for each in tables]
-        parts: Any = zip(("value", "neighbours", "typical"), (np.mean, np.mean, np.median), present, strict=True)
-        return {name: float(f"{average(each):.7g}") if len(each) else None for name, average, each in parts}
-
-    return values
-
-
-def _listed(effects: Effects, top: int, describe: Callable[[int], dict[str, Any]]) -> list[dict[str, Any]]:
-    """The `top` that most support the class, then the `top` that add most doubt."""
-    return [
-        describe(int(effects.items[place]))
-        | {"support": effects.support[place].item(), "doubt": effects.doubt[place].item()}
-        for place in dict.fromkeys(effects.ranked + _greatest(effects.doubt, top))
-    ]
-
-
-def _nearest_first(near: Neighbourhood, weighty: Tensor) -> list[int]:
-    """The node, its neighbours and theirs, as many as a picture can hold. In each ring the weighty come first."""
-    drawn, (senders, receivers) = [near.node], near.edges
-    for _ in near.model.layers:
-        ring = senders[torch.isin(receivers, torch.tensor(drawn))].unique()
-        drawn = list(dict.fromkeys([*drawn, *weighty[torch.isin(weighty, ring)].tolist(), *ring.tolist()]))
-        del drawn[_MOST_DRAWN:]
-    return drawn
-
-
-@torch.no_grad()
-def explain_node(
-    output: Output, calibrator: Calibrator, names: Names, known: Known, node: int, top: int, exact: bool
-) -> Explanation:
-    ids, classes, features = names.nodes, names.classes, names.features
-    model, observed, probabilities = output.model, output.observed, output.probabilities(calibrator)
-    label, second = probabilities[node].argsort(descending=True, stable=True).repeat(2)[:2].tolist()
-    near = Neighbourhood(model, output.task.graph, node, output.seed, known.schema.categories())
-    estimate = not exact and near.edges.shape[1] * len(model.layers) > _MOST_EDGES_RERUN
-    effects = measure_effects(near, label, _calibration_at(output, calibrator, node), top, estimate)
-    values = _feature_values(output.task.graph, known.schema, node)
-    layers, trains = [], []
-    for depth, (layer, drives) in enumerate(zip(model.layers, near.drives(), strict=True)):
-        spikes = torch.stack([torch.stack(each, dim=1) for each in layer.populations.trace(drives)], dim=1)
-        trains.append(spikes.bool().numpy())
-        # The estimate after k iterations is the prediction population's rate so far, or its latest spike.
-        latest = spikes[:, :, 1].mean(0)
-        counted = layer.populations.emit == "count"
-        estimates = latest.cumsum(0) / torch.arange(1, len(latest) + 1)[:, None] if counted else latest
-        errors = {name: getattr(observed, name)[:, depth] for name in ("mismatch", "residual", "error_rate")}
-        layers.append(
-            {name: values[node].item() for name, values in errors.items()}
-            | {f"{name}_percentile": (values < values[node]).float().mean().item() for name, values in errors.items()}
-            | {"mismatch_by_iteration": (drives.mean(0) - estimates).square().mean(1).tolist()}
-        )
-    weighty, predicted = effects["neighbours"], probabilities.argmax(1)
-    drawn = _nearest_first(near, weighty.items[weighty.support.abs().argsort(descending=True)])
-    place = {row: number for number, row in enumerate(drawn)}
-    inside = near.edges[:, torch.isin(near.edges, torch.tensor(drawn)).all(0)].t().tolist()
-
-    def labelled(row: int) -> dict[str, Any]:
-        return {
-            "label": classes[known.labels[row]] if known.labels[row] >= 0 else None,
-            "split": known.splits[row] or None,
-        }
-
-    return Explanation(
-        **labelled(node),
-        estimated=estimate,
-        node=ids[node],
-        prediction=classes[label],
-        confidence=probabilities[node, label].item(),
-        runner_up=classes[second],
-        features=_listed(effects["features"], top, lambda column: {"feature": features[column]} | values(column)),
-        neighbours=_listed(
-            weighty, top, lambda row: {"node": ids[row], "prediction": classes[predicted[row]]} | labelled(row)
-        ),
-        edges=_listed(effects["edges"], top, lambda pair: {"ends": [ids[row] for row in divmod(pair, 2**32)]}),
-        layers=layers,
-        _drawing=Drawing(
-            [ids[row] for row in drawn],
-            [(place[sender], place[receiver]) for sender, receiver in inside if sender != receiver],
-            {name: getattr(observed, name)[drawn].mean(1).numpy() for name in ("mismatch", "residual")},
-            trains,
-        ),
-    )

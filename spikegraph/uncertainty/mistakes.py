@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from spikegraph.calibration.fitting import State, minimise
-from spikegraph.uncertainty.scores import Evidence, propagate
+from spikegraph.uncertainty.evidence import Evidence, propagate
 
 _RIDGE = 10.0  # against the summed log-loss. With few validation nodes the score stays near 1 - confidence.
 _CERTAIN = 1e-7

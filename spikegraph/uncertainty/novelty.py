@@ -8,7 +8,7 @@ from torch.nn.functional import normalize
 from spikegraph.calibration.fitting import State, sample_of
 from spikegraph.calibration.inputs import logits_at
 from spikegraph.engines.matrices import column_moments
-from spikegraph.uncertainty.scores import Evidence, propagate
+from spikegraph.uncertainty.evidence import Evidence, propagate
 
 _MOST_EXAMPLES, _BLOCK = 1024, 2**9
 _UNUSUAL = 0.95  # the quantile of the familiar nodes above which a node is unusual

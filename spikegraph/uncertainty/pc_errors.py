@@ -6,10 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from spikegraph.calibration.base import Calibrator
+from spikegraph.data.records import Graph
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.sight import Sight
 
 _TINY = 1e-8
+_MOST_NODES_WITH_SIGNALS = 2**17  # they take a whole pass, and a larger graph is run in chunks
 
 
 @dataclass(frozen=True)
@@ -50,3 +53,10 @@ def observe(model: Sight, graph: EncodedGraph, seed: int, engine: str = "auto") 
         mismatch[:, each.depth] = each.drive.sub_(simulated.activity[each.depth + 1]).square_().mean(1)
     measured = logits, simulated.activity[-1], mismatch, error_rate if one_step else simulated.error_rates(), residual
     return Observation(*(each.cpu() for each in measured))
+
+
+def signals_for(calibrator: Calibrator, model: Sight, graph: Graph, seed: int, engine: str = "auto") -> Tensor | None:
+    """The errors, if the calibrator was fitted on them."""
+    if not calibrator.reads_signals or graph.nodes > _MOST_NODES_WITH_SIGNALS:
+        return None
+    return observe(model, model.encode(graph), seed, engine).signals()

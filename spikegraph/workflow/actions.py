@@ -2,27 +2,27 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
 from spikegraph.errors import InputError, require_choice
-from spikegraph.runs import Run
+from spikegraph.store.run import Run
+from spikegraph.tasks.target import Target
 from spikegraph.uncertainty.thresholds import flag_bar, flag_scores
 
 
-def with_known(table: pd.DataFrame, classes: list[str], labels: Tensor, splits: list[str] | None) -> pd.DataFrame:
-    """`labels` are places in `classes`, or -1. Where nothing is known the table stays as it is."""
+def with_known(table: pd.DataFrame, target: Target, labels: Tensor, splits: list[str] | None) -> pd.DataFrame:
+    """Where nothing is known the table stays as it is."""
     if not (labels >= 0).any():
         return table
-    table = table.assign(label=np.array([*classes, ""], object)[labels.numpy()])
+    table = table.assign(label=target.written(labels))
     return table if splits is None else table.assign(split=splits)
 
 
 def rarest_class(run: Run) -> int:
     """Among all but the test labels. The training labels alone are often balanced on purpose."""
-    task = run.output().task
+    task = run.task
     counts = torch.cat([task.split(part).targets for part in ("train", "validation", "conformal")]).bincount()
     return int(counts.where(counts > 0, counts.max() + 1).argmin())
 
@@ -47,7 +47,7 @@ class Wanted:
     def flagged(self, table: pd.DataFrame, run: Run) -> pd.DataFrame:
         """The bar is set on the run's validation and held-out rows, and only scored on its test rows."""
         output, named = run.output(), self.rank_by if self.positive is None else self.positive
-        task, classes = output.task, output.task.class_names
+        task, classes = output.task, output.task.target.names
         label = rarest_class(run) if named is None else classes.index(require_choice("class", str(named), classes))
         risks, parts = (
             output.held_out_probabilities(run.calibrator)[:, label],

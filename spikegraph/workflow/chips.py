@@ -18,13 +18,11 @@ from spikegraph.export.deployment import check_options, deploy_once
 from spikegraph.export.outcome import Deployment
 from spikegraph.export.session import Session
 from spikegraph.export.set_deployment import deploy_set
-from spikegraph.nn.set_sight import RecordingSight
 from spikegraph.profiling.profile import Profile, profile_of
-from spikegraph.runs import Run
-from spikegraph.runs.run import SetRun
 from spikegraph.settings import DEPLOY_KEYWORDS
+from spikegraph.store.run import Run
 from spikegraph.workflow import sets
-from spikegraph.workflow.sources import Source, exported, opened
+from spikegraph.workflow.sources import Source, exported, of_set, opened
 from spikegraph_hardware import rules, storage
 from spikegraph_hardware.circuit import Circuit
 from spikegraph_hardware.placement import Placement
@@ -75,7 +73,7 @@ def export_bundle(
             f"A bundle is an npz file, and no NIR graph. Try {path.with_suffix('.npz')}, or sg.export_nir."
         )
     _new_file(path, force, "bundle.npz")
-    if isinstance(source := opened(run), SetRun):
+    if of_set(source := opened(run)):
         model = sets.exported(source, graph, {})
         found = {"chip": model.chip_fit(), "quantisation": model.quantisation(), "notices": _told(model.simulated[1])}
         atomic.write_bytes(path, storage.to_bytes(sets.to_store(source, model, with_graph)))
@@ -85,7 +83,7 @@ def export_bundle(
     activity = rules.check(recording.network)
     if isinstance(source, Run) and graph is None and bundle.calibrator:
         probabilities = torch.from_numpy(bundle.probabilities(activity.counts))
-        held = source.output().task.split("conformal")
+        held = source.task.split("conformal")
         bundle = replace(bundle, held_out=probabilities[held].tolist(), held_out_labels=held.targets.tolist())
     chip = chip_fit(bundle, Placement(Circuit(recording.network)), activity)
     atomic.write_bytes(
@@ -110,7 +108,7 @@ def export_nir(run: Run | str | Path, path: str | Path, *, force: bool = False) 
     source = opened(run)
     if not isinstance(source, Run):
         raise InputError("NIR holds a float network, so it is written from a run.")
-    if not isinstance(source.model, RecordingSight):
+    if not source.model.stateful:
         raise InputError(
             "NIR cannot hold this network: its populations start each step from rest and iterate within it, and NIR "
             "has no inner loop or periodic reset. It holds those trained on recordings. Export a bundle, as FILE.npz."
@@ -119,7 +117,6 @@ def export_nir(run: Run | str | Path, path: str | Path, *, force: bool = False) 
         raise InputError("NIR fixes the edges in its weights, and this run's recordings each have their own graph.")
     from spikegraph.export.nir_graph import nir_bytes  # it loads HDF5, which no other command needs
 
-    assert isinstance(source, SetRun)
     model, graph = source.model, source.data.members[0]
     atomic.write_bytes(path, nir_bytes(source.model, graph, source.data.class_names, source.temperatures.tolist()))
     sizes = {"inputs": graph.nodes * model.in_channels, "outputs": graph.nodes * model.layers[-1].out_channels}
@@ -156,7 +153,7 @@ def deploy(
             of its `nodes`, `edges`, `source` and `target`.
     """
     check_options(target, timeout)
-    if isinstance(source := opened(source), sets.SetSource):
+    if of_set(source := opened(source)):
         deployment = deploy_set(sets.exported(source, graph, _for_load(reading), nodes), target, timeout, progress)
     else:
         deployment = deploy_once(exported(source, graph, _for_one_graph(reading)), target, nodes, timeout, progress)
@@ -190,7 +187,7 @@ def profile(run: Run | nn.Module, graph: GraphLike | None = None, *, costs: Sequ
         costs: Names of built-in cost models, or paths of JSON files. Left out, every built-in one.
     """
     costs = [costs] if isinstance(costs, str | Path) else costs
-    if isinstance(source := opened(run), SetRun):
+    if of_set(source := opened(run)):
         return sets.profile(source, sets.exported(source, graph, {}), costs)
     model = exported(source, graph, {})
     if model.graph is None:

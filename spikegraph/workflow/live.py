@@ -19,8 +19,8 @@ from spikegraph.live.changes import Change, changes_after
 from spikegraph.live.graph import LiveGraph, Moved
 from spikegraph.live.history import History, Spread
 from spikegraph.profiling.costs import COST_MODELS, HEADLINE
-from spikegraph.runs import Run
-from spikegraph.uncertainty.table import prediction_table
+from spikegraph.store.run import Run
+from spikegraph.tasks.target import Classes
 from spikegraph.workflow.live_start import Start
 from spikegraph_hardware.bundle import Bundle
 
@@ -67,7 +67,7 @@ class Live:
         return self._state.graph
 
     def _table(self, ids: list[str], probabilities: NDArray) -> pd.DataFrame:
-        return prediction_table(ids, self._graph.bundle.class_names, torch.from_numpy(probabilities))
+        return Classes(self._graph.bundle.class_names).table("node", ids, torch.from_numpy(probabilities))
 
     def _rows(self, moved: Moved) -> pd.DataFrame:
         return self._table(moved.ids, moved.probabilities)

@@ -15,8 +15,7 @@ from spikegraph.live.graph import LiveGraph
 from spikegraph.live.pace import Pace
 from spikegraph.live.saved import State
 from spikegraph.live.snapshot import Snapshot
-from spikegraph.runs import Run
-from spikegraph.runs.run import SetRun
+from spikegraph.store.run import Run
 from spikegraph.workflow import models, sources
 from spikegraph_hardware import archive, storage
 from spikegraph_hardware.bundle import Bundle
@@ -35,7 +34,7 @@ class Start:
     ) -> None:
         """Left out, `window` is that of the saved state, or else of the graph or the run."""
         source = sources.opened(run)
-        if isinstance(source, SetRun) or not isinstance(source, Run | Bundle):
+        if sources.of_set(source) or not isinstance(source, Run | Bundle):
             raise InputError("A graph that changes needs a run or a bundle that classifies the nodes of one graph.")
         self._source, self._directed = source, reading.get("directed")
         self._bundle = sources.network_of(source).bundle if isinstance(source, Run) else source

@@ -7,42 +7,20 @@ from time import perf_counter
 from typing import Any
 
 import torch
-from torch_geometric.data import Data
 
-from spikegraph import calibration, engines, ranks, terminal
-from spikegraph.data.admission import admitted
-from spikegraph.data.both_ways import both_ways
-from spikegraph.data.checks import CROSS_FIT, stored_values
-from spikegraph.data.loading import load
+from spikegraph import calibration, engines, ranks, tasks, terminal
 from spikegraph.data.readers.source import some
-from spikegraph.data.records import class_names
-from spikegraph.data.review import hearing_nobody
-from spikegraph.data.sets.graphs import Graphs
-from spikegraph.data.sets.loading import is_set
-from spikegraph.data.timeline import Timeline
 from spikegraph.devices import find_device
 from spikegraph.errors import InputError
-from spikegraph.nn.set_sight import model_for
-from spikegraph.nn.sight import Sight
-from spikegraph.runs.run import Run, SetRun, Training
-from spikegraph.settings import BEST, candidates
-from spikegraph.tasks import task_for
-from spikegraph.tasks.graphs import require_no_neighbours
+from spikegraph.settings import BEST
+from spikegraph.store.run import Run, Training
+from spikegraph.tasks.output import Output
 from spikegraph.tasks.plain import baselines
 from spikegraph.training import cross_fit as cross_fitting
 from spikegraph.training.footprint import require_room_to_calibrate
 from spikegraph.training.self_training import THRESHOLD, self_train
-from spikegraph.uncertainty.output import Output
-from spikegraph.uncertainty.set_output import SetOutput
-from spikegraph.workflow import going_on, sources
+from spikegraph.workflow import sources, warm_start
 from spikegraph.workflow.choosing import choose
-
-_FEW_TO_CALIBRATE, _CHEAP_ENTRIES = 300, 5_000_000  # validation nodes; edges and features that are not zero
-
-
-def _node_model(data: Any, preset: str, settings: dict[str, Any]) -> Sight:
-    require_room_to_calibrate(data.num_nodes, classes := len(class_names(data)))
-    return Sight(data.num_features, classes, preset, **settings)
 
 
 def train(
@@ -80,44 +58,30 @@ def train(
         seed, engine, checkpoint, progress: As for `fit`.
         **settings: Values that override the preset's.
     """
-    earlier = None if start_from is None else going_on.earlier_run(start_from, preset)
+    earlier = None if start_from is None else warm_start.earlier_run(start_from, preset)
     preset = preset or (earlier.training["preset"] if earlier else BEST)
     calibrator = calibrator or (earlier.calibrator.name if earlier else calibration.DEFAULT)
     unfitted, device, choice = calibration.create(calibrator), find_device(device), None
-    if isinstance(data, Data) and not isinstance(data.y, torch.Tensor | None):  # labels as text
-        data = load(data, seed=seed, quiet=not progress)
-    if of_set := is_set(data):
-        require_no_neighbours(calibrator)
-        data = load(data, seed=seed, quiet=not progress or isinstance(data, Graphs))
-    elif isinstance(data, Data) and getattr(data.x, "ndim", 0) == 3:
-        raise InputError("x has steps, so this is one recording. Train on a list of them, with one label each.")
-    else:
-        data = admitted(data, seed, progress).cpu()
-        data = Data(**{key: each for key, each in data.to_dict().items() if key not in CROSS_FIT})
+    task = tasks.task_for(tasks.loaded(data, seed, not progress))
+    task = task.after(earlier.task) if earlier else task
+    task.require_calibrator(calibrator)
+    if cross_fit and (earlier or self_training):
+        raise InputError("Cross-fitting is for a fresh start, without self-training or an earlier run.")
+    crosses = not (earlier or self_training) and task.cross_fits(cross_fit)
+    require_room_to_calibrate(len(task.labels), len(task.target.names), cross_fitting.FOLDS if crosses else 1)
+    task, started = task.hold_out(seed), perf_counter()
     if earlier:
-        data = going_on.later_graph(earlier, data)
-        model = going_on.model_of(earlier, settings, len(class_names(data)))
-    elif of_set:
-        model = model_for(data, preset := "default" if preset == BEST else preset, settings)
+        model = warm_start.model_of(earlier, settings, len(task.target.names))
+    elif preset == BEST and task.candidates(settings):
+        choice = choose(task, settings, seed, device, engine, progress)
+        task = task.variants()[choice["variant"]] if choice["variant"] else task
+        model = task.network("default", choice["settings"])
     else:
-        first = next(iter(candidates(settings).values())) if preset == BEST else settings
-        model = _node_model(data, "default" if preset == BEST else preset, first)
-    crosses = _cross_fits(data, cross_fit, plain=not (of_set or earlier or self_training or Timeline.of(data)))
-    if crosses:
-        require_room_to_calibrate(data.num_nodes, model.out_channels, cross_fitting.FOLDS)
-    task: Any = task_for(data, model)
-    data, started = task.hold_out(seed), perf_counter()
-    if preset == BEST and not earlier:
-        choice = choose(data, settings, seed, device, engine, progress)
-        model = _node_model(data, "default", choice["settings"])
-        if choice["both_ways"]:
-            task = task_for(data := both_ways(data), model)
+        model = task.network(preset := "default" if preset == BEST else preset, settings)
     job = seed, pseudo_label_above, engine, progress, checkpoint, deepcopy(model) if earlier else None
     history, rounds = self_train(model.to(device), task.past(), self_training, calibrator, *job)
     if crosses:
-        data.pool_folds, data.fold_logits = cross_fitting.cross_fit(
-            model, task, history.best_epoch, seed, engine, progress
-        )
+        task = cross_fitting.cross_fit(model, task, history.best_epoch, seed, engine, progress)
     training = Training(
         preset=preset,
         device=str(device),
@@ -129,22 +93,12 @@ def train(
         choice=choice,
         cross_fitted=crosses,
     )
-    kinds: Any = (SetOutput, SetRun) if of_set else (Output, Run)
-    output = kinds[0](model, task, seed, engine)
+    output = Output(model, task, seed, engine)
     fitted, scores = output.fit(unfitted), output.scores(unfitted)
-    run = kinds[1](model.cpu(), data, fitted, int(seed), training, scores)
+    run = Run(model.cpu(), task.data, fitted, int(seed), training, scores)
     for warning in warnings_of(run) if progress and ranks.rank() == 0 else ():
         terminal.notice(f"Warning: {warning}")
     return run
-
-
-def _cross_fits(data: Any, wanted: bool | None, plain: bool) -> bool:
-    if wanted and not plain:
-        raise InputError("Cross-fitting is for the nodes of one graph, without times, self-training or an earlier run.")
-    if wanted is not None or not plain or "dealt_train_mask" not in data:
-        return bool(wanted)
-    few = data.dealt_train_mask.equal(data.train_mask) and data.val_mask.sum() < _FEW_TO_CALIBRATE
-    return bool(few and data.num_edges + stored_values(data.x).count_nonzero() <= _CHEAP_ENTRIES)
 
 
 def warnings_of(run: Run) -> list[str]:
@@ -173,11 +127,9 @@ def compare_calibrators(output: Output) -> list[dict[str, Any]]:
     """Every method's scores on the test nodes. They are for reading: to choose by them would be to fit to the test."""
     if not len(output.task.split("test").rows):
         raise InputError(f"The run's data has no test {output.task.unit} on which to compare calibrators.")
-    uncalibrated = output.task.score("test", output.logits.softmax(1))
+    uncalibrated = output.task.score("test", output.task.target.uncalibrated(output.logits))
     rows = [{"method": "uncalibrated", "can_change_class": False, "seconds": 0.0, "test": uncalibrated}]
-    for name in calibration.names():
-        if isinstance(output, SetOutput) and name in calibration.NEED_NEIGHBOURS:
-            continue
+    for name in filter(output.task.takes_calibrator, calibration.names()):
         calibrator, started = calibration.create(name), perf_counter()
         output.fit(calibrator)
         seconds = perf_counter() - started
@@ -192,33 +144,17 @@ def evaluate(run: Run, *, engine: str = "auto") -> Run:
     return replace(run, scores=run.output(engine=engine).scores(run.calibrator))
 
 
-def _size(run: Run) -> dict[str, Any]:
-    if not isinstance(run, SetRun):
-        size = {"nodes": run.data.num_nodes, "edges": run.data.num_edges, "features": run.data.num_features}
-        size["hearing_nobody"] = hearing_nobody(run.data)
-        return {"graph": run.data.get("name"), "task": "nodes", **size, "classes": class_names(run.data)}
-    graphs, layout, traces = run.data, run.model.layout, run.model.layers[0].traces
-    size = {"graphs": len(graphs), "nodes": sum(each.nodes for each in graphs.members)}
-    size |= {"edges": sum(each.edge_index.shape[1] for each in graphs.members), "features": run.model.in_channels}
-    time = vars(layout.timing) | {"time_constants": traces.time_constants if traces else []}
-    readout = {
-        "readout": "by-node" if layout.nodes else "pooled",
-        "time": time if graphs.kind == "recordings" else None,
-    }
-    return {"graph": graphs.name, "task": graphs.kind, **size, "classes": graphs.class_names, **readout}
-
-
 def summary(run: Run) -> dict[str, Any]:
     return {
-        **_size(run),
+        **run.task.summary(run.model),
         "seed": run.seed,
-        "training": {"choice": None, "cross_fitted": False, **run.training},
+        "training": run.training,
         "calibrator": {
             "method": run.calibrator.name,
             "can_change_class": run.calibrator.can_change_class,
             "settings": run.calibrator.settings,
         },
         **run.scores,
-        "baselines": baselines(run.output().task),
+        "baselines": baselines(run.task),
         "warnings": warnings_of(run),
     }

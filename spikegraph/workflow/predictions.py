@@ -9,41 +9,24 @@ from typing import Any
 import pandas as pd
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 
 from spikegraph import terminal
-from spikegraph.calibration.fitting import State
 from spikegraph.data.loading import GraphLike
-from spikegraph.data.records import Names, class_names
-from spikegraph.data.schema import Schema
 from spikegraph.errors import DriftWarning, InputError
-from spikegraph.export.bundling import calibration_notices, known_labels
-from spikegraph.runs import Run
-from spikegraph.runs.run import SetRun
+from spikegraph.export.bundling import calibration_notices
 from spikegraph.settings import require_count
-from spikegraph.uncertainty import novelty
-from spikegraph.uncertainty.explanation import Known, explain_node
-from spikegraph.uncertainty.mistakes import probably_wrong
-from spikegraph.uncertainty.scores import Evidence
-from spikegraph.uncertainty.table import prediction_table
+from spikegraph.store.run import Run
+from spikegraph.tasks import Task
+from spikegraph.tasks.output import Output
+from spikegraph.tasks.target import Classes
+from spikegraph.uncertainty.explanation import Explanation, Question
+from spikegraph.uncertainty.stopping import Beliefs
 from spikegraph.uncertainty.thresholds import HeldOut, Sets
 from spikegraph.workflow import sets, sources
 from spikegraph.workflow.actions import Wanted, with_known
 from spikegraph_hardware import rules
 from spikegraph_hardware.bundle import Bundle
-
-
-def _scores(fitted: State, evidence: Evidence, probabilities: Tensor, new_graph: bool) -> dict[str, Tensor]:
-    unfamiliar = novelty.unfamiliar(fitted, evidence)
-    if new_graph and (unusual := novelty.drift(fitted, unfamiliar)) is not None:
-        warnings.warn(
-            f"This graph has drifted from the training graph: {unusual:.0%} of its nodes are unusual, against 5% "
-            "there. Confidences and prediction sets may not hold on it. The column `unfamiliar` shows which nodes.",
-            DriftWarning,
-            stacklevel=4,
-        )
-    combined = {"probably_wrong": probably_wrong(fitted, evidence, probabilities), "unfamiliar": unfamiliar}
-    return combined | evidence.columns(probabilities)
+from spikegraph_hardware.sets import SetBundle
 
 
 def _from_bundle(bundle: Bundle, wanted: Sets | None, scores: bool) -> pd.DataFrame:
@@ -61,25 +44,47 @@ def _from_bundle(bundle: Bundle, wanted: Sets | None, scores: bool) -> pd.DataFr
     for notice in (*calibration_notices(bundle), *[left_out] * scores):
         terminal.notice(notice)
     sources.warn_of(activity.overflows())
-    table = prediction_table(recording.node_ids, bundle.class_names, probabilities, bars)
-    return with_known(table, bundle.class_names, torch.tensor(recording.labels), None)
+    table = Classes(bundle.class_names).table("node", recording.node_ids, probabilities, bars)
+    return with_known(table, Classes(bundle.class_names), torch.tensor(recording.labels), None)
 
 
-def _from_run(run: Run, data: Data, wanted: Sets | None, scores: bool) -> pd.DataFrame:
-    output, new_graph, classes = run.output(data), data is not run.data, class_names(run.data)
-    if scores:
-        output.evidence  # noqa: B018  (its pass then gives the logits too)
-    probabilities, bars = output.probabilities(run.calibrator), None
-    if scores or wanted:
-        own, known = (run.output, None) if new_graph else (lambda: output, probabilities)
-        fitted = run.scorers.fit(own, run.calibrator, scores, known)
+def _scores(run: Run, output: Output, probabilities: Tensor, is_own: bool) -> dict[str, Any]:
+    fitted = run.fitted_scorers(output if is_own else None)
+    if not is_own and (unusual := output.measures.drift(fitted)) is not None:
+        warnings.warn(
+            f"This graph has drifted from the training graph: {unusual:.0%} of its nodes are unusual, against 5% "
+            "there. Confidences and prediction sets may not hold on it. The column `unfamiliar` shows which nodes.",
+            DriftWarning,
+            stacklevel=4,
+        )
+    columns = output.measures.columns(fitted, output.logits, probabilities)
+    return {name: column.float().numpy() for name, column in columns.items()}
+
+
+def _stopped(beliefs: Beliefs, stop_at: float, task: Task) -> dict[str, Any] | None:
+    """Scores of the decisions: on a run's own test rows, or on all new ones that have a label."""
+    rows = task.split("test").rows if len(task.split("train").rows) else (task.labels >= 0).nonzero().flatten()
+    return beliefs.at(rows).score(stop_at, task.labels[rows]) if len(rows) else None
+
+
+def _from_run(
+    run: Run, own: Task, task: Task, wanted: Sets | None, scores: bool, stop_at: float | None
+) -> pd.DataFrame:
+    output, is_own, bars, scores = run.output(task), task is own, None, scores and stop_at is None
+    if scores:  # which would read what came after a stop
+        output.measures  # noqa: B018  (its pass then gives the logits too)
     if wanted:
-        bars = wanted.bars(HeldOut(fitted["held_out"], run.output().task.split("conformal").targets), classes)
-    table = prediction_table(Names.of(data).nodes, classes, probabilities, bars)
-    measured = _scores(fitted, output.evidence, probabilities, new_graph) if scores else {}
-    table = table.assign(**{name: column.float().numpy() for name, column in measured.items()})
-    splits = None if new_graph else output.task.split_names(len(table))
-    return with_known(table, classes, torch.from_numpy(known_labels(data, classes)), splits)
+        held_out = HeldOut(run.held_out(stop_at, output if is_own else None), own.split("conformal").targets)
+        bars = wanted.bars(held_out, task.target.names, task.unit)
+    if stop_at is None:
+        probabilities = output.probabilities(run.calibrator)
+        more = _scores(run, output, probabilities, is_own) if scores else {}
+    else:
+        probabilities, steps, _ = (beliefs := output.beliefs(run.calibrator, run.temperatures)).stopped(stop_at)
+        more = {"steps": steps.numpy()}
+    table = task.target.table(task.row, task.ids, probabilities, bars).assign(**task.remarks(), **more)
+    table.attrs |= {} if stop_at is None else {"stopped": _stopped(beliefs, stop_at, task)}
+    return with_known(table, task.target, task.labels, task.split_names() if is_own else None)
 
 
 def predict(
@@ -119,26 +124,22 @@ def predict(
     if wanted.flags and (stop_at is not None or not isinstance(source, Run)):
         raise InputError("A threshold is set on a run's validation rows: not from a bundle, or with --stop-at.")
     covering = None if coverage is None else Sets(coverage, per_class)
-    if isinstance(source, sets.SetSource):
-        table = sets.predict(source, graph, covering, scores, stop_at, reading)
-    elif stop_at is not None:
-        raise InputError("Only a recording can be stopped early, and this model classifies the nodes of one graph.")
-    elif isinstance(source, Bundle):
+    if isinstance(source, SetBundle):
+        return wanted.ranked(sets.predict(source, graph, covering, scores, stop_at, reading), source.class_names)
+    if stop_at is not None and not (isinstance(source, Run) and source.model.stateful):
+        raise InputError("Only a recording can be stopped early, and this model's input has no time.")
+    if isinstance(source, Bundle):
         source.require_calibrator()
         table = _from_bundle(sources.exported(source, graph, reading).bundle, covering, scores)
-    elif isinstance(source, Run):
-        table = _from_run(source, sources.graph_like(source.data, graph, reading), covering, scores)
-    else:
-        raise InputError(f"predict takes a run or a bundle, not {type(source).__name__}. sg.train makes a run.")
-    if not isinstance(source, Run):
         return wanted.ranked(table, source.class_names)
-    classes = source.data.class_names if isinstance(source, SetRun) else class_names(source.data)
-    return wanted.ranked(wanted.flagged(table, source) if wanted.flags else table, classes)
+    own = (source := sources.run_of(source, "predict")).task
+    table = _from_run(source, own, own.like(graph, reading), covering, scores, stop_at)
+    return wanted.ranked(wanted.flagged(table, source) if wanted.flags else table, own.target.names)
 
 
 def explain(
     run: Run, node: str | int, graph: GraphLike | None = None, *, top: int = 5, exact: bool = False, **reading: Any
-) -> Any:
+) -> Explanation:
     """Which features, neighbours and edges support this node's class, and which add to its doubt.
 
     Args:
@@ -150,11 +151,6 @@ def explain(
     require_count("top", top)
     if (run := sources.run_of(run, "explain")).model.device.type != "cpu":  # its passes are many and small
         run = replace(run, model=deepcopy(run.model).cpu())
-    if isinstance(run, SetRun):
-        return sets.explain(run, node, graph, top, reading)
-    data = sources.graph_like(run.data, graph, reading)
-    names = replace(Names.of(data), classes=class_names(run.data))
-    output = run.output(data)
-    splits = output.task.split_names(len(names.nodes)) if data is run.data else [""] * len(names.nodes)
-    known = Known(known_labels(data, names.classes), splits, Schema.of(run.data))
-    return explain_node(output, run.calibrator, names, known, names.row_of(node), top, exact)
+    task, temperatures = run.task.like(graph, reading), run.temperatures if run.model.stateful else None
+    question = Question(run.model, run.seed, run.output().engine, run.calibrator, temperatures, top, exact)
+    return task.explain(question, task.row_of(node))

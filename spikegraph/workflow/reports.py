@@ -7,15 +7,14 @@ from typing import Any
 
 import pandas as pd
 
-from spikegraph import calibration, outputs
+from spikegraph import calibration, outputs, plots
 from spikegraph.errors import InputError
 from spikegraph.export.assessment import placed
 from spikegraph.profiling.profile import Profile, profile_of
 from spikegraph.report import activity, cores, doubt, page, recordings, reliability
-from spikegraph.runs import Run
-from spikegraph.runs.run import SetRun
-from spikegraph.uncertainty.output import Output
-from spikegraph.uncertainty.set_explanation import SetExplanation
+from spikegraph.store.run import Run
+from spikegraph.tasks.output import Output
+from spikegraph.uncertainty.explanation import Explanation
 from spikegraph.workflow import chips, models, predictions, sets, sources
 from spikegraph.workflow.actions import rarest_class
 from spikegraph_hardware import rules
@@ -32,12 +31,12 @@ def calibration_pictures(run: Run, output: Output) -> Drawings:
     index, labels = output.task.split("test" if len(output.task.split("test").rows) else "validation")
     probabilities, edges = output.probabilities(run.calibrator), output.task.links
     compared = {"uncalibrated": output.logits.softmax(1)[index], run.calibrator.name: probabilities[index]}
-    if isinstance(run, SetRun):
-        return {"reliability": partial(reliability.reliability, compared, labels, unit=run.data.kind)}
+    pictures: Drawings = {"reliability": partial(reliability.reliability, compared, labels, unit=output.task.unit)}
+    if not output.task.takes_calibrator("simi-mailbox"):
+        return pictures
     has_clusters = run.calibrator.name in ("simi-mailbox", "confidence-groups")
     grouping = run.calibrator if has_clusters else output.fit(calibration.create("simi-mailbox"))
-    return {
-        "reliability": partial(reliability.reliability, compared, labels),
+    return pictures | {
         "gaps": partial(reliability.affinity_gaps, output.logits, edges, index, labels, probabilities),
         "clusters": partial(reliability.clusters, grouping, output.logits, edges),
     }
@@ -52,7 +51,7 @@ def _add_costs(profile: Profile, placement: Cores, fired: Any, pictures: Drawing
 
 def _top_cases(run: Run, table: pd.DataFrame) -> dict[str, Any]:
     """The likeliest of the rarest class, among the unlabelled rows, or if there are none the test rows."""
-    name, unlabelled = run.output().task.class_names[rarest_class(run)], (table["label"] == "").any()
+    name, unlabelled = run.task.target.names[rarest_class(run)], (table["label"] == "").any()
     rows = table[table["label"] == ""] if unlabelled else table[table["split"] == "test"]
     rows = rows.nlargest(_TOP_CASES, column := f"probability_{name}")
     listed = rows[[table.columns[0], column, "prediction", "label"]].itertuples(index=False, name=None)
@@ -84,11 +83,8 @@ def _of_set(run: Any, output: Output, pictures: Drawings, sections: dict[str, An
         pictures["stopping"] = partial(recordings.stopping, profile)
 
 
-def explanation_pictures(explanation: Any) -> Drawings:
-    draws: Any = doubt.neighbourhood, doubt.errors_by_layer, doubt.errors_by_iteration, doubt.spikes
-    if isinstance(explanation, SetExplanation):
-        draws = recordings.OF_A_RECORDING if explanation.times else [recordings.error_layout]
-    return {draw.__name__: partial(draw, explanation) for draw in draws}
+def explanation_pictures(explanation: Explanation) -> Drawings:
+    return {name: partial(getattr(plots, name), explanation) for name in explanation.pictures}
 
 
 def write_report(run: Run, path: str | Path, *, lava: bool | dict[str, Any] = True, force: bool = False) -> Path:
@@ -103,7 +99,7 @@ def write_report(run: Run, path: str | Path, *, lava: bool | dict[str, Any] = Tr
     sections: dict[str, Any] = dict.fromkeys(("profile", "chip", "failure"))
     run = run if "recall" in (run.scores["validation"] or {}) else models.evaluate(run)  # format 1 has fewer scores
     sections["deployment"] = lava if isinstance(lava, dict) else None
-    output, describe = run.output(), _of_set if isinstance(run, SetRun) else _of_nodes
+    output, describe = run.output(), _of_set if sources.of_set(run) else _of_nodes
     pictures = calibration_pictures(run, output)
     try:
         describe(run, output, pictures, sections)

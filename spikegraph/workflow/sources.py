@@ -8,24 +8,22 @@ import torch
 from torch import nn
 from torch_geometric.data import Data
 
-from spikegraph.data.both_ways import both_ways
 from spikegraph.data.loading import GraphLike, load
-from spikegraph.data.schema import Schema
 from spikegraph.data.timeline import past
 from spikegraph.errors import InputError
 from spikegraph.export.bundling import Exported
-from spikegraph.runs import Run, load_run
-from spikegraph.runs.run import SetRun
+from spikegraph.store.run import Run, load_run
+from spikegraph.tasks.base import is_given
+from spikegraph.tasks.nodes import graph_like
 from spikegraph_hardware.bundle import Bundle
 from spikegraph_hardware.errors import RegisterWarning
 from spikegraph_hardware.sets import SetBundle
 from spikegraph_hardware.storage import read_bundle
 
 Source: TypeAlias = Run | Bundle | SetBundle | nn.Module | str | Path
-_MEANING = "columns", "listed", "array_width", "landmarks"  # the parts of a schema that say what each feature is
 
 
-def opened(source: Source) -> Run | Bundle | SetBundle | nn.Module:
+def opened(source: Source) -> Any:
     if isinstance(source, str | Path):
         if not Path(source).exists():
             raise InputError(f"There is no run or bundle at {source}. `spikegraph train` makes a run.")
@@ -44,36 +42,13 @@ def run_of(source: Source, step: str) -> Run:
     return source
 
 
+def of_set(source: Source) -> bool:
+    return isinstance(source, SetBundle) or (isinstance(source, Run) and source.model.layout is not None)
+
+
 def warn_of(overflows: list[str]) -> None:
     for overflow in overflows:
         warnings.warn(overflow, RegisterWarning, stacklevel=4)
-
-
-def _meanings(data: Data) -> dict[str, Any]:
-    return {key: value for key, value in vars(Schema.of(data)).items() if key in _MEANING}
-
-
-def is_given(graph: GraphLike | None, reading: dict[str, Any]) -> bool:
-    return graph is not None or any(
-        value is not None and not (isinstance(value, tuple) and not value) for value in reading.values()
-    )
-
-
-def graph_like(own: Data, graph: GraphLike | None, reading: dict[str, Any]) -> Data:
-    """The new graph, read as `own` was. With none given, `own` itself."""
-    if not is_given(graph, reading):
-        return own
-    if isinstance(graph, Data) and graph.x is not None and not reading:
-        data = Data(**graph.to_dict()).cpu()  # features already, as `load` with `like` makes them
-        if data.get("schema") and own.get("schema") and _meanings(data) != _meanings(own):
-            raise InputError("This graph's columns were not read as the run's were. Load it with like=run.data.")
-    else:
-        data = load(graph, like=own, **reading)
-    if data.num_features != own.num_features:
-        raise InputError(
-            f"The model was trained on {own.num_features} features, and this graph has {data.num_features}."
-        )
-    return both_ways(data) if Schema.of(own).both_ways else data
 
 
 def network_of(run: Run) -> Exported:
@@ -87,10 +62,10 @@ def stand_in(bundle: Bundle) -> Data:
     return Data(x, schema=bundle.schema, class_names=bundle.class_names)
 
 
-def exported(source: Source, graph: GraphLike | None, reading: dict[str, Any]) -> Exported:
+def exported(source: Any, graph: GraphLike | None, reading: dict[str, Any]) -> Exported:
     """The source as a bundle that is wired for the new graph, or for its own."""
     source = opened(source)
-    if isinstance(source, SetRun | SetBundle):
+    if of_set(source):
         raise InputError("This model classifies whole graphs. sg.deploy feeds any number of them to one Lava run.")
     if isinstance(source, Run):
         data = graph_like(source.data, graph, reading)

@@ -12,7 +12,6 @@ import spikegraph as sg
 from graphs import NO_EDGES
 from recordings import PATH, ordered, trained_on
 from spikegraph.nn import carried_pass
-from spikegraph.nn.set_sight import model_for
 from spikegraph.nn.windows import mixing
 from spikegraph.tasks import task_for
 from spikegraph.training import rules
@@ -37,7 +36,7 @@ def stepped(conv, inputs, edges=NO_EDGES):
 
 def started(graphs, **settings):
     graphs = sg.load(graphs, quiet=True)
-    model = model_for(graphs, "default", {"hidden": (8,), "windows": 3} | settings)
+    model = task_for(graphs).network("default", {"hidden": (8,), "windows": 3} | settings)
     state = start(model, task_for(graphs, model), 0)
     torch.nn.init.normal_(model.readout.weight, generator=torch.Generator().manual_seed(0))
     return model, state.learner.batches.start
@@ -196,7 +195,7 @@ def test_other_settings_learn_it_too(options):
 
 def test_the_defaults_suit_a_signal_that_starts_late():
     run = sg.train(ordered(300, lead=200), epochs=10, progress=False)
-    timing = run.model.layout.timing
+    timing = run.model.timing
     assert 170 <= timing.stride * timing.lead <= 200
     assert run.scores["test"]["accuracy"] >= 0.9
     assert run.scores["stopping"][3]["mean_steps"] > 200  # it is never sure of noise

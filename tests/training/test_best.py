@@ -14,9 +14,9 @@ from spikegraph.benchmarks.generated import generated_graph
 from spikegraph.cli.sweep import parse_grid
 from spikegraph.settings import candidates
 from spikegraph.tasks import task_for
+from spikegraph.tasks.node_batches import sample_of_graph
 from spikegraph.training import cross_fit, search
 from spikegraph.training.loop import Fit
-from spikegraph.workflow.choosing import sample_of_graph
 
 DEEP = {"backbone": "sage", "hidden": (8, 8, 8), "steps": 1, "iterations": 15, "normalise": True, "residual": True}
 

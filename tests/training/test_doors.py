@@ -64,7 +64,7 @@ def test_best_hears_both_ways_where_labelled_nodes_hear_nobody(tmp_path, capsys)
     assert "120 hear from no other" in capsys.readouterr().err
     assert trained(data, cross_fit=False).scores["test"]["accuracy"] < 0.7
     run = sg.train(data, cross_fit=False, progress=False, **SMALL | {"steps": 1})
-    assert run.training["choice"]["both_ways"] and run.scores["test"]["accuracy"] == 1
+    assert run.training["choice"]["variant"] == "both ways" and run.scores["test"]["accuracy"] == 1
     sg.export_bundle(run, tmp_path / "bundle.npz")
     classified = read_bundle(tmp_path / "bundle.npz").classify(data.x.numpy(), data.edge_index.numpy())
     assert classified.classes[20:].tolist() == data.y[20:].tolist()

@@ -10,9 +10,9 @@ from graphs import NO_EDGES, communities, fitted, trained
 from recordings import ordered
 from spikegraph.calibration.inputs import checked_readout
 from spikegraph.data.records import Graph
+from spikegraph.uncertainty.evidence import propagated_energy
 from spikegraph.uncertainty.neighbourhood import Neighbourhood
 from spikegraph.uncertainty.pc_errors import observe
-from spikegraph.uncertainty.scores import propagated_energy
 from spikegraph.uncertainty.thresholds import HeldOut, Sets
 
 
@@ -162,8 +162,8 @@ def test_the_scorers_are_fitted_once_and_stored(run, saved, monkeypatch):
     new = communities(100, seed=1)
     expected = sg.predict(run, new, coverage=0.9)
     recalibrated = sg.calibrate(run, "vector")
-    for name in ("fit_mistakes", "fit_novelty"):
-        monkeypatch.setattr(f"spikegraph.uncertainty.scorers.{name}", None)
+    for name in ("mistakes.fit_mistakes", "novelty.fit_novelty"):
+        monkeypatch.setattr(f"spikegraph.uncertainty.{name}", None)
     for each in (run, sg.load_run(saved)):
         assert sg.predict(each, new, coverage=0.9).equals(expected)
-    assert not recalibrated.scorers.state  # they were fitted to the other calibrator's probabilities
+    assert not recalibrated.scorers  # they were fitted to the other calibrator's probabilities

@@ -9,11 +9,12 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag, linear
 
 from spikegraph.calibration.inputs import checked_readout, logits_at
+from spikegraph.data.records import Graph
 from spikegraph.engines.matrices import Matrix
 from spikegraph.memory import require_room
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.sight import Sight
-from spikegraph.uncertainty.pc_errors import Observation
+from spikegraph.uncertainty.pc_errors import Observation, observe
 from spikegraph_hardware.calibration.readout import Readout
 from spikegraph_hardware.hashing import derive_seed
 
@@ -95,17 +96,13 @@ def _disturbed(model: Sight, graph: EncodedGraph, observed: Observation, seed: i
     return list(model.smoothed(by_draw, graph.adjacencies).cpu().chunk(DRAWS, dim=1))
 
 
-def require_room_to_score(model: Sight, nodes: int) -> None:
-    size = _BYTES_A_VALUE * nodes * sum(model.settings.layers.hidden)
-    require_room(size, f"Scoring {nodes:,} nodes", "Predict with --no-scores, which works a chunk at a time.")
-
-
 @torch.no_grad()
-def gather_evidence(
-    model: Sight, graph: EncodedGraph, edge_index: Tensor, observed: Observation, seed: int, engine: str
-) -> Evidence:
+def gather_evidence(model: Sight, whole: Graph, seed: int, engine: str) -> Evidence:
+    size = _BYTES_A_VALUE * whole.nodes * sum(model.settings.layers.hidden)
+    require_room(size, f"Scoring {whole.nodes:,} nodes", "Predict with --no-scores, which works a chunk at a time.")
+    observed = observe(model, graph := model.encode(whole), seed, engine)
     draws, predicted = _disturbed(model, graph, observed, seed, engine), observed.logits.argmax(1, keepdim=True)
     spread = torch.cat([logits.softmax(1).gather(1, predicted) for logits in draws], dim=1).std(1)
-    readout = checked_readout(observed.logits, edge_index)
+    readout = checked_readout(observed.logits, whole.edge_index)
     sent = (graph.rates @ model.layers[0].weight).cpu()
     return Evidence(observed, readout, graph.rates.to(sent.device), spread, likeness(readout, sent))

@@ -4,7 +4,7 @@ Each feature and node is really taken away, and the spiking network run again.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -12,17 +12,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch_geometric.utils import subgraph
 
-from spikegraph.calibration.base import Calibrator
 from spikegraph.data.records import Graph
-from spikegraph.nn.set_sight import RecordingSight, SetSight
-from spikegraph.uncertainty.set_output import SetOutput, node_errors
-from spikegraph.uncertainty.stopping import NO_LINKS
+from spikegraph.data.sets.graphs import Graphs
+from spikegraph.nn.graph import EncodedGraph
+from spikegraph.nn.sight import Sight
+from spikegraph.uncertainty.explanation import Explanation, Question
+from spikegraph.uncertainty.graph_errors import node_errors
+from spikegraph.uncertainty.stopping import NO_LINKS, Beliefs
 
 _MOST_TRIED = 128  # of the features, and of the nodes: those with the most input
 
 
 @dataclass(frozen=True)
-class Timeline:
+class Trace:
     """One recording through the network. A step here is the network's."""
 
     stride: int
@@ -42,61 +44,53 @@ class SetDrawing:
     edges: list[list[int]]
     positions: list[list[float]] | None
     error_rate: NDArray  # of each node
-    timeline: Timeline | None
+    timeline: Trace | None
 
 
 @dataclass(frozen=True)
-class SetExplanation:
-    """The outcome of `sg.explain` for a whole graph or a recording. docs/recordings.md explains each field."""
-
+class GraphExplanation(Explanation):
     graph: str
-    prediction: str
-    confidence: float
-    runner_up: str
-    features: list[dict[str, Any]]
     nodes: list[dict[str, Any]]
     times: list[dict[str, Any]]
-    layers: list[dict[str, Any]]
     _drawing: SetDrawing = field(repr=False)
 
-    def summary(self) -> dict[str, Any]:
-        """What `spikegraph explain --json` prints."""
-        return {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
+    @property
+    def pictures(self) -> tuple[str, ...]:
+        in_time = "input_raster", "layer_raster", "neuron_trace", "confidence_over_time"
+        return *(in_time if self.times else ()), "error_layout"
 
 
-def _silence(model: SetSight, member: Graph) -> Tensor:
+def _silence(model: Sight, member: Graph) -> Tensor:
     """The input that says nothing: no feature, no event, or a signed reading at its usual value."""
-    quiet = model.origin.cpu()[:, None] if isinstance(model, RecordingSight) else torch.zeros(())
+    quiet = model.origin.cpu()[:, None] if model.stateful else torch.zeros(())
     return quiet.expand(member.x.shape)
 
 
-def _without_node(model: SetSight, member: Graph, node: int) -> Graph:
+def _without_node(model: Sight, member: Graph, node: int) -> Graph:
     """A readout that knows the nodes apart needs them all, so there a node loses its input alone."""
     others = torch.arange(member.nodes) != node
-    if model.layout.nodes or member.nodes == 1:
+    if (model.layout and model.layout.nodes) or member.nodes == 1:
         return replace(member, x=member.x.float().index_copy(0, torch.tensor([node]), _silence(model, member)[:1]))
     edges, weights = subgraph(others, member.edge_index, member.edge_weight, True, member.nodes)[:2]
     return Graph(member.x[others], edges, weights)
 
 
-def _timeline(output: SetOutput, model: RecordingSight, calibrator: Calibrator, temperatures: Tensor) -> Timeline:
-    batch, beliefs = (
-        model.batch([model.prepared(output.task.graphs.members[0])]),
-        output.beliefs(calibrator, temperatures),
-    )
+def _timeline(model: Sight, batch: EncodedGraph, beliefs: Beliefs) -> Trace:
     chunks, _, drives = zip(*model.carry(batch).drives(), strict=True)
     spikes = ([[trains[population] for trains in chunk.trains] for chunk in chunks] for population in range(2))
     by_layer = [[torch.cat(each).numpy() for each in zip(*parts, strict=True)] for parts in (drives, *spikes)]
     decided = int(beliefs.stopped(None).windows) + 1
     inputs = torch.cat([chunk.inputs for chunk in chunks], dim=1).numpy()
     steps, probabilities = beliefs.steps[0, :decided].numpy(), beliefs.probabilities[0, :decided].numpy()
-    return Timeline(model.layout.timing.stride, inputs, by_layer[0], by_layer[1], by_layer[2], steps, probabilities)
+    return Trace(model.timing.stride, inputs, by_layer[0], by_layer[1], by_layer[2], steps, probabilities)
 
 
 @torch.no_grad()
-def explain_graph(output: SetOutput, calibrator: Calibrator, temperatures: Tensor, top: int) -> SetExplanation:
-    """`output` is of a set that holds that one graph."""
-    graphs, model, probabilities = output.task.graphs, output.model, output.probabilities(calibrator)[0]
+def explain_graph(question: Question, graphs: Graphs) -> GraphExplanation:
+    """`graphs` holds that one graph."""
+    model, seed, engine, calibrator, temperatures, top, _ = question
+    by_time = model.outputs(graphs.members, seed, engine)
+    probabilities = calibrator.predict_proba(by_time[:, -1], NO_LINKS)[0]
     member, classes, names = graphs.members[0], graphs.class_names, graphs.nodes_of(0)
     label, second = probabilities.argsort(descending=True, stable=True)[:2].tolist()
     silence = _silence(model, member)
@@ -108,7 +102,7 @@ def explain_graph(output: SetOutput, calibrator: Calibrator, temperatures: Tenso
         """The `top` that most support the class, then the `top` that add most doubt."""
         rows = []
         for item in items[:_MOST_TRIED]:
-            after = calibrator.predict_proba(model.logits_by_time([without(item)], output.seed)[:, -1], NO_LINKS)[0]
+            after = calibrator.predict_proba(model.outputs([without(item)], seed)[:, -1], NO_LINKS)[0]
             doubt = (torch.special.entr(probabilities) - torch.special.entr(after)).sum().item()
             rows.append({kind: called[item], "support": (probabilities - after)[label].item(), "doubt": doubt})
         ranked = (
@@ -120,16 +114,19 @@ def explain_graph(output: SetOutput, calibrator: Calibrator, temperatures: Tenso
         return replace(member, x=member.x.float().index_copy(1, torch.tensor([feature]), silence[:, [feature]]))
 
     features, nodes = (active.sum(axis).argsort(descending=True, stable=True).tolist() for axis in range(2))
-    errors, timeline, times = node_errors(model, model.batch([model.prepared(member)]), output.seed), None, []
-    if isinstance(model, RecordingSight):
-        timeline = _timeline(output, model, calibrator, temperatures)
+    batch, timeline, times = next(model.batches(graphs.members)), None, []
+    errors = node_errors(model, batch, seed)
+    if temperatures is not None:
+        timeline = _timeline(
+            model, batch, Beliefs.of(by_time, graphs.lengths(), model.timing, temperatures, calibrator)
+        )
         for steps, believed in zip(timeline.decision_steps.tolist(), timeline.probabilities, strict=True):
             times.append(
                 {"steps": steps, "prediction": classes[believed.argmax()], "confidence": float(believed.max())}
             )
     sensor = graphs.schema.get("sensor", {})
     positions = sensor.get("positions") if len(sensor.get("nodes", ())) == member.nodes else None
-    return SetExplanation(
+    return GraphExplanation(
         graph=graphs.ids[0],
         prediction=classes[label],
         confidence=probabilities[label].item(),

@@ -1,0 +1,29 @@
+"""The uncertainty scores of the nodes of one graph."""
+
+import torch
+from torch import Tensor
+
+from spikegraph.calibration.fitting import State
+from spikegraph.uncertainty import mistakes, novelty
+from spikegraph.uncertainty.evidence import Evidence
+from spikegraph.uncertainty.measures import Measures
+
+_FEWEST_FAMILIAR = 50
+
+
+class NodeScores(Measures):
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence, self.logits = evidence, evidence.observed.logits
+
+    def fit(self, probabilities: Tensor, train: Tensor, held_out: Tensor, labels: Tensor) -> State:
+        familiar = held_out if len(held_out) >= _FEWEST_FAMILIAR else torch.cat([held_out, train])
+        fitted = novelty.fit_novelty(self.evidence, train, familiar)
+        return fitted | mistakes.fit_mistakes(self.evidence, probabilities, held_out, labels)
+
+    def columns(self, fitted: State, logits: Tensor, probabilities: Tensor) -> dict[str, Tensor]:
+        wrong = mistakes.probably_wrong(fitted, self.evidence, probabilities)
+        combined = {"probably_wrong": wrong, "unfamiliar": novelty.unfamiliar(fitted, self.evidence)}
+        return combined | self.evidence.columns(probabilities)
+
+    def drift(self, fitted: State) -> float | None:
+        return novelty.drift(fitted, novelty.unfamiliar(fitted, self.evidence))
