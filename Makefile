@@ -7,15 +7,21 @@ DEVICE ?= cuda
 AS_IS := PYTHONPATH=$(CURDIR):$(CURDIR)/hardware:$$PYTHONPATH UV_OFFLINE=1 $(or $(wildcard $(BIN)/python),$(PYTHON))
 SPEED := $(AS_IS) -m spikegraph bench speed --device $(DEVICE) --dataset digits --seeds 3
 GPU_STEPS := gpu-tests gpu-engines-default gpu-engines-paper gpu-scale
+QUICK := $(addprefix tests/,test_contract.py test_project.py test_metrics.py data neurons training/test_rules.py)
+QUICK += --ignore tests/data/test_real_files.py
 LOWEST := .venv-lowest
 
-.PHONY: demo test lint gpu-check $(GPU_STEPS) lower-bounds
+.PHONY: demo test test-quick lint gpu-check $(GPU_STEPS) lower-bounds
 
 demo: .venv/installed
 	$(BIN)/spikegraph demo --out runs/demo --force
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+
+# Every task through the main job, and the parts that all of it rests on. It does not start Lava.
+test-quick: .venv/installed-dev
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(QUICK) -k 'not deploy and not example'
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -38,7 +38,7 @@ def require_replaceable(path: Path, signatures: tuple[bytes, ...], force: bool) 
     if path.exists() and not force:
         with path.open("rb") as file:
             if (start := file.read(max(map(len, signatures)))) and not start.startswith(signatures):
-                raise InputError(f"{path} holds something else. Choose another name, or replace it with --force.")
+                raise InputError(f"{path} holds something else. Choose another name, or replace it with `force=True`.")
 
 
 def write_bytes(path: Path, *parts: bytes | memoryview) -> None:

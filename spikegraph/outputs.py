@@ -29,7 +29,7 @@ def require_replaceable(path: Path, force: bool) -> None:
     if path.exists() and path.stat().st_size and not (force or is_ours(path)):
         raise InputError(
             f"{path} holds something else, or was edited since it was written. Choose another name, or replace it "
-            "with --force."
+            "with `force=True`."
         )
 
 

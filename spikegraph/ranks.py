@@ -33,7 +33,7 @@ def _exchange() -> Iterator[None]:
         yield
     except RuntimeError as error:
         if _LOST.search(str(error)):
-            raise LostRankError("Lost contact with another rank. Start the job again with --resume.") from error
+            raise LostRankError("Lost contact with another rank. Start the job again from its checkpoint.") from error
         raise OSError(f"The ranks could not exchange their data: {error}") from error
 
 

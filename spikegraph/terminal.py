@@ -11,6 +11,9 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 _LOG_SECONDS = 10
 _PREFIXES = ((1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""), (1e-3, "m"), (1e-6, "µ"), (1e-9, "n"), (1e-12, "p"))
 
+# A message names an option as Python takes it, as in `label=`. The command line puts its own wording here.
+wording: Callable[[str], str] = str
+
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a user's text cannot move the cursor or colour the terminal."""
@@ -36,7 +39,7 @@ def plain_console(*, stderr: bool = False) -> Console:
 
 
 def notice(message: str) -> None:
-    plain_console(stderr=True).print(printable(message), soft_wrap=True)
+    plain_console(stderr=True).print(printable(wording(message)), soft_wrap=True)
 
 
 @contextmanager

@@ -95,7 +95,7 @@ def test_format_1_opens_whole():
 
 
 def test_only_a_run_is_replaced_and_only_with_force(run, saved, tmp_path):
-    with pytest.raises(sg.InputError, match="--force"):
+    with pytest.raises(sg.InputError, match="`force="):
         run.save(saved)
     (saved / "notes.txt").write_text("mine")
     sg.calibrate(run, "vector").save(saved, force=True)

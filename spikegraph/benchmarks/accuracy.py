@@ -10,10 +10,10 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.nn import LabelPropagation
 
-from spikegraph.benchmarks.ledger import Ledger, Row, summarise, words
 from spikegraph.benchmarks.methods import calibrated, logits_of, scores_on, trained, untrained
 from spikegraph.data.loading import load
 from spikegraph.errors import InputError
+from spikegraph.store.ledger import Ledger, Row, summarise, words
 from spikegraph.tasks import task_for
 from spikegraph.training.checkpoint import digest
 

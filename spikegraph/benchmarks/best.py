@@ -10,13 +10,13 @@ from torch_geometric.data import Data
 
 from spikegraph import metrics
 from spikegraph.benchmarks import rivals
-from spikegraph.benchmarks.ledger import Ledger, Row, summarise
 from spikegraph.benchmarks.methods import untrained
 from spikegraph.data.both_ways import both_ways
 from spikegraph.data.loading import load
 from spikegraph.data.named import data_root
 from spikegraph.data.splits import stratified_parts
 from spikegraph.settings import BEST, CANDIDATES
+from spikegraph.store.ledger import Ledger, Row, summarise
 from spikegraph.tasks import task_for
 from spikegraph.workflow import models
 

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from spikegraph import calibration, metrics
 from spikegraph.benchmarks import readouts, scale
-from spikegraph.benchmarks.ledger import Ledger, Row, summarise, words
 from spikegraph.benchmarks.methods import kept_sight, logits_of, scores_on, untrained
 from spikegraph.benchmarks.papers import reported
 from spikegraph.data.loading import load
+from spikegraph.store.ledger import Ledger, Row, summarise, words
 from spikegraph.tasks import Task, task_for
 from spikegraph.tasks.output import Output
 from spikegraph.training.self_training import self_train

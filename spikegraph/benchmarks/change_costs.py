@@ -11,9 +11,9 @@ from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
 
 from spikegraph.benchmarks.generated import generated_graph
-from spikegraph.benchmarks.ledger import Row
 from spikegraph.benchmarks.methods import logits_of
 from spikegraph.benchmarks.stopwatch import in_fresh_process, seconds, threads, watched_memory
+from spikegraph.store.ledger import Row
 from spikegraph.store.run import Run, load_run
 from spikegraph.terminal import notice
 from spikegraph.workflow import models, sources

@@ -13,13 +13,13 @@ from torch_geometric.data import Data
 from spikegraph.benchmarks import change_costs, replays
 from spikegraph.benchmarks.contenders import plain_twin
 from spikegraph.benchmarks.incremental_gcn import IncrementalGcn
-from spikegraph.benchmarks.ledger import Ledger, Row, summarise, words
 from spikegraph.benchmarks.methods import tuned_among
 from spikegraph.data.loading import load
 from spikegraph.data.records import Graph
 from spikegraph.nn.baselines import Baseline
 from spikegraph.profiling.costs import COST_MODELS, HEADLINE
 from spikegraph.profiling.events import Operations
+from spikegraph.store.ledger import Ledger, Row, summarise, words
 from spikegraph.workflow import models
 from spikegraph.workflow.follow import score_on_test
 from spikegraph.workflow.live import Live

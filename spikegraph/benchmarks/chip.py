@@ -10,13 +10,13 @@ import numpy as np
 from torch_geometric.data import Batch, Data
 
 from spikegraph.benchmarks import sanafe_replay
-from spikegraph.benchmarks.ledger import Ledger, Row, summarise
 from spikegraph.benchmarks.methods import trained
 from spikegraph.benchmarks.stopwatch import in_fresh_process, seconds, watched_memory
 from spikegraph.data.loading import load
 from spikegraph.export.assessment import chip_fit, quantisation
 from spikegraph.profiling.costs import COST_MODELS
 from spikegraph.profiling.events import bundle_events
+from spikegraph.store.ledger import Ledger, Row, summarise
 from spikegraph.workflow import chips
 from spikegraph.workflow.sources import exported
 from spikegraph_hardware import read_bundle, reference, rules

@@ -5,18 +5,15 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-import torch
-
-from spikegraph.benchmarks.ledger import Ledger, Row, summarise, words
 from spikegraph.benchmarks.methods import logits_of, scores_on, trained
 from spikegraph.data.loading import load
 from spikegraph.data.records import Graph
 from spikegraph.nn.baselines import Baseline
 from spikegraph.nn.sight import Sight
 from spikegraph.profiling.costs import COST_MODELS, HEADLINE
-from spikegraph.profiling.events import Operations
-from spikegraph.profiling.plain import PlainCounter
+from spikegraph.store.ledger import Ledger, Row, summarise, words
 from spikegraph.workflow.chips import profile
+from spikegraph.workflow.plain_networks import plain_operations
 
 _CASES: tuple[tuple[str, dict[str, Any]], ...] = (
     ("sight-tiny", {}),
@@ -31,18 +28,6 @@ _CASES: tuple[tuple[str, dict[str, Any]], ...] = (
     ("gcn", {"hidden": (16,)}),
     ("gcn", {}),
 )
-
-
-@torch.no_grad()
-def plain_operations(model: Baseline, graph: Graph, method: str) -> dict[str, Operations]:
-    counter, encoded, width = PlainCounter(graph, model.out_channels), model.encode(graph), model.settings.hidden[0]
-    if len(model.convs) == 1:
-        return {method: counter.linear(len(encoded.adjacencies))}
-    weight, bias, _ = model.aggregation.plain_parameters(model.convs[0])
-    sparse = counter.gcn(width, active=int((encoded.adjacencies[0] @ (encoded.rates @ weight) + bias > 0).sum()))
-    return (
-        {"gcn-dense": counter.dense_gcn(width), "gcn-skipping-zeros": sparse} if method == "gcn" else {method: sparse}
-    )
 
 
 def _one_run(dataset: str, method: str, settings: dict[str, Any], seed: int) -> list[Row]:

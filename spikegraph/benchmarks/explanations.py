@@ -11,11 +11,11 @@ from torch_geometric.data import Data
 from torch_geometric.explain import Explainer, GNNExplainer
 from torch_geometric.utils import k_hop_subgraph
 
-from spikegraph.benchmarks.ledger import Ledger, Row
 from spikegraph.benchmarks.methods import kept_sight, trained
 from spikegraph.data.loading import load
 from spikegraph.data.records import Graph
 from spikegraph.nn.sight import Sight
+from spikegraph.store.ledger import Ledger, Row
 from spikegraph.uncertainty.neighbourhood import Neighbourhood, pairs_of
 from spikegraph.uncertainty.node_explanation import measure_effects
 

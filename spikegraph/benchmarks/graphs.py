@@ -8,13 +8,13 @@ from time import perf_counter
 
 import torch
 
-from spikegraph.benchmarks.ledger import Ledger, Row, summarise
-from spikegraph.benchmarks.plain_sets import Gin, fit_plain
 from spikegraph.data.loading import load
 from spikegraph.data.named import data_root
 from spikegraph.data.sets.graphs import Graphs
 from spikegraph.errors import InputError
 from spikegraph.settings import SET_PRESETS, Settings
+from spikegraph.store.ledger import Ledger, Row, summarise
+from spikegraph.training.plain_sets import Gin, fit_plain
 from spikegraph.training.sets import GraphSetLearner
 from spikegraph.workflow.models import train
 

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from spikegraph.benchmarks.ledger import Ledger, Row, summarise
 from spikegraph.benchmarks.methods import scores_on, tuned
 from spikegraph.data.loading import load
 from spikegraph.data.records import Graph
@@ -18,6 +17,7 @@ from spikegraph.neurons import dynamics, modules
 from spikegraph.neurons.pair import Pair
 from spikegraph.nn.sight import Sight
 from spikegraph.settings import PRESETS, from_preset
+from spikegraph.store.ledger import Ledger, Row, summarise
 
 _LOOPS = {"closed": 1.0, "open": 0.0}  # gamma
 _ITERATIONS = (3, 7, 15)

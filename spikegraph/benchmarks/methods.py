@@ -8,13 +8,13 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from spikegraph import calibration, metrics
-from spikegraph.benchmarks.ledger import Ledger
 from spikegraph.data.records import Graph, class_names
 from spikegraph.nn.anchored import AnchoredBaseline
 from spikegraph.nn.baselines import Baseline, LinearBaseline
 from spikegraph.nn.model import Model
 from spikegraph.nn.sight import Sight
 from spikegraph.settings import BACKBONES, PRESETS
+from spikegraph.store.ledger import Ledger
 from spikegraph.training import fit
 
 M = TypeVar("M", bound=Model)

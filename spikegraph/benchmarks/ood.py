@@ -12,13 +12,13 @@ from torch_geometric.data import Data
 from torch_geometric.utils import stochastic_blockmodel_graph
 
 from spikegraph.benchmarks import explanations
-from spikegraph.benchmarks.ledger import Ledger, Row, summarise
 from spikegraph.benchmarks.methods import auroc, calibrated, kept_sight, logits_of, trained
 from spikegraph.calibration.inputs import checked_readout
 from spikegraph.data.checks import SPLITS
 from spikegraph.data.loading import load
 from spikegraph.data.records import Graph
 from spikegraph.nn.baselines import Baseline
+from spikegraph.store.ledger import Ledger, Row, summarise
 from spikegraph.tasks import task_for
 from spikegraph.uncertainty.evidence import Evidence, gather_evidence, likeness, propagated_energy
 from spikegraph.uncertainty.mistakes import fit_mistakes, probably_wrong

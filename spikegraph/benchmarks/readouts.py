@@ -5,10 +5,10 @@ from functools import cache
 from torch import Tensor
 from torch_geometric.data import Data
 
-from spikegraph.benchmarks.ledger import Ledger
 from spikegraph.benchmarks.methods import logits_of, trained
 from spikegraph.data.loading import load
 from spikegraph.data.splits import stratified_parts
+from spikegraph.store.ledger import Ledger
 from spikegraph.training.learner import FULL_DECAY_ROWS
 
 HETEROPHILOUS = ("chameleon", "squirrel", "actor", "texas", "wisconsin", "cornell")

@@ -10,10 +10,10 @@ import pandas as pd
 import torch
 from torch_geometric.data import Data
 
-from spikegraph.benchmarks.ledger import Row
 from spikegraph.benchmarks.stopwatch import in_fresh_process, seconds, side_by_side, threads, watched_memory
 from spikegraph.data.loading import load
 from spikegraph.data.sets.graphs import Graphs
+from spikegraph.store.ledger import Row
 from spikegraph.tasks import task_for
 from spikegraph.training.loop import start
 from spikegraph.workflow import models, predictions

@@ -10,12 +10,12 @@ import pandas as pd
 import torch
 from torch_geometric.data import Data
 
-from spikegraph.benchmarks.ledger import Ledger, Row, summarise
 from spikegraph.benchmarks.methods import calibrated, logits_of, scores_on, tuned
 from spikegraph.data.loading import load
 from spikegraph.data.named import data_root
 from spikegraph.data.timeline import Timeline, past
 from spikegraph.errors import InputError, require_choice
+from spikegraph.store.ledger import Ledger, Row, summarise
 from spikegraph.store.run import Run
 from spikegraph.workflow import models
 from spikegraph.workflow.follow import score_on_test

@@ -15,10 +15,10 @@ from torch_geometric.utils import to_undirected
 from spikegraph import calibration
 from spikegraph.benchmarks.contenders import contender
 from spikegraph.benchmarks.generated import generated_graph
-from spikegraph.benchmarks.ledger import Row
 from spikegraph.benchmarks.methods import untrained
 from spikegraph.benchmarks.stopwatch import in_fresh_process, seconds, side_by_side, watched_memory
 from spikegraph.data.loading import load
+from spikegraph.store.ledger import Row
 from spikegraph.tasks import task_for
 from spikegraph.terminal import notice
 from spikegraph.training.loop import fit, start

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from spikegraph.benchmarks.ledger import Ledger, Row, summarise, words
 from spikegraph.benchmarks.methods import auroc, calibrated, logits_of, scores_on, tuned
 from spikegraph.benchmarks.papers import reported
 from spikegraph.data import concept_graphs, shifts
 from spikegraph.data.loading import load
+from spikegraph.store.ledger import Ledger, Row, summarise, words
 
 _SHARED = {"epochs": 200, "learning_rate": 0.01, "range_sd": 0}
 # Half of the nodes are labelled here, so every method chooses whether to keep what suits twenty labels a class.

@@ -10,13 +10,13 @@ import torch
 
 from spikegraph.benchmarks.contenders import Works, contender, plain_twin
 from spikegraph.benchmarks.generated import generated_graph
-from spikegraph.benchmarks.ledger import Row, summarise
 from spikegraph.benchmarks.methods import trained, untrained
 from spikegraph.benchmarks.stopwatch import in_fresh_process, side_by_side, threads, watched_memory
 from spikegraph.data.loading import load
 from spikegraph.data.records import Graph
 from spikegraph.nn.sight import Sight
 from spikegraph.settings import PRESETS
+from spikegraph.store.ledger import Row, summarise
 from spikegraph.terminal import notice
 from spikegraph.training import fit
 

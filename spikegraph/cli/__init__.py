@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from spikegraph.cli import bench, changes, hardware, models, predictions, sweep, training
+from spikegraph.cli import bench, changes, flags, hardware, models, predictions, sweep, training
 from spikegraph.cli.app import app
 from spikegraph.errors import InputError
 from spikegraph.terminal import notice
@@ -46,7 +46,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Bad input exits 2, and a failure of Lava or of the machine exits 1. Each prints one message."""
     # Asks torch for huge pages. On a large graph, paging in each new tensor otherwise takes half of the time.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    with warnings.catch_warnings(), _ending_in_order():
+    with warnings.catch_warnings(), _ending_in_order(), flags.worded_as_flags():
         warnings.filterwarnings("ignore", category=FutureWarning, module="torch")
         warnings.showwarning = lambda message, *_, **__: notice(f"Warning: {message}")
         try:

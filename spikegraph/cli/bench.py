@@ -99,7 +99,8 @@ def accuracy(
     chosen, settings = _chosen("method", methods, usual, _METHODS), parse_overrides(overrides)
     from_preset("default", **settings)
     named = [{"graph": name} for name in _chosen("dataset", datasets, () if own else _CITATIONS, NAMES)]
-    from spikegraph.benchmarks import accuracy, ledger
+    from spikegraph.benchmarks import accuracy
+    from spikegraph.store import ledger
 
     rows = accuracy.run([*named, *([own] if own else [])], chosen, settings, seeds or 5, ledger.Ledger(cache))
     output.show({"rows": [{"table": "accuracy"} | row for row in rows]}, as_json, bench_text.describe)
@@ -116,8 +117,9 @@ def energy(
 ) -> None:
     """Draw accuracy against estimated energy over presets and settings, beside plain networks."""
     plan = _plan({"energy": ("cora",)}, ["energy"], datasets)
-    from spikegraph.benchmarks import energy, ledger
+    from spikegraph.benchmarks import energy
     from spikegraph.report import benchmarks, canvas
+    from spikegraph.store import ledger
 
     rows = _rows(plan, lambda _, names: energy.run(names, seeds or 5, ledger.Ledger(cache)))
     drawings = {
@@ -176,7 +178,7 @@ def _add_cached(name: str, text: str, known: Tables, usual: int = 1, allowed: Se
         as_json: Json = False,
     ) -> None:
         plan = _plan(known, tables or list(known)[:usual], datasets, allowed)
-        from spikegraph.benchmarks.ledger import Ledger
+        from spikegraph.store.ledger import Ledger
 
         run = partial(import_module(f"spikegraph.benchmarks.{name}").run, seeds=seeds, ledger=Ledger(cache))
         output.show({"rows": _rows(plan, run)}, as_json, bench_text.describe)

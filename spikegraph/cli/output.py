@@ -7,6 +7,7 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
+from spikegraph.cli.flags import as_flags
 from spikegraph.terminal import percent, plain_console, printable, with_unit
 
 Result = dict[str, Any]
@@ -14,6 +15,7 @@ _MOST_CLASSES_SHOWN = 10
 
 
 def show(result: Result, as_json: bool, describe: Callable[[Result], None]) -> None:
+    result = result | {key: [*map(as_flags, result[key])] for key in ("notes", "notices", "warnings") if key in result}
     if as_json:
         print(json.dumps(result, indent=2, allow_nan=False))
     else:

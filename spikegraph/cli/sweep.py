@@ -60,9 +60,9 @@ def sweep(
         raise InputError(f"{out} is a file, and a sweep needs a folder.")
     for name in ("sweep.csv", "sweep.png"):
         outputs.require_replaceable(out / name, force)
-    from spikegraph.benchmarks import sweep
     from spikegraph.data.loading import load
     from spikegraph.devices import find_device
+    from spikegraph.workflow import sweep
 
     result = sweep.sweep(load(graph, **reading), preset, grid, seeds, drop_poor, find_device(device), out, force)
     output.show(result, as_json, _describe)

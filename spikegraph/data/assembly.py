@@ -34,8 +34,8 @@ def _timeline(source: Source, until: Any, window: Any, like: Data | None) -> Tim
     clock, before = Clock(source.time_format), Schema() if like is None else Schema.of(like)
     if before.clock and before.clock.kind != clock.kind:
         raise InputError(f"The times of {source.name} are {clock.kind}, and the run's are {before.clock.kind}.")
-    until = None if until is None else clock.time(until, "--until")
-    window = before.window if window is None else clock.span(window, "--window")
+    until = None if until is None else clock.time(until, "`until=`")
+    window = before.window if window is None else clock.span(window, "`window=`")
     return Timeline.from_source(source, until, window, None if like is None else Timeline.of(like))
 
 

@@ -57,13 +57,13 @@ def class_numbers(labels: Iterable[str], classes: list[str]) -> NDArray:
 def require_learnable(classes: int, labels: int, place: str, unit: str) -> None:
     if classes < 2:
         raise InputError(
-            f"{place} has {classes} class(es), and at least 2 are needed. Check --label, or `y`: there a negative "
+            f"{place} has {classes} class(es), and at least 2 are needed. Check `label=`, or `y`: there a negative "
             "number marks a row with no label, so write -1 and 1 as 0 and 1."
         )
     if classes > MAX_CLASSES or classes == labels or classes > max(20, labels / 2):
         raise InputError(
             f"{place} has {classes:,} different labels for {labels:,} {unit}. Label more {unit} of each class, or name "
-            f"a column of classes with --label: training needs two a class on average, and takes up to {MAX_CLASSES:,}."
+            f"a column of classes with `label=`: training needs two a class on average, and at most {MAX_CLASSES:,}."
         )
 
 

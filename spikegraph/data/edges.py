@@ -30,6 +30,6 @@ def merged_with_notice(
     if weights is not None and (tensors["edge_weight"] == 1).all():
         del tensors["edge_weight"]
     if repeats:
-        how = f". --weight {REPEATS} keeps their counts" if weights is None else ", and their weights added"
+        how = f". `weight={REPEATS!r}` keeps their counts" if weights is None else ", and their weights added"
         notes.append(f"{repeats:,} repeated edge(s) were merged{how}.")
     return tensors

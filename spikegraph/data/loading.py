@@ -104,21 +104,23 @@ def load(
         if not isinstance(like, Graphs | None):
             raise InputError("These are many graphs, and the run classifies the nodes of one.")
         if split or until is not None or window is not None:
-            raise InputError("--until, --window and --from are for one graph that changes, and these are many.")
+            raise InputError(
+                "`until=`, `window=` and `start_from=` are for one graph that changes, and these are many."
+            )
         if features is not None:
-            raise InputError("--features is for one graph. A set's features are columns of --nodes.")
+            raise InputError("`features=` is for one graph. A set's features are columns of `nodes=`.")
         return _told(
             load_set(graph, files, replace(choices, step=step, start=start, nearest=nearest), seed, like), quiet
         )
     if (step, start, nearest) != (None, None, None):
-        raise InputError("--step, --start and --nearest are for recordings. Give --events or --readings.")
+        raise InputError("`step=`, `start=` and `nearest=` are for recordings. Give `events=` or `readings=`.")
     if isinstance(graph, str | PathLike) and edges is None and Path(graph).is_file():
         if nodes is not None:
             graph, edges = None, graph
         elif kind_of(Path(graph)) in workbooks.KINDS:
             graph, nodes, edges = None, graph, graph
     if (graph is None) == (nodes is None and edges is None) or (nodes is None) != (edges is None):
-        raise InputError("Give either a dataset's name or a graph file, or two tables with --nodes and --edges.")
+        raise InputError("Give either a dataset's name or a graph file, or two tables with `nodes=` and `edges=`.")
     if isinstance(graph, str) and graph.lower() in named.NAMES and not Path(graph).is_file():
         if choices != Choices(directed=directed) or any(each is not None for each in (features, until, window)):
             raise InputError(f"{graph} is a named dataset, which has no columns to choose.")
@@ -140,7 +142,7 @@ def load(
         is_array = kind_of(path := _table("features", features)) in matrices.KINDS
         read = (arrays.with_array_features if is_array else tables.with_listed_features)(read, path)
     if read.times is None and (choices.time, time_format, until, window) != (None,) * 4:
-        raise InputError(f"No times of edges were read from {read.name}. Name their column with --time.")
+        raise InputError(f"No times of edges were read from {read.name}. Name their column with `time=`.")
     return _told(assemble(read, seed, like, choices.split, until, window), quiet)
 
 
@@ -175,7 +177,7 @@ def _read_graph(graph: GraphLike | None, choices: Choices, seed: int) -> Source:
         return networks.source_of(path.name, formats.read_network(path), choices)
     raise InputError(
         f"{path} is not a graph file: {', '.join((*formats.READERS, '.npz', '.xlsx'))}. Give tables, or a table and a "
-        "matrix, with --nodes FILE --edges FILE, or to `deploy` with --node-table and --edge-table."
+        "matrix, with `nodes=` `edges=`, or to deploy with `node_table=` and `edge_table=`."
     )
 
 
@@ -189,7 +191,7 @@ def _named(name: str, seed: int, directed: bool | None) -> Data:
         unreached = review.hearing_nobody(data) / data.num_nodes
         data.notes = [
             f"{name} is directed, and {unreached:.0%} of its nodes hear from no other. Simi-Mailbox is defined on "
-            "undirected graphs. --undirected makes every edge go both ways."
+            "undirected graphs. `directed=False` makes every edge go both ways."
         ]
     if "train_mask" not in data:
         add_split(data, NAMED_TRAIN_FRACTION, NAMED_VAL_FRACTION, seed)

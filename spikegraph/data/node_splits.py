@@ -31,7 +31,7 @@ def split_nodes(
         if not (source.parts == 0).any():
             parts, how = _with_the_rest(parts, labelled & (parts < 0), stratified, source.ids, earlier)
         if unseen := int((too_late := later & ((parts == 0) | (parts == 1))).sum()):
-            source.notes.append(f"{unseen:,} training or validation node(s) arrive after --until, and are left out.")
+            source.notes.append(f"{unseen:,} training or validation node(s) arrive after `until=`, and are left out.")
             parts[too_late] = -1
         return with_validation(parts, labels, source.ids, seed, source.notes), how
     if timeline is not None and later.sum() >= _FEWEST_LATER * labelled.sum():

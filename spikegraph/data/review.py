@@ -80,7 +80,7 @@ def giveaways(x: Tensor, labels: Tensor, names: list[str], columns: Sequence[Col
         merged = block @ np.arange(1, width + 1) if name in categories else block[:, 0]
         if sorts_them(merged, max(len(sizes), width)) or any(map(marks_one, block.T)):
             found.append(name)
-    advice = "If it will not be known when you predict, leave it out with --ignore."
+    advice = "If it will not be known when you predict, leave it out with `ignore=`."
     return [f"Warning: {name!r} gives the label away: it predicts it by itself. {advice}" for name in found[:10]]
 
 

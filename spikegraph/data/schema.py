@@ -93,7 +93,7 @@ class Schema:
             return np.asarray(source.array, np.float32, order="C")
         nodes, features = len(source.ids), len(self.feature_names())
         require_room(
-            8 * nodes * features, f"Holding {features:,} features of {nodes:,} nodes", "Leave some out with --ignore."
+            8 * nodes * features, f"Holding {features:,} features of {nodes:,} nodes", "Leave some out with `ignore=`."
         )
         if self.landmarks is not None:
             return self.structural_features(source.ids, source.edges, source.notes)
@@ -117,7 +117,7 @@ class Schema:
             return block
         if source.listed is None:
             raise InputError(
-                "The model was trained with a file of (node, feature, value) rows. Give one with --features."
+                "The model was trained with a file of (node, feature, value) rows. Give one with `features=`."
             )
         places = pd.Index(self.listed, dtype=object).get_indexer(source.listed.names)
         entries = source.listed.values.tocoo()

@@ -57,7 +57,7 @@ class Timeline:
             until = float(np.quantile(unseen, PAST_FRACTION, method="lower") if len(unseen) else times[-1])
         if until < times[0]:
             first = Clock(source.time_format).written(float(times[0]))
-            raise InputError(f"--until is before the first edge, which came at {first}.")
+            raise InputError(f"`until=` is before the first edge, which came at {first}.")
         return cls(
             events[keys[1:]].to_numpy(np.int64).T,
             times,

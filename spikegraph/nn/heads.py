@@ -28,7 +28,7 @@ class GraphHead(nn.Module):
         super().__init__()
         self.layout, windows, features = layout, layout.timing.windows, (layout.nodes or 2) * width
         size = _BYTES_A_WEIGHT * windows * layout.nodes * width * classes
-        require_room(size, f"A readout of each of {layout.nodes:,} nodes", "Use --set readout=pooled.")
+        require_room(size, f"A readout of each of {layout.nodes:,} nodes", "Use `readout='pooled'`.")
         self.weight, self.bias = (
             nn.Parameter(torch.zeros(windows, features, classes)),
             nn.Parameter(torch.zeros(classes)),

@@ -30,7 +30,7 @@ class Model(nn.Module, ABC):
         self.out_channels = require_count("out_channels", out_channels)
         widths = self.in_channels, *settings.layers.hidden, self.out_channels
         weights = 4 * sum(one * other for one, other in pairwise(widths))
-        require_room(weights, "Holding these layers", "Make them narrower, as with --set hidden=64,32.")
+        require_room(weights, "Holding these layers", "Make them narrower, as with `hidden=(64, 32)`.")
         self.settings, self.aggregation = settings, aggregations.create(settings.layers.backbone)
         self.encoder = Encoder(self.in_channels, settings.inputs.peak_rate, settings.inputs.range_sd)
 

@@ -40,7 +40,7 @@ def check_writable(folder: Path, force: bool) -> None:
         _LOCK
     }
     if MANIFEST in names and not force:
-        raise InputError(f"{folder} already holds a run. Choose another folder, or replace it with --force.")
+        raise InputError(f"{folder} already holds a run. Choose another folder, or replace it with `force=True`.")
     if MANIFEST not in names and not all(_REPLACEABLE.fullmatch(name) for name in names):
         raise InputError(f"{folder} holds other files and is not a run. Choose a new or empty folder.")
 

@@ -16,7 +16,7 @@ _BYTES_A_LOGIT = 48  # its copies in float64, while a calibrator is fitted
 
 def require_room_to_calibrate(nodes: int, classes: int, folds: int = 1) -> None:
     what = f"Calibrating {classes:,} classes on {nodes:,} nodes"
-    advice = "Train with --no-cross-fit." if folds > 1 else "Merge the rarest classes, or leave their labels empty."
+    advice = "Train with `cross_fit=False`." if folds > 1 else "Merge the rarest classes, or leave their labels empty."
     require_room(_BYTES_A_LOGIT * nodes * classes * folds, what, advice)
 
 
@@ -24,7 +24,7 @@ def require_room_to_train(model: Sight, graph: Graph) -> None:
     settings, device, x, edges = model.settings, model.device, graph.x, graph.edge_index.shape[1]
     room = torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else None
     weights = _BYTES_A_WEIGHT * sum(each.numel() for each in model.parameters())
-    require_room(weights, "Training these layers", "Make them narrower, as with --set hidden=64,32.", room)
+    require_room(weights, "Training these layers", "Make them narrower, as with `hidden=(64, 32)`.", room)
     if settings.batch_size:
         require_room(_BYTES_AN_EDGE * edges, f"Sampling from {edges:,} edges", "Train on a part of the graph.")
         return
@@ -35,5 +35,5 @@ def require_room_to_train(model: Sight, graph: Graph) -> None:
         entries = stored_values(x).numel()
     neurons = x.shape[0] * sum(settings.hidden) * (settings.steps if settings.backpropagates else 1)
     whole = _BYTES_AN_ENTRY * entries + _BYTES_A_NEURON * neurons + _BYTES_AN_EDGE * edges
-    advice = "Train on sampled neighbourhoods, as with --batch-size 1024."
+    advice = "Train on sampled neighbourhoods, as with `batch_size=1024`."
     require_room(weights + whole, f"Training on all {x.shape[0]:,} nodes at once", advice, room)

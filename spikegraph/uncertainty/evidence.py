@@ -99,7 +99,7 @@ def _disturbed(model: Sight, graph: EncodedGraph, observed: Observation, seed: i
 @torch.no_grad()
 def gather_evidence(model: Sight, whole: Graph, seed: int, engine: str) -> Evidence:
     size = _BYTES_A_VALUE * whole.nodes * sum(model.settings.layers.hidden)
-    require_room(size, f"Scoring {whole.nodes:,} nodes", "Predict with --no-scores, which works a chunk at a time.")
+    require_room(size, f"Scoring {whole.nodes:,} nodes", "Predict with `scores=False`, which works a chunk at a time.")
     observed = observe(model, graph := model.encode(whole), seed, engine)
     draws, predicted = _disturbed(model, graph, observed, seed, engine), observed.logits.argmax(1, keepdim=True)
     spread = torch.cat([logits.softmax(1).gather(1, predicted) for logits in draws], dim=1).std(1)

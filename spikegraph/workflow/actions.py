@@ -38,7 +38,7 @@ class Wanted:
 
     def __post_init__(self) -> None:
         if self.positive is not None and not self.flags:
-            raise InputError("--positive names the class that --recall or --precision flags. Give one of those too.")
+            raise InputError("`positive=` names the class that `recall=` or `precision=` flags. Give one of those too.")
 
     @property
     def flags(self) -> bool:

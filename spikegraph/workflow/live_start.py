@@ -73,7 +73,7 @@ class Start:
 
     def snapshot(self, rewind: bool) -> Snapshot:
         if rewind and not self.has_times:
-            raise InputError("This graph has no times to replay. Train on it with --time COLUMN, or give it with that.")
+            raise InputError("This graph has no times to replay. Train on it with `time=`, or give it with that.")
         directed = self._directed
         if directed is None and self._schema.roles:  # an array's edges, taken as listed, say nothing of new ones
             directed = self._schema.directed
@@ -89,19 +89,19 @@ class Start:
         if isinstance(self._source, Bundle):
             if self.window != self._schema.window:
                 raise InputError(
-                    "This bundle was not trained with that window. Train with --window and export again, or follow "
+                    "This bundle was not trained with that window. Train with `window=` and export again, or follow "
                     "the run, which can be refitted."
                 )
             if self.window and self.data is None:
                 raise InputError(
                     "This bundle has a window, but not the times from which its edges expire. Give it the graph, as "
-                    "with --nodes and --edges, or follow the run."
+                    "with `nodes=` and `edges=`, or follow the run."
                 )
             return self._bundle
         run, data = self._source, with_window(self._source.data, self.window)
         if data is run.data or _same_edges(past(data), past(run.data)):
             return self._bundle
-        terminal.notice("Refitting the run to this window, on the past alone. `train --window` does that once for all.")
+        terminal.notice("Refitting the run to this window, on the past alone. Training with `window=` does that once.")
         return sources.network_of(models.train(data, start_from=run, seed=run.seed, progress=False)).bundle
 
     def state(self, rewind: bool) -> State:

@@ -109,10 +109,10 @@ def warnings_of(run: Run) -> list[str]:
         if never := [name for name, rows, predicted in columns if any(rows) and not any(predicted)]:
             found.append(
                 f"No validation row is predicted to be {some(never)}, so the accuracy says nothing of that class. "
-                "Read the AUC, and find it with predict's --rank-by or --recall."
+                "Read the AUC, and find it with predict's `rank_by=` or `recall=`."
             )
     if training["best_epoch"] == training["epochs"]:
-        found.append(f"The last epoch, {training['epochs']}, was the best, so more --epochs may do better.")
+        found.append(f"The last epoch, {training['epochs']}, was the best, so more `epochs=` may do better.")
     return found
 
 

@@ -120,9 +120,9 @@ def predict(
     """
     source, wanted = sources.opened(run), Wanted(rank_by, positive, recall, precision)
     if per_class and coverage is None:
-        raise InputError("--per-class is for prediction sets. Give --coverage too.")
+        raise InputError("`per_class=True` is for prediction sets. Give `coverage=` too.")
     if wanted.flags and (stop_at is not None or not isinstance(source, Run)):
-        raise InputError("A threshold is set on a run's validation rows: not from a bundle, or with --stop-at.")
+        raise InputError("A threshold is set on a run's validation rows: not from a bundle, or with `stop_at=`.")
     covering = None if coverage is None else Sets(coverage, per_class)
     if isinstance(source, SetBundle):
         return wanted.ranked(sets.predict(source, graph, covering, scores, stop_at, reading), source.class_names)

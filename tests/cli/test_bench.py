@@ -7,10 +7,10 @@ from torch_geometric.utils import to_undirected
 
 from graphs import communities
 from spikegraph.benchmarks import accuracy, explanations, scale, speed
-from spikegraph.benchmarks.ledger import summarise
 from spikegraph.benchmarks.papers import reported
 from spikegraph.cli.bench_text import cell
 from spikegraph.nn.baselines import Baseline
+from spikegraph.store.ledger import summarise
 
 
 def six_classes():

@@ -116,7 +116,7 @@ GRAPHML = """<graphml xmlns="http://graphml.graphdrawing.org/xmlns">
         ("g.gml", "graph [ node [ id 1 ] edge [ source 1 target 2 ] ]", "unknown node '2'"),
         ("g.gml", "graph [ " + "a [ " * 70, "nested more than 64"),
         ("g.npz", "PK", "damaged"),
-        ("g.csv", "a,b", "--nodes"),
+        ("g.csv", "a,b", "`nodes="),
     ],
 )
 def test_a_faulty_file_is_refused_by_name(name, content, message, tmp_path):

@@ -122,8 +122,8 @@ def test_parquet_gives_the_same_graph(load, tmp_path):
         ({"nodes": text(NODES) + "Total,3.25,,\n"}, "line 8: 'Total'.*totals"),
         ({"nodes": ""}, "is empty"),
         ({"nodes": text(NODES[:1])}, "no nodes"),
-        ({"label": "lable"}, "no column 'lable' for --label. Its columns are: 'id', 'age'"),
-        ({"ignore": ["size"]}, "no column 'size' for --ignore"),
+        ({"label": "lable"}, "no column 'lable' for `label=`. Its columns are: 'id', 'age'"),
+        ({"ignore": ["size"]}, "no column 'size' for `ignore="),
         ({"label": "age"}, "different labels"),
     ],
 )

@@ -50,8 +50,8 @@ def test_times_of_day_and_plain_numbers():
 @pytest.mark.parametrize(
     "cells, words",
     [
-        (["05/03/2024", "06/03/2024"], "line 2.*--time-format day-first"),
-        (["24/03/05", "24/03/25"], "line 2.*--time-format"),
+        (["05/03/2024", "06/03/2024"], "line 2.*`time_format='day-first"),
+        (["24/03/05", "24/03/25"], "line 2.*`time_format="),
         (["25/03/2024", "26/03/2024", "03/25/2024"], "line 4"),
         (["2024-03-05", "9999-12-31"], "line 3.*1679 to 2260"),
         (["2024-03-05", "1709596800"], "line 3.*are dates"),
@@ -69,7 +69,7 @@ def test_what_the_column_does_not_settle_is_refused(cells, words):
 def test_a_format_settles_the_order():
     assert read(["05/03/2024"], "day-first")[0] == read(["03/05/2024"], "month-first")[0] == MARCH_5
     for format in ("dd/mm", "%Q"):
-        with pytest.raises(sg.InputError, match="--time-format is"):
+        with pytest.raises(sg.InputError, match="`time_format=` is"):
             Clock(format)
 
 

@@ -117,7 +117,7 @@ def test_dates_are_read_as_numbers_are(files):
 
 @pytest.mark.parametrize(
     ("more", "words"),
-    [({"until": -5}, "before the first edge"), ({"time": None, "until": 3}, "--time"), ({"time": "when"}, "no column")],
+    [({"until": -5}, "before the first edge"), ({"time": None, "until": 3}, "`time="), ({"time": "when"}, "no column")],
 )
 def test_bad_times_are_refused(files, more, words):
     with pytest.raises(sg.InputError, match=words):

@@ -280,7 +280,7 @@ def test_a_set_is_warned_of_a_copy_of_its_label_and_refuses_a_misspelt_column(mo
     assert giveaways() == []
     molecules["nodes"]["is_toxic"] = molecules["graphs"]["label"].to_numpy().repeat(2)
     assert giveaways() == ["is_toxic"] and giveaways(ignore="IS_TOXIC") == []
-    with pytest.raises(sg.InputError, match="'istoxic' for --ignore"):
+    with pytest.raises(sg.InputError, match="'istoxic' for `ignore="):
         giveaways(ignore="istoxic")
 
 

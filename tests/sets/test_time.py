@@ -59,10 +59,10 @@ def test_a_delay_that_tells_the_class_is_kept_and_another_clock_is_then_refused(
     assert own.lengths().tolist() == [2, 8] * 15 and not own[1].x[:, :, :6].any()
     assert load(events=table, step=0.5, start="first").lengths().tolist() == [2] * 30
     later = table.assign(time=table["time"] + 50)
-    with pytest.raises(sg.InputError, match=r"begins at 53.*--start"):
+    with pytest.raises(sg.InputError, match=r"begins at 53.*`start="):
         load(own, events=later)
     assert same(load(own, events=later, start=50), own)
-    with pytest.raises(sg.InputError, match="--start 0"):
+    with pytest.raises(sg.InputError, match="`start=0"):
         load(events=later)
 
 
@@ -86,7 +86,7 @@ def test_a_stray_time_is_refused_by_its_row(stray):
 def test_new_times_in_another_unit_are_refused_until_the_step_is_given(factor):
     own, table = load(events=events(), step=0.05), events()
     table["time"] *= factor
-    with pytest.raises(sg.InputError, match="--step"):
+    with pytest.raises(sg.InputError, match="`step="):
         load(own, events=table)
     assert same(load(own, events=table, step=0.05 * factor), own)
 
@@ -126,7 +126,7 @@ def test_signed_events_do_not_cancel_and_a_count_is_not_negative():
 
 
 def test_events_and_readings_do_not_stand_in_for_each_other():
-    with pytest.raises(sg.InputError, match="with --readings"):
+    with pytest.raises(sg.InputError, match="with `readings="):
         load(load(readings=readings(range(4))), events=events())
-    with pytest.raises(sg.InputError, match="with --events"):
+    with pytest.raises(sg.InputError, match="with `events="):
         load(load(events=events()), readings=readings(range(4)))

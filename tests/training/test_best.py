@@ -9,7 +9,6 @@ from torch_geometric.data import Data
 
 import spikegraph as sg
 from graphs import SMALL, bundle_of, people, same_weights, trained
-from spikegraph.benchmarks import sweep
 from spikegraph.benchmarks.generated import generated_graph
 from spikegraph.cli.sweep import parse_grid
 from spikegraph.settings import candidates
@@ -17,6 +16,7 @@ from spikegraph.tasks import task_for
 from spikegraph.tasks.node_batches import sample_of_graph
 from spikegraph.training import cross_fit, search
 from spikegraph.training.loop import Fit
+from spikegraph.workflow import sweep
 
 DEEP = {"backbone": "sage", "hidden": (8, 8, 8), "steps": 1, "iterations": 15, "normalise": True, "residual": True}
 

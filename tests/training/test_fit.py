@@ -137,7 +137,7 @@ def test_self_training_adds_confident_nodes_and_keeps_the_best_round(data):
 
 def test_a_job_that_cannot_fit_is_refused_with_what_to_change(data, monkeypatch):
     monkeypatch.setattr(memory, "total_bytes", lambda: 100_000)
-    with pytest.raises(sg.InputError, match="--batch-size"):
+    with pytest.raises(sg.InputError, match="`batch_size="):
         fitted(data)
 
 

@@ -72,7 +72,7 @@ class _Arrays:
 
     def chosen(self, choices: Choices, role: str, *usual: str) -> NDArray | None:
         if (name := getattr(choices, role)) is not None and name not in self.names:
-            raise InputError(f"{self.origin} has no {name!r} for --{role}. It has {some(self.names, 20)}.")
+            raise InputError(f"{self.origin} has no {name!r} for `{role}=`. It has {some(self.names, 20)}.")
         return self.first(*[each for each in ([name] if name else usual) if each not in choices.ignore])
 
     def unused(self, choices: Choices) -> list[str]:

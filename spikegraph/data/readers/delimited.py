@@ -44,7 +44,9 @@ def read_table(path: Path | files.Frame, is_header: IsHeader, sheets: Sequence[s
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text: it holds zero bytes. Save it as UTF-8.")
     if text.startswith("%%MatrixMarket"):
-        raise InputError(f"{path} is a Matrix Market file. End its name in .mtx, and give it as --edges or --features.")
+        raise InputError(
+            f"{path} is a Matrix Market file. End its name in .mtx, and give it as `edges=` or `features=`."
+        )
     remarks, text = comments.apart(text)
     rows = list(_rows(path, text, dialect := _dialect(text)))
     if rows and (header := comments.header(remarks, rows[0][1], dialect["delimiter"])):
@@ -60,7 +62,7 @@ def _table(origin: str, numbered: list[tuple[int, list[str]]], is_header: IsHead
     first = header or 0
     width = len(rows[first])
     if width > limits.MAX_COLUMNS:
-        raise InputError(f"{origin} has {width:,} columns, and the limit is {limits.MAX_COLUMNS:,}. Use --features.")
+        raise InputError(f"{origin} has {width:,} columns, and the limit is {limits.MAX_COLUMNS:,}. Use `features=`.")
     for line, row in islice(numbered, first, None):
         if len(row) != width:
             raise InputError(

@@ -1,23 +1,23 @@
 """A user's file, from inside its compression if it has one."""
 
-import bz2
-import gzip
 import io
 import lzma
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 from zipfile import BadZipFile, ZipFile
 
+from fsspec.compression import compr
+from fsspec.utils import infer_compression
+
 from spikegraph.data.readers import limits
 from spikegraph.data.readers.source import some
 from spikegraph.errors import InputError
 
-_STREAMS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_PACKED = (*_STREAMS, ".zip")
+_PACKED = ".gz", ".bz2", ".xz", ".zip"
 _BLOCK = 2**22
 
 
@@ -46,9 +46,10 @@ def _unpacking(path: Path) -> Iterator[None]:
         raise InputError(f"{path} could not be unpacked. It may be damaged or cut short ({error}).") from error
 
 
-def _only_member(path: Path, archive: ZipFile) -> str:
+def _only_member(path: Path) -> str:
     """Not counting what macOS adds, or notes that come with a graph."""
-    names = [name for name in archive.namelist() if not name.endswith("/") and PurePosixPath(name).name[0] != "."]
+    with _unpacking(path), ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not name.endswith("/") and PurePosixPath(name).name[0] != "."]
     names = [name for name in names if PurePosixPath(name).suffix.lower() not in ("", ".txt", ".md")] or names
     if len(names) != 1:
         raise InputError(f"{path} holds {some(names) or 'no file'}. Unpack it, and name each file that is wanted.")
@@ -62,8 +63,7 @@ def kind_of(path: Path | Frame) -> str:
     limits.require_readable(path)
     name = path.stem if is_packed(path) else path.name
     if path.suffix.lower() == ".zip":
-        with _unpacking(path), ZipFile(path) as archive:
-            name = _only_member(path, archive)
+        name = _only_member(path)
     if (kind := PurePosixPath(name).suffix.lower()) in (*_PACKED, ".tar", ".tgz"):
         raise InputError(f"{path} is an archive of a kind that is not read. Unpack it first.")
     return kind
@@ -72,15 +72,11 @@ def kind_of(path: Path | Frame) -> str:
 @contextmanager
 def stream(path: Path) -> Iterator[IO[bytes]]:
     limits.require_readable(path)
-    if path.suffix.lower() == ".zip":
-        with _unpacking(path), ZipFile(path) as archive, archive.open(_only_member(path, archive)) as file:
-            yield file
-    elif is_packed(path):
-        with _unpacking(path), _STREAMS[path.suffix.lower()](path) as file:
-            yield file
-    else:
-        with path.open("rb") as file:
-            yield file
+    member = {"filename": _only_member(path)} if path.suffix.lower() == ".zip" else {}
+    # Not fsspec.open, which would take a name such as data[1].csv for a pattern, and another for an address.
+    unpacked = compr[infer_compression(path.name.lower()) if is_packed(path) else None]
+    with _unpacking(path), path.open("rb") as packed, unpacked(packed, mode="rb", **member) as file:
+        yield file
 
 
 def opened(path: Path, bytes_a_byte: float) -> IO[bytes]:

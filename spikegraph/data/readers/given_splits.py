@@ -35,7 +35,7 @@ def _read(table: Table, column: str, meanings: Mapping[str, int], advice: str) -
     for place, cell in enumerate(distinct):
         if plain_name(cell) not in meanings:
             row = int((codes == place).argmax())
-            raise InputError(f"{table.place(row)}: {column!r} is {cell[:40]!r}. Write {advice}, or use --ignore.")
+            raise InputError(f"{table.place(row)}: {column!r} is {cell[:40]!r}. Write {advice}, or use `ignore=`.")
     return np.array([meanings[plain_name(cell)] for cell in distinct], int)[codes]
 
 

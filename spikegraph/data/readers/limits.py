@@ -15,14 +15,14 @@ BYTES_A_TEXT_BYTE = 20  # once each cell is a Python string
 
 def require_readable(path: Path, bytes_a_byte: float = 0) -> None:
     if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a graph file in it, or its tables with --nodes and --edges.")
+        raise InputError(f"{path} is a folder. Name a graph file in it, or its tables with `nodes=` and `edges=`.")
     if not path.exists():
         raise InputError(f"There is no file {path}.")
     require_room_to_read(path, path.stat().st_size * bytes_a_byte)
 
 
 def require_room_to_read(path: Path, size: float) -> None:
-    advice = "Save the tables as Parquet, and numeric features as a .npy file for --features."
+    advice = "Save the tables as Parquet, and numeric features as a .npy file for `features=`."
     require_room(size, f"Reading {path}", advice)
 
 

@@ -71,7 +71,9 @@ def end_columns(table: Table, choices: Choices) -> tuple[str, str]:
     others = (column for column in dict.fromkeys(ranked) if column in free)
     source, target = source or next(others, None), target or next(others, None)
     if source is None or target is None or source == target:
-        raise InputError(f"{table.origin}: name the two ends of an edge, with --source and --target. {table.listing()}")
+        raise InputError(
+            f"{table.origin}: name the two ends of an edge, with `source=` and `target=`. {table.listing()}"
+        )
     return source, target
 
 
@@ -84,7 +86,7 @@ def _weights(table: Table, taken: list[str | None], choices: Choices) -> tuple[s
     others = [each for each in table.columns if each not in taken]
     if column is None and not table.has_header and len(others) == 1 and numbers(table, others[0]) is not None:
         column = others[0]
-    if column is None or column in [table.require(each, "--ignore") for each in choices.ignore]:
+    if column is None or column in [table.require(each, "`ignore=`") for each in choices.ignore]:
         return None, None
     weights = numbers(table, column, required=True)
     assert weights is not None
@@ -95,7 +97,7 @@ def _weights(table: Table, taken: list[str | None], choices: Choices) -> tuple[s
         found = table.texts(column).iloc[row] or "missing"
         raise InputError(
             f"{table.place(row)}: the weight is {found}. Weights must be numbers of at least 0. "
-            "To do without, --ignore them."
+            "To do without, `ignore=` them."
         )
     return column, weights
 

@@ -92,7 +92,7 @@ def refuse_if_nearly_one(table: Table, ids: pd.Index) -> None:
     ):
         raise InputError(
             f"{table.origin} looks like an adjacency matrix, but must then hold just a row and a column for each node, "
-            "with any names exact and first. Delete titles and totals. For a list of edges, give --source and --target."
+            "with any names exact and first. Delete titles and totals. For edges, give `source=` and `target=`."
         )
 
 

@@ -99,7 +99,7 @@ def source_of(name: str, network: Network, choices: Choices) -> Source:
     nodes = Table(network.origin, columns, np.array(places), network.units[0], drawn=True)
     id_column = nodes.find(saved.get("id", _KEY)) if choices.id is None else None
     if choices.id is not None and (nodes.find("id") or plain_name(choices.id) != "id"):  # else the file's own ids
-        id_column = nodes.require(choices.id, "--id")
+        id_column = nodes.require(choices.id, "`id=`")
     id_column = None if id_column == _KEY else id_column
     ignore = (*choices.ignore, *([id_column] if id_column else []))
     source = roles.from_tables(name, nodes, network.links(), replace(choices, id=_KEY, ignore=ignore))

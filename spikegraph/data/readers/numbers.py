@@ -84,7 +84,7 @@ def _parse(table: Table, column: str, codes: NDArray, cells: list[str], required
         if not required and 2 * numeric[codes].sum() <= (~missing)[codes].sum():
             return None
         raise refuse(
-            other, "in a column of numbers. Write plain numbers, with no units or thousands marks, or use --ignore."
+            other, "in a column of numbers. Write plain numbers, with no units or thousands marks, or use `ignore=`."
         )
     commas = np.array(["," in cell for cell in cells], bool)
     if commas.any() and any("." in cell for cell in cells if cell not in MISSING):

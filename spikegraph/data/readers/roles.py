@@ -34,7 +34,7 @@ def node_ids(table: Table, choices: Choices) -> tuple[str, pd.Index]:
         raise InputError(
             f"{table.place(row)}: duplicate id {ids.iloc[row][:80]!r}, first seen at {table.unit} {first}. "
             "Give each node one "
-            f"row, or name the id column with --id if it is not {column!r}."
+            f"row, or name the id column with `id=` if it is not {column!r}."
         )
     return column, pd.Index(ids, dtype=object)
 
@@ -46,7 +46,7 @@ def rows_of_nodes(table: Table, column: str, ids: pd.Index, nodes_origin: str) -
         row = int((rows < 0).argmax())
         unknown = named.iloc[row]
         near = [node for node in ids if plain_name(node).removesuffix(".0") == plain_name(unknown).removesuffix(".0")]
-        hint = "Add the node there, or delete this row." if (rows >= 0).any() else "Name the ids' column with --id."
+        hint = "Add the node there, or delete this row." if (rows >= 0).any() else "Name the ids' column with `id=`."
         hint = f"Ids must match exactly, and it has {near[0]!r}." if near else hint
         raise InputError(
             f"{table.place(row)}: unknown node {unknown[:80]!r} in column {column!r}. It is not in {nodes_origin}. "
@@ -68,26 +68,26 @@ def label_column(table: Table, taken: list[str], choices: Choices) -> str | None
         known = labels[labels != ""]
         if known.duplicated().mean() >= 0.5 or labels.nunique() <= 3 or 0 < 2 * len(known) <= len(labels):
             return column
-    raise InputError(f"{table.origin}: name the column that holds the classes, with --label. {table.listing()}")
+    raise InputError(f"{table.origin}: name the column that holds the classes, with `label=`. {table.listing()}")
 
 
 def from_tables(name: str, nodes: Table, links: Links, choices: Choices) -> Source:
     id_column, ids = node_ids(nodes, choices)
     # A name that only the edge table has is its column. Any other is the node table's.
     of_edges = tuple(each for each in choices.ignore if nodes.find(each) is None and links.table.find(each))
-    ignored = [nodes.require(each, "--ignore") for each in choices.ignore if each not in of_edges]
+    ignored = [nodes.require(each, "`ignore=`") for each in choices.ignore if each not in of_edges]
     rows = np.stack([rows_of_nodes(links.table, end, ids, nodes.origin) for end in links.ends])
     edges, notes = read_edges(links, rows, replace(choices, ignore=of_edges)), list(nodes.notes)
-    wanted = nodes.require(choices.label, "--label") if choices.label is not None else None
+    wanted = nodes.require(choices.label, "`label=`") if choices.label is not None else None
     free = [each for each in nodes.columns if each not in (id_column, wanted, *ignored)]
     split_columns, parts = given_parts(nodes, free, notes) if choices.split else ([], None)
-    kept = [nodes.require(each, "--keep") for each in choices.keep]
+    kept = [nodes.require(each, "`keep=`") for each in choices.keep]
     drawn = [each for each in drawing_columns(nodes, free) if each not in kept and choices.saved is None]
     if drawn:
-        notes.append(f"Left out as a drawing's place, size or colour: {some(drawn, 10)}. --keep COLUMN keeps one.")
+        notes.append(f"Left out as a drawing's place, size or colour: {some(drawn, 10)}. `keep=` keeps one.")
     taken = [id_column, *ignored, *split_columns, *drawn]
     if (label := label_column(nodes, taken, choices)) == id_column:
-        raise InputError(f"{nodes.origin}: {id_column!r} cannot be both the id and the label. Name the ids with --id.")
+        raise InputError(f"{nodes.origin}: {id_column!r} cannot be both the id and the label. Name the ids with `id=`.")
     if is_total(ids[-1]) and len(ids) - 1 not in rows:
         raise InputError(
             f"{nodes.place(-1)}: {ids[-1]!r} has no edge, and looks like a row of totals. Delete that row."

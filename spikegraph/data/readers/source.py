@@ -41,7 +41,7 @@ class Choices:
         if role in self.positions and not table.has_header and given in (None, saved):
             given, saved = given and str(self.positions[role]), str(self.positions[role])
         if given is not None:
-            return table.require(given, f"--{role}")
+            return table.require(given, f"`{role}=`")
         return None if saved is None else table.find(saved)
 
 

@@ -101,7 +101,7 @@ def _named_by_edges(nodes: Table, edges_path: Path, choices: Choices) -> str | N
     named = {*chain(*map(table.texts, ends))}
     fitting = {tuple(ids): name for name, ids in reversed(columns.items()) if named <= set(ids)}
     if named and len(fitting) > 1:
-        raise InputError(f"{nodes.origin}: the edges could name {some([*fitting.values()])}. Say which with --id.")
+        raise InputError(f"{nodes.origin}: the edges could name {some([*fitting.values()])}. Say which with `id=`.")
     return next(reversed(fitting.values()), None)
 
 

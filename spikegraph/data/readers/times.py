@@ -68,7 +68,7 @@ class Clock:
         except (ValueError, re.error):
             known = False
         if not known:
-            raise InputError(f"--time-format is a pattern such as %d/%m/%Y, or one of: {', '.join(_FORMATS)}.")
+            raise InputError(f"`time_format=` is a pattern such as %d/%m/%Y, or one of: {', '.join(_FORMATS)}.")
 
     @classmethod
     def of(cls, texts: pd.Series) -> "Clock":
@@ -108,8 +108,8 @@ class Clock:
     def advice(self, text: str) -> str:
         """For a text that `read` could not."""
         if self.format == DATE and re.match(_YEAR_LAST, text.strip()):
-            return "The order of its day and month is not settled. Give --time-format day-first or month-first."
-        return f"The times are {self.kind}, such as {_EXAMPLES[self.kind]}. --time-format names another form."
+            return "The order of its day and month is not settled. Give `time_format='day-first'` or 'month-first'."
+        return f"The times are {self.kind}, such as {_EXAMPLES[self.kind]}. `time_format=` names another form."
 
     def time(self, value: Any, name: str = "The time") -> float:
         if not self.dated:
@@ -130,7 +130,7 @@ class Clock:
         advice = "give a length above 0 with its unit, such as 12h or 30days"
         if not self.dated:
             advice = (
-                "give a number above 0 in their own unit. If they count from 1970, train with --time-format s or ms"
+                "give a number above 0 in their own unit. If they count from 1970, train with `time_format='s'` or 'ms'"
             )
         raise InputError(f"{name} is {repr(value)[:60]}. The times are {self.kind}, so {advice}.")
 

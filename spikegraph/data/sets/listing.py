@@ -69,7 +69,7 @@ class Listing:
         cls, path: Path | None, other: Table, choices: Choices, schema: dict[str, Any], notes: list[str]
     ) -> "Listing":
         if path is None and choices.saved is None:
-            raise InputError("Give --graphs, a table with a row and a label for each graph or recording.")
+            raise InputError("Give `graphs=`, a table with a row and a label for each graph or recording.")
         if path is None:
             ids = (
                 other.texts(column := named_column(other, schema.get("id", GRAPH_COLUMNS[0]), *GRAPH_COLUMNS))
@@ -80,7 +80,7 @@ class Listing:
         table = read_with_header(path, ("graphs", "recordings"))
         notes += table.notes
         column, index = roles.node_ids(table, replace(choices, id=choices.id or table.find(*GRAPH_COLUMNS), saved=None))
-        wanted = table.require(choices.label, "--label") if choices.label else None
+        wanted = table.require(choices.label, "`label=`") if choices.label else None
         ignored = [found for each in choices.ignore if (found := table.find(each))]
         split, parts = given_parts(
             table, [each for each in table.columns if each not in (column, wanted, *ignored)], notes
@@ -97,7 +97,7 @@ class Listing:
     def require_ignored(self, choices: Choices, *tables: Table) -> None:
         columns = [*self.columns, *(column for table in tables for column in table.columns)]
         for name in (name for name in choices.ignore if plain_name(name) not in map(plain_name, columns)):
-            raise InputError(f"No table has a column {name!r} for --ignore. They have: {some(columns, 20)}.")
+            raise InputError(f"No table has a column {name!r} for `ignore=`. They have: {some(columns, 20)}.")
 
     def column_of(self, table: Table) -> str:
         return named_column(table, *GRAPH_COLUMNS, *([] if plain_name(self.column) in roles.IDS else [self.column]))

@@ -46,7 +46,7 @@ def _sensor(
     """And the tables that it was read from. `heard` holds the nodes that the recordings name."""
     if files.edges is None and files.positions is None:
         if saved is None:
-            raise InputError("Recordings need a graph: give --edges FILE, or --positions FILE for nearest neighbours.")
+            raise InputError("Recordings need a graph: give `edges=`, or `positions=` for nearest neighbours.")
         return saved, []
     names, positions, listed = None if saved is None else saved.nodes, None, files.positions or files.nodes
     for table in (read := [] if listed is None else [read_with_header(listed)]):
@@ -72,7 +72,7 @@ def _sensor(
             f"{files.edges} has edges for each recording. In tables all share one graph; a list of Data need not."
         )
     if not (names or len(edges.places)):
-        raise InputError(f"{files.edges} has no rows. To do without edges, list the nodes with --nodes.")
+        raise InputError(f"{files.edges} has no rows. To do without edges, list the nodes with `nodes=`.")
     names = names or natural_order({node for end in ends for node in edges.texts(end)} - {""})
     rows = np.stack([places_in(edges, end, names, "node", "the sensor's nodes") for end in ends])
     links = merged_links(listed_links, rows, len(names), choices, notes)
@@ -105,7 +105,9 @@ def _values(
         read: Any = [numbers(table, named_column(table, each), required=True) for each in schema["channels"]]
         return rows.repeat(len(read)), np.tile(np.arange(len(read)), len(rows)), np.stack(read, axis=1).ravel()
     if unused := [each for each in others if each not in (channel, value)]:
-        notes.append(f"Warning: columns of {table.origin} not used: {some(unused)}. Sampled values go with --readings.")
+        notes.append(
+            f"Warning: columns of {table.origin} not used: {some(unused)}. Sampled values go with `readings=`."
+        )
     if sampled or value is None:
         return rows, _channels(table, channel, None, schema), numbers(table, value, required=True) if value else None
     counts = _finite(table, value)

@@ -30,7 +30,7 @@ from spikegraph.errors import InputError
 
 def read_graphs(files: Files, choices: Choices, schema: dict[str, Any]) -> Draft:
     if files.nodes is None or files.edges is None:
-        raise InputError("With --graphs, give --nodes and --edges; or for recordings, --events or --readings.")
+        raise InputError("With `graphs=`, give `nodes=` and `edges=`; or for recordings, `events=` or `readings=`.")
     nodes, edges = read_with_header(files.nodes, NODE_SHEETS), read_with_header(files.edges, EDGE_SHEETS)
     notes = list(nodes.notes)
     listing = Listing.read(files.graphs, nodes, choices, schema, notes)
@@ -86,17 +86,17 @@ def read_graphs(files: Files, choices: Choices, schema: dict[str, Any]) -> Draft
 def from_tables(files: Files, choices: Choices, like: Graphs | None) -> Draft:
     schema, timed = {} if like is None else dict(like.schema), files.events or files.readings
     if files.events and files.readings:
-        raise InputError("Give --events or --readings, not both.")
+        raise InputError("Give `events=` or `readings=`, not both.")
     if like is not None:
         choices = replace(choices, saved={role: schema[role] for role in ("label", "time") if schema.get(role)})
-        trained = "--readings" if like.feature_names == schema.get("channels") else "--events"
-        if timed and "channels" in schema and trained != ("--events" if files.events else "--readings"):
-            raise InputError(f"The run was trained on {trained[2:]}. Give its new recordings with {trained}.")
+        trained = "readings" if like.feature_names == schema.get("channels") else "events"
+        if timed and "channels" in schema and trained != ("events" if files.events else "readings"):
+            raise InputError(f"The run was trained on {trained}. Give its new recordings with `{trained}=`.")
         schema.setdefault("channels", like.numbered_channels)
     if timed:
         return read_recordings(files, choices, schema)
     if like is not None and "columns" not in schema:
         raise InputError("The run was not trained on tables of nodes, so it cannot read these. Give a list of Data.")
     if choices.time is not None:
-        raise InputError("--time is for the edges of one graph, or for events and readings.")
+        raise InputError("`time=` is for the edges of one graph, or for events and readings.")
     return read_graphs(files, choices, schema)

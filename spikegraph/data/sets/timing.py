@@ -92,7 +92,7 @@ def _chosen_start(rows: Rows, training_labels: NDArray) -> float | None:
         return 0.0
     raise InputError(
         "The classes' recordings begin at different times. If that delay is a signal, give the time from which all "
-        f"count, as in --start 0. If it is only the clock, give --start {FIRST}."
+        f"count, as in `start=0`. If it is only the clock, give `start={FIRST!r}`."
     )
 
 
@@ -104,7 +104,7 @@ def _refuse_stray_times(rows: Rows, usual: float) -> None:
             row = own[before + (2 * (before + 1) >= len(own))]
             raise InputError(
                 f"{rows.place(row)}: the time {rows.clock.written(float(rows.time[row]))} is {gaps[before]:g} from the "
-                f"rest of {rows.ids[recording]!r}, and a recording lasts about {usual:g}. Mend it, or give --step."
+                f"rest of {rows.ids[recording]!r}, and a recording lasts about {usual:g}. Mend it, or give `step=`."
             )
 
 
@@ -115,13 +115,13 @@ def _require_like_training(rows: Rows, steps: Steps, own_step: bool) -> None:
         raise InputError(
             f"The recording {rows.ids[np.nanargmax(first)]!r} begins at {np.nanmax(first):g}. The run counts time from "
             f"{steps.start:g}, and its recordings ended by about {steps.start + long:g}. Count each one's times from "
-            f"its onset, or give --start with that time or with {FIRST}. For another unit, give --step in it."
+            f"its onset, or give `start=` with that time or with {FIRST}. For another unit, give `step=` in it."
         )
     usual = float(np.nanmedian(last - (first if steps.start is None else steps.start)))
     if not own_step and usual and not (short - steps.step) / _UNLIKE < usual < long * _UNLIKE:
         raise InputError(
             f"These recordings last about {usual:g}, which is {2 * usual / (short + long):.3g} times as long as the "
-            f"training ones. Give --step: {steps.step:g} if that is so, or the same length in another unit."
+            f"training ones. Give `step=`: {steps.step:g} if that is so, or the same length in another unit."
         )
 
 
@@ -129,17 +129,17 @@ def _steps(rows: Rows, choices: Choices, schema: dict[str, Any], training_labels
     """The run's, or with labels to train on new ones. Either way the user's `start` and `step` overrule."""
     steps, (first, last) = Steps.saved(schema), rows.ends
     if choices.start is not None:
-        steps = replace(steps, start=None if choices.start == FIRST else rows.clock.time(choices.start, "--start"))
+        steps = replace(steps, start=None if choices.start == FIRST else rows.clock.time(choices.start, "`start=`"))
     if choices.step is not None:  # beside dates, a bare number is of seconds
         steps = replace(
-            steps, step=(Clock() if is_number(str(choices.step)) else rows.clock).span(choices.step, "--step")
+            steps, step=(Clock() if is_number(str(choices.step)) else rows.clock).span(choices.step, "`step=`")
         )
     elif usual := steps.step * steps.lengths[1] if steps.step and steps.lengths else float(np.nanmedian(last - first)):
         _refuse_stray_times(rows, usual)
     if choices.start is None and training_labels is not None:
         steps = replace(steps, start=_chosen_start(rows, training_labels))
     if steps.start is not None and rows.time[row := int(rows.time.argmin())] < steps.start:
-        raise InputError(f"{rows.place(row)}: steps count from the later time {steps.start:g}. Give --start.")
+        raise InputError(f"{rows.place(row)}: steps count from the later time {steps.start:g}. Give `start=`.")
     if steps.step is None or training_labels is not None or rows.sampled:
         tick = _tick(rows, elapsed := rows.time - (first[rows.recording] if steps.start is None else steps.start))
         ticks = 1 if rows.sampled else math.ceil(round(elapsed.max() / tick) / _MOST_CHOSEN_STEPS)
@@ -181,13 +181,13 @@ def in_steps(
     if (longest := np.nanmax(lengths)) > MAX_STEPS:
         raise InputError(
             f"At a step of {step:g}, the recording {rows.ids[np.nanargmax(spans)]!r} has {longest:,.0f} steps, and the "
-            f"limit is {MAX_STEPS:,}. Give --step in the unit of the times, which span {np.nanmax(spans):g}."
+            f"limit is {MAX_STEPS:,}. Give `step=` in the unit of the times, which span {np.nanmax(spans):g}."
         )
     if training_labels is not None:
         if longest == 1 and np.nanmax(spans) > 0:
             raise InputError(
                 f"A step of {step:g} holds the whole of every recording: the longest lasts {np.nanmax(spans):g}. "
-                "Give --step in the unit of the times."
+                "Give `step=` in the unit of the times."
             )
         schema["steps"] = asdict(replace(steps, lengths=np.nanquantile(lengths, [0.1, 0.9]).tolist()))
     if empty := [rows.ids[row] for row in np.flatnonzero(np.isnan(lengths))]:
@@ -196,8 +196,8 @@ def in_steps(
         notes.append(f"Warning: {len(empty):,} recording(s) have no events, and are read as silence: {some(empty)}.")
     lengths = np.nan_to_num(lengths, nan=schema.get("typical_steps", np.nanmedian(lengths))).astype(np.int64)
     cells = len(rows.nodes) * len(rows.channels) * (lengths.sum() * (4 if rows.sampled else 1) + 16.0 * lengths.max())
-    require_room(cells, f"Holding {lengths.sum():,} steps of {len(rows.nodes):,} nodes", "Give a longer --step.")
-    start = "each one's first row (see --start)" if steps.start is None else f"time {rows.clock.written(steps.start)}"
+    require_room(cells, f"Holding {lengths.sum():,} steps of {len(rows.nodes):,} nodes", "Give a longer `step=`.")
+    start = "each one's first row (see `start=`)" if steps.start is None else f"time {rows.clock.written(steps.start)}"
     notes.append(f"Time: steps of {step:.6g} from {start}; {lengths.min():,} to {lengths.max():,} steps a recording.")
     places = ((rows.time - starts[rows.recording]) / step + steps.early).astype(np.int64)
     binned, none = _held if rows.sampled else _counted, np.zeros(0, np.int64)

@@ -1,4 +1,4 @@
-"""Results saved as they come, so that a benchmark which was stopped goes on where it was."""
+"""Results saved as they come, so that a sweep or a benchmark which was stopped goes on where it was."""
 
 import json
 import math
