@@ -63,7 +63,11 @@ def _plain(dataset: str, seed: int) -> list[Row]:
 
 def _ours(dataset: str, settings: dict[str, Any], seed: int) -> list[Row]:
     run = models.train(
-        data := load(dataset, seed=seed), calibrator="temperature", seed=seed, progress=False, **settings
+        data := load(dataset, seed=seed),
+        calibrator="temperature",
+        seed=seed,
+        progress=False,
+        **{"preset": "default"} | settings,
     )
     start, added = _held_back(data, seed)
     live = Live(run, start)

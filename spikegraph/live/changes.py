@@ -17,7 +17,6 @@ from spikegraph.data.readers.source import plain_name
 from spikegraph.data.records import Names
 from spikegraph.data.timeline import Timeline
 from spikegraph.errors import InputError
-from spikegraph.export.chains import array
 
 _HEAVIEST = 1e30  # so that weights which add up stay finite in float32
 
@@ -124,6 +123,6 @@ def changes_after(data: Data, time: float, with_features: bool) -> Iterator[Chan
             ends = timeline.edges[:, start:end]
             added = zip(*ends.tolist(), weights[start:end].tolist(), strict=True)
             arriving = np.unique(ends[timeline.arrivals[ends] == now]).tolist()
-            nodes: dict[str, Any] = {ids[row]: array(data.x[row]) if with_features else {} for row in arriving}
+            nodes: dict[str, Any] = {ids[row]: data.x[row] if with_features else {} for row in arriving}
             edges = [(ids[one], ids[other], weight) for one, other, weight in added]
             yield Change(edges, nodes=nodes, time=now, replayed=True)

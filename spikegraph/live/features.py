@@ -16,6 +16,7 @@ from spikegraph.data.readers.source import Table, plain_name, some
 from spikegraph.data.schema import Schema
 from spikegraph.data.structure import Structure
 from spikegraph.errors import InputError
+from spikegraph_hardware.columns import model_features
 
 
 def _table(column: str, cells: list[str], nodes: list[str]) -> Table:
@@ -76,6 +77,8 @@ class FeatureReader:
             raise InputError(
                 f"Node {node[:80]!r} needs its values by name, or a list of all {len(self._names)} features."
             )
+        if not hasattr(values, "detach"):  # a tensor is a row of `data.x`, and any other has the file's own numbers
+            vector = model_features(vector[None], self._names, [*map(vars, self.schema.columns)])[0]
         if not (finite := np.abs(vector.astype(np.float64)) <= np.finfo(np.float32).max).all():
             place = int(finite.argmin())
             raise InputError(f"Node {node[:80]!r}: {self._names[place]!r} is {vector[place]}. Give a finite number.")

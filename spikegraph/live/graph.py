@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikegraph import terminal
+from spikegraph.data.readers.links import REPEATS
 from spikegraph.data.schema import Schema
 from spikegraph.errors import InputError
 from spikegraph.export.bundling import calibration_notices
@@ -186,7 +187,9 @@ class LiveGraph:
 
     def _add_edges(self, added: list[tuple[str, str, float]]) -> None:
         weights: dict[Pair, float] = {}
-        for source, target, weight in added:
+        counted = self.reader.schema.roles.get("weight") == REPEATS  # each listing of a pair then adds 1
+        for source, target, given in added:
+            weight = 1.0 if counted and math.isnan(given) else given
             for pair in self._both_ways([(self._rows[source], self._rows[target])]):
                 before = weights.get(pair, math.nan)
                 weights[pair] = weight if math.isnan(before) else before if math.isnan(weight) else before + weight

@@ -265,3 +265,13 @@ def test_the_pictures_show_the_update(staff):
     last, ax = live.ripple().stages[-1], sg.plots.ripple(live.ripple())
     assert ax.get_xticklabels()[-1].get_text() == f"prediction\n{len(last.changed)} of {len(last.reached)}"
     assert sg.plots.operations(live.history).lines[0].get_ydata().tolist() == [live.operations]
+
+
+def test_a_list_has_the_files_numbers_and_a_repeat_is_counted():
+    nodes = pd.DataFrame({"id": range(40), "income": [*range(39), 10**6], "label": [*"ab"] * 20})
+    edges = pd.DataFrame({"source": [0, 0, 1], "target": [1, 1, 2]})
+    live = sg.Live(trained(sg.load(nodes=nodes, edges=edges, weight="repeats", quiet=True), epochs=1, cross_fit=False))
+    live.update([(1, 0), (5, 6)], nodes={"named": {"income": 10**6}, "listed": [10**6]})
+    graph = live.graph()
+    assert graph.x[-1] == graph.x[-2] == graph.x[39] < 20
+    assert sorted(graph.edge_weight.tolist()) == [1, 1, 1, 1, 3, 3]
