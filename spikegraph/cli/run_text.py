@@ -1,5 +1,7 @@
 """A run, its predictions and an explanation, as a person reads them."""
 
+from collections.abc import Callable
+
 from spikegraph.cli.output import Result, class_tables, line, list_pictures, score_table, stopping_table, table
 from spikegraph.settings import from_preset
 from spikegraph.terminal import percent
@@ -7,15 +9,11 @@ from spikegraph.terminal import percent
 
 def describe_run(result: Result) -> None:
     training, calibrator = result["training"], result["calibrator"]
-    size = f"{result['nodes']:,} nodes, {result['edges']:,} edges, {result['features']:,} features"
+    size = ", ".join(f"{result[key]:,} {key}" for key in ("graphs", "nodes", "edges", "features") if key in result)
+    size, unit = size.replace("graphs", result["task"]), result["task"]
     if deaf := result.get("hearing_nobody"):
         size = size.replace(" nodes,", f" nodes ({deaf:,} hear nobody),")
-    unit = result["task"]
-    size = size if unit == "nodes" else f"{result['graphs']:,} {unit}, {result['features']:,} features"
-    line(
-        "Graph" if unit == "nodes" else "Set",
-        f"{result['graph'] or 'unnamed'}: {size}, {len(result['classes'])} classes",
-    )
+    line("Data", f"{result['graph'] or 'unnamed'}: {size}, {len(result['classes'])} classes")
     if time := result.get("time"):
         constants = ", ".join(f"{each:.2g}" for each in time["time_constants"]) or "none"
         steps = "{stride} input step(s) make a network step, and {window} of those each of {windows} windows"
@@ -40,7 +38,7 @@ def describe_run(result: Result) -> None:
     elif result["test"]:
         rows = {"uncalibrated": result["uncalibrated"], calibrator["method"]: result["test"]}
         rows |= {"shifted nodes": result["ood"]} if result["ood"] else {}
-        score_table(f"{result['test']['nodes' if unit == 'nodes' else 'graphs']:,} test {unit}", rows)
+        score_table(f"{result['test'][result['row'] + 's']:,} test {unit}", rows)
         if "recall" in result["test"]:
             class_tables(result["test"], result["baselines"])
         if result.get("stopping"):
@@ -80,7 +78,7 @@ def _describe_comparison(rows: list[Result], unit: str) -> None:
 
 def describe_predictions(result: Result) -> None:
     sets = "" if result["mean_set_size"] is None else f", {result['mean_set_size']:.2f} classes a set"
-    unit = "graphs" if "graphs" in result else "nodes"
+    unit = f"{result['columns'][0]}s"
     line("Predicted", f"{result[unit]:,} {unit}, mean confidence {percent(result['mean_confidence'])}{sets}")
     if "mean_steps" in result:
         line("Stopped", f"after {result['mean_steps']:.1f} steps, on average")
@@ -99,35 +97,34 @@ def describe_predictions(result: Result) -> None:
     line("File", result["out"])
 
 
-def _feature_values(feature: Result) -> str:
+def _feature(feature: Result) -> str:
+    if "value" not in feature:
+        return feature["feature"]
     near = "" if feature["neighbours"] is None else f"neighbours {feature['neighbours']:.4g}, "
     value = "missing" if feature["value"] is None else f"{feature['value']:.6g}"
     return f"{feature['feature']}: {value} ({near}typical {feature['typical']:.4g})"
 
 
+def _neighbour(each: Result) -> str:
+    return ("{node} (predicted {prediction})" if each["label"] is None else "{node} (known {label})").format_map(each)
+
+
+_ITEMS: dict[str, Callable[[Result], str]] = {
+    "features": _feature,
+    "neighbours": _neighbour,
+    "edges": lambda each: " – ".join(each["ends"]),
+    "nodes": lambda each: each["node"],
+}
+
+
 def describe_explanation(result: Result) -> None:
-    of_node = "node" in result
-    line("Node" if of_node else "Graph", result["node" if of_node else "graph"])
+    line(result["row"].capitalize(), result[result["row"]])
     line("Prediction", f"{result['prediction']} at {percent(result['confidence'])}; next is {result['runner_up']}")
-    names = {"features": [each["feature"] for each in result["features"]]}
-    if of_node:
-        line(
-            "Known",
-            "no label" if result["label"] is None else f"{result['label']}, a {result['split'] or 'labelled'} node",
-        )
-        names["features"] = [_feature_values(each) for each in result["features"]]
-        names["neighbours"] = [
-            ("{node} (predicted {prediction})" if each["label"] is None else "{node} (known {label})").format_map(each)
-            for each in result["neighbours"]
-        ]
-        names["edges"] = [" – ".join(each["ends"]) for each in result["edges"]]
-    else:
-        names["nodes"] = [each["node"] for each in result["nodes"]]
-    for kind, listed in names.items():
-        rows = [
-            (name, f"{100 * each['support']:+.2f}", f"{each['doubt']:+.4f}")
-            for name, each in zip(listed, result[kind], strict=True)
-        ]
+    if "label" in result:
+        known = f"{result['label']}, a {result['split'] or 'labelled'} {result['row']}"
+        line("Known", "no label" if result["label"] is None else known)
+    for kind in (kind for kind in _ITEMS if kind in result):
+        rows = [(_ITEMS[kind](each), f"{100 * each['support']:+.2f}", f"{each['doubt']:+.4f}") for each in result[kind]]
         table((kind, "support", "doubt"), rows or [("none matters", "", "")])
     line("Support", "the points by which the class's probability falls without it")
     line("Doubt", "the nats by which the entropy falls without it")
@@ -137,9 +134,10 @@ def describe_explanation(result: Result) -> None:
         rows = [(each["steps"], each["prediction"], percent(each["confidence"])) for each in times]
         table(("after step", "prediction", "confidence"), rows, text_columns=2)
     errors = [name for name in ("mismatch", "residual", "error_rate") if name in result["layers"][0]]
+    ranked = "mismatch_percentile" in result["layers"][0]
     cells = (
-        [f"{one[name]:.3g}" + (f" ({one[f'{name}_percentile']:.0%})" if of_node else "") for name in errors]
+        [f"{one[name]:.3g}" + (f" ({one[f'{name}_percentile']:.0%})" if ranked else "") for name in errors]
         for one in result["layers"]
     )
-    table(("(nodes below)" * of_node, *errors), ((f"layer {depth}", *row) for depth, row in enumerate(cells, start=1)))
+    table(("(nodes below)" * ranked, *errors), ((f"layer {depth}", *row) for depth, row in enumerate(cells, start=1)))
     list_pictures(result)

@@ -199,7 +199,7 @@ def _named(name: str, seed: int, directed: bool | None) -> Data:
         if data[split].dim() == 2:
             data[split] = data[split][:, seed % data[split].shape[1]]
         data[split] = data[split].bool()
-    if name in named.SOURCES and named.SOURCES[name].folder == "Planetoid":
+    if name in named.PUBLISHED and named.PUBLISHED[name].folder == "Planetoid":
         # These splits leave most labels unused. CiteSeer's featureless nodes have made-up ones.
         data.conformal_mask = ~(data.train_mask | data.val_mask | data.test_mask) & data.x.any(1)
     return data

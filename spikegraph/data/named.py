@@ -19,21 +19,21 @@ if TYPE_CHECKING:
     from torch_geometric.data import Data
 
 
-class Source(NamedTuple):
+class Published(NamedTuple):
     folder: str  # also the name of the PyG class, where there is one
     name: str | None = None  # the class's `name` argument
 
 
-SOURCES = {
-    **{name.lower(): Source("Planetoid", name) for name in ("Cora", "CiteSeer", "PubMed")},
-    **{name.lower(): Source("Amazon", name) for name in ("Photo", "Computers")},
-    **{name.lower(): Source("Coauthor", name) for name in ("CS", "Physics")},
-    **{name: Source("WebKB", name) for name in ("texas", "wisconsin", "cornell")},
-    **{name: Source("WikipediaNetwork", name) for name in ("chameleon", "squirrel")},
-    "minesweeper": Source("HeterophilousGraphDataset", "Minesweeper"),
-    **{name.lower(): Source(name) for name in ("CoraFull", "Actor", "Reddit", "Arxiv", "twitch")},
+PUBLISHED = {
+    **{name.lower(): Published("Planetoid", name) for name in ("Cora", "CiteSeer", "PubMed")},
+    **{name.lower(): Published("Amazon", name) for name in ("Photo", "Computers")},
+    **{name.lower(): Published("Coauthor", name) for name in ("CS", "Physics")},
+    **{name: Published("WebKB", name) for name in ("texas", "wisconsin", "cornell")},
+    **{name: Published("WikipediaNetwork", name) for name in ("chameleon", "squirrel")},
+    "minesweeper": Published("HeterophilousGraphDataset", "Minesweeper"),
+    **{name.lower(): Published(name) for name in ("CoraFull", "Actor", "Reddit", "Arxiv", "twitch")},
 }
-NAMES = ("digits", *SOURCES)
+NAMES = ("digits", *PUBLISHED)
 DIRECTED = ("texas", "wisconsin", "cornell", "chameleon", "squirrel", "actor")
 # Sets of graphs from Morris et al. 2020. Any other of theirs is "tu:NAME".
 _TU_NAMES = "MUTAG PROTEINS NCI1 NCI109 IMDB-BINARY IMDB-MULTI ENZYMES DD PTC_MR COLLAB REDDIT-BINARY Mutagenicity"
@@ -69,7 +69,7 @@ def digits() -> "Data":
 
 
 def read(name: str) -> "Data":
-    data = digits() if name == "digits" else _downloaded(name, SOURCES[name])
+    data = digits() if name == "digits" else _downloaded(name, PUBLISHED[name])
     data.name = name
     return data
 
@@ -85,10 +85,10 @@ def read_set(name: str) -> Any:
         return swipes()
     published = _TU.get(name.lower().removeprefix("tu:"), name[len("tu:") :])
     attributes = published != "PROTEINS"  # its published scores, and ours, are without its one optional attribute
-    return _downloaded(published, Source("TUDataset", published), lambda dataset: dataset, use_node_attr=attributes)
+    return _downloaded(published, Published("TUDataset", published), lambda dataset: dataset, use_node_attr=attributes)
 
 
-def _downloaded(name: str, source: Source, pick: Callable[[Any], Any] = itemgetter(0), **options: Any) -> Any:
+def _downloaded(name: str, source: Published, pick: Callable[[Any], Any] = itemgetter(0), **options: Any) -> Any:
     from torch_geometric import datasets
 
     from spikegraph.data import downloads

@@ -11,7 +11,7 @@ Row = dict[str, Any]
 _MARKERS = "oD^v<>pPhX*d"
 
 
-def accuracy_against_energy(rows: list[Row], ax: Axes | None = None, of_set: bool = False) -> Axes:
+def accuracy_against_energy(rows: list[Row], ax: Axes | None = None, priced: str = "all nodes") -> Axes:
     ax = axes(ax)
     families = list(dict.fromkeys(row["method"].split()[0] for row in rows))
     for number, row in enumerate(rows):
@@ -22,7 +22,7 @@ def accuracy_against_energy(rows: list[Row], ax: Axes | None = None, of_set: boo
         ax.errorbar(*point, fmt=_MARKERS[number % len(_MARKERS)], elinewidth=0.8, label=row["method"], **style)
     ax.set(
         xscale="log",
-        xlabel=f"estimated energy for {'one of the set' if of_set else 'all nodes'}, 45 nm costs",
+        xlabel=f"estimated energy for {priced}, 45 nm costs",
         ylabel="test accuracy (mean ± sd)",
     )
     ax.xaxis.set_major_formatter(EngFormatter("J"))

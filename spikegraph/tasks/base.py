@@ -81,12 +81,14 @@ class Packing(NamedTuple):
 class Task(ABC):
     """Attributes:
     row: What one is called, as in the first column of the predictions.
+    priced: What an energy is the cost of classifying.
     data: What `load` made, and a run keeps.
     members: The graphs that the model reads.
     links: [2, edges] between rows, for the calibrators that read neighbours.
     """
 
     row: ClassVar[str]
+    priced: ClassVar[str]
     data: Any
     target: Classes
     members: list[Graph]

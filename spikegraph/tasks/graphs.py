@@ -66,7 +66,7 @@ class GraphBatches(Batches):
 
 
 class GraphTask(Task):
-    row = "graph"
+    row, priced = "graph", "one of the set"
     data: Graphs
 
     def __init__(self, data: Graphs, model: Any = None) -> None:

@@ -66,7 +66,7 @@ def graph_like(own: Data, graph: Any, reading: Mapping[str, Any]) -> Data:
 
 
 class NodeTask(Task):
-    row = "node"
+    row, priced = "node", "all nodes"
     data: Data
 
     def __init__(self, data: Data, model: Any = None) -> None:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor
 
@@ -26,6 +26,7 @@ class Question(NamedTuple):
 class Explanation(ABC):
     """The outcome of `sg.explain`. docs/uncertainty.md and docs/recordings.md explain each field."""
 
+    row: ClassVar[str]  # what is explained, and the name of the field that has its id
     prediction: str
     confidence: float
     runner_up: str
@@ -39,4 +40,4 @@ class Explanation(ABC):
 
     def summary(self) -> dict[str, Any]:
         """What `spikegraph explain --json` prints."""
-        return {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
+        return {"row": self.row} | {each.name: getattr(self, each.name) for each in fields(self) if each.repr}

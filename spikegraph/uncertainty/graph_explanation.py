@@ -49,6 +49,7 @@ class SetDrawing:
 
 @dataclass(frozen=True)
 class GraphExplanation(Explanation):
+    row = "graph"
     graph: str
     nodes: list[dict[str, Any]]
     times: list[dict[str, Any]]

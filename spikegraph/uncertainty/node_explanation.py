@@ -63,6 +63,7 @@ class Drawing:
 
 @dataclass(frozen=True)
 class NodeExplanation(Explanation):
+    row = "node"
     node: str
     label: str | None
     split: str | None

@@ -147,6 +147,7 @@ def evaluate(run: Run, *, engine: str = "auto") -> Run:
 def summary(run: Run) -> dict[str, Any]:
     return {
         **run.task.summary(run.model),
+        "row": run.task.row,
         "seed": run.seed,
         "training": run.training,
         "calibrator": {

@@ -91,10 +91,10 @@ def sweep(
                     {"method": name} | kept(partial(_ours, data, preset, named[name], seed, device), named[name], seed)
                 )
     rows, title = summarise(records, by=("method",)), str(getattr(data, "name", "the graph"))
-    return _written(rows, title, task.unit, out, force) | {"dropped": dropped}
+    return _written(rows, title, task.priced, out, force) | {"dropped": dropped}
 
 
-def _written(rows: list[Row], name: str, unit: str, out: Path, force: bool) -> dict[str, Any]:
+def _written(rows: list[Row], name: str, priced: str, out: Path, force: bool) -> dict[str, Any]:
     table = pd.DataFrame(rows)
     outputs.write(
         out / "sweep.csv", table.assign(method=table["method"].map(as_text)).to_csv(index=False).encode(), force
@@ -102,7 +102,7 @@ def _written(rows: list[Row], name: str, unit: str, out: Path, force: bool) -> d
     drawn = [row | {"dataset": name} for row in rows if row["energy_joules"] is not None]
     pictures = canvas.save_pictures(
         out,
-        {"sweep": partial(benchmarks.accuracy_against_energy, drawn, of_set=unit != "nodes")} if drawn else {},
+        {"sweep": partial(benchmarks.accuracy_against_energy, drawn, priced=priced)} if drawn else {},
         force,
     )
     chosen = min(

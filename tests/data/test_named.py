@@ -99,7 +99,7 @@ def test_a_zipped_set_is_unpacked(site):
 
 
 def test_every_published_file_has_a_checksum_and_a_secure_address():
-    for name, source in named.SOURCES.items():
+    for name, source in named.PUBLISHED.items():
         for place, address in downloads.addresses(source.folder, source.name or name).items():
             assert address.startswith("https://")
             assert address.endswith((".zip", ".npz")) or f"{source.folder}/{place}" in downloads.digests()

@@ -38,7 +38,7 @@ _WAYS = {"type": {"directed": True, "undirected": False, "mutual": False, "": Fa
 _WAYS["directed"] = {"true": True, "1": True, "false": False, "0": False}
 
 
-class Links(NamedTuple):
+class EdgeTable(NamedTuple):
     table: Table
     ends: tuple[str, str]
     one_way: NDArray | None = None  # for each edge or for all, where the format says
@@ -128,7 +128,7 @@ def _ways(table: Table) -> tuple[str | None, NDArray]:
 
 
 @dataclass
-class Edges:
+class ParsedEdges:
     rows: NDArray  # [2, edges]
     weights: NDArray | None
     times: NDArray | None
@@ -138,7 +138,7 @@ class Edges:
     positions: dict[str, int]
     notes: list[str]
 
-    def with_reverse_of(self, both_ways: NDArray) -> "Edges":
+    def with_reverse_of(self, both_ways: NDArray) -> "ParsedEdges":
         """Of those that are not listed both ways already."""
         chosen, times = np.flatnonzero(both_ways), [] if self.times is None else [self.times[both_ways]]
         forward, back = (
@@ -149,7 +149,7 @@ class Edges:
         return replace(self, rows=np.hstack([self.rows, self.rows[::-1, added]]), weights=weights, times=when)
 
 
-def read_edges(links: Links, rows: NDArray, choices: Choices) -> Edges:
+def read_edges(links: EdgeTable, rows: NDArray, choices: Choices) -> ParsedEdges:
     """`rows` are those of the nodes at the ends. `choices.ignore` names columns of this table."""
     (table, ends, one_way), saved = links, choices.saved or {}
     time_column = None if choices.time is None else choices.column(table, "time")
@@ -172,7 +172,7 @@ def read_edges(links: Links, rows: NDArray, choices: Choices) -> Edges:
     for one, other in combinations(positions, 2):
         if positions[one] == positions[other]:
             raise InputError(f"{table.origin}: column {roles[one]!r} cannot be both the {one} and the {other}.")
-    edges = Edges(rows, weights, times, time_format, directed, roles, positions, notes)
+    edges = ParsedEdges(rows, weights, times, time_format, directed, roles, positions, notes)
     if not mixed:
         return edges
     both_ways = np.broadcast_to(~one_way, rows.shape[1])

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from spikegraph.data.readers import files, limits
-from spikegraph.data.readers.links import Links
+from spikegraph.data.readers.links import EdgeTable
 from spikegraph.data.readers.numbers import MISSING, is_number, numbers
 from spikegraph.data.readers.source import Table, plain_name, some
 from spikegraph.errors import InputError
@@ -43,7 +43,7 @@ def _in_order(ids: pd.Index, notes: list[str]) -> NDArray:
     return ids.to_numpy(object)
 
 
-def _links(origin: str, matrix: Any, names: NDArray, notes: list[str]) -> Links:
+def _links(origin: str, matrix: Any, names: NDArray, notes: list[str]) -> EdgeTable:
     matrix = sparse.csr_matrix(matrix, dtype=np.float64)
     matrix.eliminate_zeros()
     entries, directed = matrix.tocoo(), bool((matrix != matrix.T).nnz)
@@ -54,7 +54,7 @@ def _links(origin: str, matrix: Any, names: NDArray, notes: list[str]) -> Links:
     columns |= {} if (entries.data == 1).all() else {"weight": pd.Series(entries.data)}
     notes = [f"{origin} was read as an adjacency matrix.", *notes]
     table = Table(origin, columns, entries.row + 1, "matrix row", notes=tuple(notes))
-    return Links(table, ("row", "column"), np.array([directed]))
+    return EdgeTable(table, ("row", "column"), np.array([directed]))
 
 
 def _require_size(origin: str, shape: tuple[int, ...], ids: pd.Index) -> None:
@@ -65,7 +65,7 @@ def _require_size(origin: str, shape: tuple[int, ...], ids: pd.Index) -> None:
         )
 
 
-def from_file(path: Path, ids: pd.Index) -> Links:
+def from_file(path: Path, ids: pd.Index) -> EdgeTable:
     matrix, notes = read_matrix(path), list[str]()
     _require_size(str(path), matrix.shape, ids)
     if matrix.dtype.kind not in "biuf":
@@ -96,7 +96,7 @@ def refuse_if_nearly_one(table: Table, ids: pd.Index) -> None:
         )
 
 
-def from_table(table: Table, ids: pd.Index) -> Links | None:
+def from_table(table: Table, ids: pd.Index) -> EdgeTable | None:
     """None if it is a list of edges. Names may stand in the first row, the first column or both."""
     columns, rows = list(table.columns), len(table.places) + table.has_header
     if len(columns) < 3 or abs(rows - len(columns)) > 1:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from spikegraph.data.readers import roles
-from spikegraph.data.readers.links import WEIGHTS, Links
+from spikegraph.data.readers.links import WEIGHTS, EdgeTable
 from spikegraph.data.readers.source import Choices, Source, Table, plain_name
 from spikegraph.data.readers.vectors import spread_out
 from spikegraph.errors import InputError
@@ -45,7 +45,7 @@ def _columns(records: list[dict[Any, Any]]) -> dict[str, pd.Series]:
 
 
 @dataclass
-class Network:
+class GraphFile:
     origin: str
     nodes: list[Node]
     edges: list[Edge]
@@ -66,7 +66,7 @@ class Network:
             for end in (end for end in edge.ends if end not in seen):
                 raise InputError(f"{self.origin}, {of_edge} {edge.place}: an edge names the unknown node {end[:80]!r}.")
 
-    def named(self) -> "Network":
+    def named(self) -> "GraphFile":
         """With its nodes known by their names, if each has its own."""
         names = {key: str(attributes[self.names]) for _, key, attributes in self.nodes if self.names in attributes}
         if len(set(names.values()) - {""}) < len(self.nodes):
@@ -78,7 +78,7 @@ class Network:
         edges = [each._replace(ends=(names[each.ends[0]], names[each.ends[1]])) for each in self.edges]
         return replace(self, nodes=nodes, edges=edges)
 
-    def links(self) -> Links:
+    def links(self) -> EdgeTable:
         records = [each.attributes for each in self.edges]
         usual = {key: 1 for record in records for key in record if plain_name(str(key)) in WEIGHTS}  # if not given
         ends = {
@@ -87,10 +87,10 @@ class Network:
         columns = ends | _columns([usual | record for record in records])
         places = np.array([each.place for each in self.edges], int)
         table = Table(self.origin, columns, places, self.units[1], notes=tuple(self.notes))
-        return Links(table, _ENDS, np.array([each.one_way for each in self.edges] or [self.directed]))
+        return EdgeTable(table, _ENDS, np.array([each.one_way for each in self.edges] or [self.directed]))
 
 
-def source_of(name: str, network: Network, choices: Choices) -> Source:
+def source_of(name: str, network: GraphFile, choices: Choices) -> Source:
     saved = choices.saved or {}
     if choices.id is None and plain_name(choices.label or saved.get("label", "")) != network.names:
         network = network.named()
@@ -109,10 +109,10 @@ def source_of(name: str, network: Network, choices: Choices) -> Source:
     return source
 
 
-def from_networkx(graph: nx.Graph) -> Network:
+def from_networkx(graph: nx.Graph) -> GraphFile:
     nodes = [Node(number, str(key), record) for number, (key, record) in enumerate(graph.nodes(data=True), start=1)]
     edges = [
         Edge(number, (str(source), str(target)), graph.is_directed(), record)
         for number, (source, target, record) in enumerate(graph.edges(data=True), start=1)
     ]
-    return Network("The graph", nodes, edges, graph.is_directed(), ("node", "edge"))
+    return GraphFile("The graph", nodes, edges, graph.is_directed(), ("node", "edge"))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from spikegraph.data.readers.drawing import drawing_columns
 from spikegraph.data.readers.given_splits import given_parts
-from spikegraph.data.readers.links import Links, read_edges
+from spikegraph.data.readers.links import EdgeTable, read_edges
 from spikegraph.data.readers.source import Choices, Source, Table, plain_name, some
 from spikegraph.errors import InputError
 
@@ -71,7 +71,7 @@ def label_column(table: Table, taken: list[str], choices: Choices) -> str | None
     raise InputError(f"{table.origin}: name the column that holds the classes, with `label=`. {table.listing()}")
 
 
-def from_tables(name: str, nodes: Table, links: Links, choices: Choices) -> Source:
+def from_tables(name: str, nodes: Table, links: EdgeTable, choices: Choices) -> Source:
     id_column, ids = node_ids(nodes, choices)
     # A name that only the edge table has is its column. Any other is the node table's.
     of_edges = tuple(each for each in choices.ignore if nodes.find(each) is None and links.table.find(each))

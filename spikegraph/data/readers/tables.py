@@ -10,7 +10,7 @@ from scipy.sparse import csr_matrix
 
 from spikegraph.data.readers import files, formats, matrices, roles
 from spikegraph.data.readers.delimited import IsHeader, read_table
-from spikegraph.data.readers.links import END_NAMES, Links, end_columns, named_ends
+from spikegraph.data.readers.links import END_NAMES, EdgeTable, end_columns, named_ends
 from spikegraph.data.readers.numbers import MISSING, is_number, numbers
 from spikegraph.data.readers.source import Choices, Listed, Source, Table, plain_name, some
 from spikegraph.data.readers.workbooks import EDGE_SHEETS, NODE_SHEETS
@@ -71,7 +71,7 @@ def _lists_edges(path: Path) -> bool:
     return files.kind_of(path) not in (*formats.READERS, *matrices.KINDS)
 
 
-def read_links(path: Path, ids: pd.Index, choices: Choices) -> Links:
+def read_links(path: Path, ids: pd.Index, choices: Choices) -> EdgeTable:
     """From a list of edges, an adjacency matrix, or a graph file whose nodes' attributes are not wanted."""
     if (kind := files.kind_of(path)) in matrices.KINDS:
         return matrices.from_file(path, ids)
@@ -86,7 +86,7 @@ def read_links(path: Path, ids: pd.Index, choices: Choices) -> Links:
             return matrix
         if named_ends(table) is None:
             matrices.refuse_if_nearly_one(table, ids)
-    return Links(table, end_columns(table, choices))
+    return EdgeTable(table, end_columns(table, choices))
 
 
 def _named_by_edges(nodes: Table, edges_path: Path, choices: Choices) -> str | None:

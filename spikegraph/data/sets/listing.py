@@ -13,7 +13,7 @@ from spikegraph.data.edges import merged_with_notice
 from spikegraph.data.readers import roles
 from spikegraph.data.readers.delimited import read_table
 from spikegraph.data.readers.given_splits import given_parts
-from spikegraph.data.readers.links import Links, read_edges
+from spikegraph.data.readers.links import EdgeTable, read_edges
 from spikegraph.data.readers.source import Choices, Table, plain_name, some
 from spikegraph.errors import InputError
 
@@ -112,7 +112,7 @@ def label_copies(table: Table, owner: NDArray, schema: dict[str, Any]) -> list[s
     return [column] if column and table.texts(column).groupby(owner).nunique().max() == 1 else []
 
 
-def merged_links(links: Links, rows: NDArray, nodes: int, choices: Choices, notes: list[str]) -> dict[str, Any]:
+def merged_links(links: EdgeTable, rows: NDArray, nodes: int, choices: Choices, notes: list[str]) -> dict[str, Any]:
     ignored = tuple(each for each in choices.ignore if links.table.find(each))
     edges = read_edges(links, rows, replace(choices, saved=None, ignore=ignored))
     notes += edges.notes

@@ -10,7 +10,7 @@ import torch
 
 from spikegraph.data.columns import column_from_json, encode_columns, learn_columns
 from spikegraph.data.readers import roles
-from spikegraph.data.readers.links import Links, end_columns
+from spikegraph.data.readers.links import EdgeTable, end_columns
 from spikegraph.data.readers.source import Choices, some
 from spikegraph.data.readers.workbooks import EDGE_SHEETS, NODE_SHEETS
 from spikegraph.data.records import Graph
@@ -54,7 +54,7 @@ def read_graphs(files: Files, choices: Choices, schema: dict[str, Any]) -> Draft
             f"{edges.place(row)}: unknown node {unknown!r}. {nodes.origin} has none in the graph {graph!r}."
         )
     links = merged_links(
-        Links(edges, ends),
+        EdgeTable(edges, ends),
         rows,
         len(order),
         replace(choices, directed=schema.setdefault("directed", choices.directed)),

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from spikegraph.data.readers import files
 from spikegraph.data.readers.formats import gml, json_graphs, pajek, xml_graphs
-from spikegraph.data.readers.networks import Network
+from spikegraph.data.readers.networks import GraphFile
 
-READERS: dict[str, Callable[[Path], Network]] = {
+READERS: dict[str, Callable[[Path], GraphFile]] = {
     ".graphml": xml_graphs.read_graphml,
     ".gexf": xml_graphs.read_gexf,
     ".gml": gml.read,
@@ -16,6 +16,6 @@ READERS: dict[str, Callable[[Path], Network]] = {
 }
 
 
-def read_network(path: Path) -> Network:
+def read_network(path: Path) -> GraphFile:
     with files.parsing(path):
         return READERS[files.kind_of(path)](path)

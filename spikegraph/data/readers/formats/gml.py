@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from spikegraph.data.readers import files, limits
-from spikegraph.data.readers.networks import BYTES_A_BYTE, Edge, Network, Node, flattened
+from spikegraph.data.readers.networks import BYTES_A_BYTE, Edge, GraphFile, Node, flattened
 from spikegraph.errors import InputError
 
 _TOKEN = re.compile(r'"[^"]*"|#.*|[][\n"]|[^][\s"]+')
@@ -51,7 +51,7 @@ def _record(entries: Entries) -> dict[str, Any]:
     return {key: each[0] if len(each) == 1 else each[each[0] == _LIST_START :] for key, each in values.items()}
 
 
-def read(path: Path) -> Network:
+def read(path: Path) -> GraphFile:
     graphs = [value for _, key, value in _parsed(path) if key == "graph" and isinstance(value, list)]
     if len(graphs) != 1:
         raise InputError(f"{path} holds {len(graphs)} graphs, and must hold one.")
@@ -64,4 +64,4 @@ def read(path: Path) -> Network:
         elif kind == "edge":
             ends = str(record.pop("source", "")), str(record.pop("target", ""))
             edges.append(Edge(line, ends, record.pop("directed", "1" if directed else "0") == "1", record))
-    return Network(str(path), nodes, edges, directed, names="label")
+    return GraphFile(str(path), nodes, edges, directed, names="label")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from spikegraph.data.readers import files, limits
-from spikegraph.data.readers.networks import BYTES_A_BYTE, Edge, Network, Node, flattened
+from spikegraph.data.readers.networks import BYTES_A_BYTE, Edge, GraphFile, Node, flattened
 from spikegraph.errors import InputError
 
 _BRACKET = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|([][{}])')
@@ -39,7 +39,7 @@ def _records(path: Path, whole: Any) -> tuple[list[dict[str, Any]], list[dict[st
     return nodes, edges
 
 
-def read(path: Path) -> Network:
+def read(path: Path) -> GraphFile:
     whole = _parsed(path)
     of_nodes, of_edges = _records(path, whole)
     directed = isinstance(whole, dict) and whole.get("directed") is True
@@ -62,4 +62,4 @@ def read(path: Path) -> Network:
         Edge(number, (str(source), str(target)), each.pop("directed", directed) is True, dict(flattened(each)))
         for number, (source, target, each) in enumerate(zip(ends[::2], ends[1::2], of_edges, strict=True), 1)
     ]
-    return Network(str(path), nodes, edges, directed, ("node", "edge"), None if has_ids else "name")
+    return GraphFile(str(path), nodes, edges, directed, ("node", "edge"), None if has_ids else "name")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from spikegraph.data.readers import files, limits
-from spikegraph.data.readers.networks import BYTES_A_BYTE, Edge, Network, Node
+from spikegraph.data.readers.networks import BYTES_A_BYTE, Edge, GraphFile, Node
 from spikegraph.data.readers.numbers import as_number, is_number
 from spikegraph.errors import InputError
 
@@ -60,7 +60,7 @@ def _matrix(path: Path, lines: list[str], count: int, first_mode: int) -> Iterat
             yield [str(1 + at // width), str(1 + first_mode + at % width), cell]
 
 
-def read(path: Path) -> Network:
+def read(path: Path) -> GraphFile:
     if not (sections := _sections(path)) or sections[0][0] != "vertices":
         raise InputError(f"{path} does not start with *Vertices, as a Pajek network does.")
     count, first_mode, *_ = map(int, [*sections[0][1].split()[:2], "0"])
@@ -85,4 +85,4 @@ def read(path: Path) -> Network:
                 f"{path}: this *{kind} is not read. Save one network, with any partitions and vectors of it."
             )
     nodes = [Node(int(number), number, record) for number, record in records.items()]
-    return Network(str(path), nodes, edges, False, ("vertex", "edge"), "label")
+    return GraphFile(str(path), nodes, edges, False, ("vertex", "edge"), "label")

@@ -10,7 +10,7 @@ from xml.parsers import expat
 
 from spikegraph.data.readers import files, limits
 from spikegraph.data.readers.drawing import is_always_drawing
-from spikegraph.data.readers.networks import BYTES_A_BYTE, Edge, Network, Node
+from spikegraph.data.readers.networks import BYTES_A_BYTE, Edge, GraphFile, Node
 from spikegraph.errors import InputError
 
 _LINE = "(line)"
@@ -78,7 +78,7 @@ def _graphml_values(element: Element, keys: _Keys) -> Iterator[tuple[str, str]]:
             yield from ((f"graphics.{axis}", geometry.get(axis, "")) for axis in "xy")
 
 
-def read_graphml(path: Path) -> Network:
+def read_graphml(path: Path) -> GraphFile:
     root, edges = _parsed(path), list[Edge]()
     top, *others = root.findall("graph")
     for hyperedge in top.iter("hyperedge"):
@@ -99,7 +99,7 @@ def read_graphml(path: Path) -> Network:
         if element.find("graph") is None or node.key in joined or not all(map(is_always_drawing, own)):
             nodes.append(node)  # a group that only holds others is no node
     notes = [f"Warning: {path} holds {1 + len(others)} graphs, and only the first was read."] if others else []
-    return Network(str(path), nodes, edges, top.get("edgedefault") == "directed", notes=notes)
+    return GraphFile(str(path), nodes, edges, top.get("edgedefault") == "directed", notes=notes)
 
 
 def _gexf_values(path: Path, element: Element, keys: _Keys, own: tuple[str, ...]) -> dict[str, str]:
@@ -113,7 +113,7 @@ def _gexf_values(path: Path, element: Element, keys: _Keys, own: tuple[str, ...]
     return keys.defaults | values | dict(sorted(given))
 
 
-def read_gexf(path: Path) -> Network:
+def read_gexf(path: Path) -> GraphFile:
     graph = _parsed(path).findall("graph")[0]
     of_nodes, of_edges = (
         _Keys(graph.findall(f"attributes[@class='{kind}']/attribute"), "title", "type") for kind in ("node", "edge")
@@ -127,4 +127,4 @@ def read_gexf(path: Path) -> Network:
         Edge(_line(each), _ends(each), each.get("type", usual) == "directed", _gexf_values(path, each, of_edges, own))
         for each in graph.iter("edge")
     ]
-    return Network(str(path), nodes, edges, usual == "directed")
+    return GraphFile(str(path), nodes, edges, usual == "directed")
