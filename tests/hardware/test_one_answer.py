@@ -38,7 +38,7 @@ def test_every_calibrator_gives_one_answer_for_nodes(method, run, tmp_path):
         np.testing.assert_allclose(probabilities(table), found.probabilities, atol=1e-6)
     # Rounding moves the logits, and nothing else parts the bundle from its run.
     rounded = run.output()
-    rounded.logits = torch.from_numpy(found.logits)
+    rounded.by_time = torch.from_numpy(found.logits)[:, None]
     np.testing.assert_allclose(rounded.probabilities(run.calibrator), found.probabilities)
 
 
@@ -55,11 +55,12 @@ def test_every_calibrator_gives_one_answer_for_sets(name, make, method, request,
 def test_a_calibrator_that_reads_what_a_bundle_lacks_says_how_to_mend_it(method, run, tmp_path):
     output, calibrator = run.output(), sg.calibration.create(method)
     known = *output.task.split("validation"), run.data.train_mask
-    calibrator.fit(output.logits, run.data.edge_index, *known, signals=output.observed.signals())
+    signals = output.measures.evidence.observed.signals()
+    calibrator.fit(output.logits, run.data.edge_index, *known, signals=signals)
     earlier = replace(run, calibrator=calibrator)
     (notice,) = sg.export_bundle(earlier, tmp_path / "bundle.npz")["notices"]
     assert f"spikegraph calibrate RUN --method {method}" in notice
-    expected = calibrator.predict_proba(output.logits, run.data.edge_index, signals=output.observed.signals())
+    expected = calibrator.predict_proba(output.logits, run.data.edge_index, signals=signals)
     np.testing.assert_allclose(probabilities(sg.predict(earlier, scores=False)), expected)
 
 
