@@ -53,10 +53,9 @@ def assert_same_run(run, expected):
 
 def assert_same_bundle(path, expected):
     bundle = read_bundle(path)
-    for depth, spikes in enumerate(zip(*reference.simulate(bundle.network), strict=True)):
-        assert_same_spikes([step.levels for step in spikes], expected[f"integer_levels_{depth}"])
-    logits = bundle.readout.logits(reference.output_counts(bundle.network))
-    assert_mostly_close(logits, expected["integer_logits"], 1e-6)
+    for depth, spikes in enumerate(zip(*reference.simulate(bundle.wired_nodes().network), strict=True)):
+        assert_same_spikes([step.counts for step in spikes], expected[f"integer_levels_{depth}"])
+    assert_mostly_close(bundle.simulated.logits[:, 0], expected["integer_logits"], 1e-6)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -104,7 +103,7 @@ def test_a_bundle_of_format_1_predicts_on_its_own_graph_and_says_why_not_on_anot
     assert (
         sg.predict(folder / "bundle.npz").filter(like="probability").to_numpy().argmax(1).tolist() == classes.tolist()
     )
-    with pytest.raises(BundleError, match=r"format 1.*Export its run again"):
+    with pytest.raises(BundleError, match=r"no encoder.*Export its run again"):
         sg.predict(folder / "bundle.npz", sg.load_run(folder / "run").data)
 
 

@@ -61,11 +61,11 @@ def test_a_damaged_bundle_is_refused_by_name_or_reads_the_same(tmp_path, how, pl
     path = Path(shutil.copy(FIXTURES / "bundle-v1.npz", tmp_path / "bundle.npz"))
     damage(path, how, place)
     try:
-        found = reference.output_counts(read_bundle(path).network)
+        found = reference.output_counts(read_bundle(path).wired_nodes().network)
     except BundleError as error:
         assert "bundle.npz" in str(error)
     else:  # the byte was one of the archive's own, such as a date
-        assert (found == reference.output_counts(read_bundle(FIXTURES / "bundle-v1.npz").network)).all()
+        assert (found == reference.output_counts(read_bundle(FIXTURES / "bundle-v1.npz").wired_nodes().network)).all()
 
 
 def test_a_newer_format_asks_for_an_upgrade(run, saved, tmp_path, monkeypatch):
@@ -73,9 +73,9 @@ def test_a_newer_format_asks_for_an_upgrade(run, saved, tmp_path, monkeypatch):
     with pytest.raises(sg.InputError, match=r"run format 4.*Upgrade"):
         sg.load_run(saved)
     with monkeypatch.context() as patch:
-        patch.setattr("spikegraph_hardware.storage.FORMAT_VERSION", 3)
+        patch.setattr("spikegraph_hardware.storage.FORMAT_VERSION", 4)
         sg.export_bundle(run, tmp_path / "bundle.npz")
-    with pytest.raises(BundleError, match=r"bundle format 3.*Upgrade"):
+    with pytest.raises(BundleError, match=r"bundle format 4.*Upgrade"):
         read_bundle(tmp_path / "bundle.npz")
 
 
@@ -87,7 +87,8 @@ def test_format_1_opens_whole():
         sg.predict(run, scores=False)["prediction"].tolist() == table["prediction"].tolist() == expected["prediction"]
     )
     assert (
-        reference.output_counts(read_bundle(FIXTURES / "bundle-v1.npz").network).sum(1).tolist() == expected["counts"]
+        reference.output_counts(read_bundle(FIXTURES / "bundle-v1.npz").wired_nodes().network).sum(1).tolist()
+        == expected["counts"]
     )
     for saved in expected["calibrators"]:
         found = from_json(saved).predict_proba(torch.tensor(expected["logits"]), run.data.edge_index)

@@ -1,13 +1,14 @@
 """What a network did on its input, over all steps: who fired, and how wide its sums were."""
 
-from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spikegraph_hardware import lif, reference
-from spikegraph_hardware.network import UNIT, Layer, Network
+from spikegraph_hardware.binning import Timing
+
+Ranges = dict[str, tuple[int, int]]  # the least and the greatest of each value
 
 # The signed widths in Lava's source. Its simulator enforces none of them.
 DECLARED_BITS = {
@@ -33,45 +34,61 @@ class Width:
         return self.bits <= self.declared_bits
 
 
+@dataclass(frozen=True)
+class LayerRecord:
+    """What one layer did in one step."""
+
+    emitted: NDArray  # [nodes, width]: the spike counts that it handed on
+    sent: dict[str, NDArray]  # for each population that other cores may hear, which neurons sent something
+    ranges: Ranges
+
+
+def widen(ranges: Ranges, name: str, least: float, greatest: float) -> None:
+    before = ranges.get(name, (0, 0))
+    ranges[name] = min(before[0], int(least)), max(before[1], int(greatest))
+
+
 class LayerActivity:
-    def __init__(self, layer: Layer, steps: int) -> None:
-        self.layer, self.ranges = layer, dict[str, tuple[int, int]]()
-        # At how many steps each neuron sent something:
-        self.messages = np.zeros((layer.adjacency.shape[1], layer.group), np.min_scalar_type(steps))
-        self.outputs = np.zeros(layer.shape, self.messages.dtype)
-        self._top_count = steps * layer.neurons.top_level
-        self.counts = np.zeros(layer.shape, np.min_scalar_type(self._top_count))  # the levels, summed over the steps
+    """Attributes:
+    counts: [windows, nodes, width], what it emitted in each.
+    sent: For each population, at how many steps each neuron sent something.
+    """
 
-    def add(self, step: reference.LayerStep) -> None:
-        for name, ends in step.ranges.items():
-            reference.widen(self.ranges, name, *ends)
-        self.messages += step.messages_sent
-        self.outputs += step.spikes.levels > 0
-        self.counts += step.spikes.levels
+    def __init__(self, first: LayerRecord, windows: int, largest_count: int) -> None:
+        dtype, self.ranges = np.min_scalar_type(largest_count), Ranges()
+        self.counts = np.zeros((windows, *first.emitted.shape), dtype)
+        self.sent = {name: np.zeros(each.shape, dtype) for name, each in first.sent.items()}
 
-    def rates(self) -> NDArray:
-        return self.counts / self._top_count
-
-    def extremes(self) -> dict[str, tuple[int, ...]]:
-        """For each value of `DECLARED_BITS`, the furthest that it went."""
-        (least, greatest), neurons = self.ranges["drive"], self.layer.neurons
-        current = lif.current_bound(max(-least, greatest), neurons)
-        return {**self.ranges, "neuron_input": (least - UNIT, greatest + neurons.gamma), "error_current": (current,)}
+    def add(self, record: LayerRecord, window: int) -> None:
+        for name, ends in record.ranges.items():
+            widen(self.ranges, name, *ends)
+        for name, sent in record.sent.items():
+            self.sent[name] += sent
+        self.counts[window] += record.emitted
 
 
-class Registers(ABC):
-    """How far each layer's values went, against the widths of their registers."""
+class Activity:
+    """Each layer's spikes, and how far its values went against the widths of their registers."""
 
-    declared_bits = DECLARED_BITS
+    def __init__(
+        self, trace: Iterable[Sequence[LayerRecord]], declared_bits: dict[str, int], largest_count: int, timing: Timing
+    ) -> None:
+        self.layers, self._declared_bits = list[LayerActivity](), declared_bits
+        for step, records in enumerate(trace):
+            self.layers = self.layers or [LayerActivity(each, timing.windows, largest_count) for each in records]
+            for layer, record in zip(self.layers, records, strict=True):
+                layer.add(record, timing.window_of(step))
 
-    @abstractmethod
-    def extremes(self) -> list[dict[str, tuple[int, ...]]]: ...
+    @property
+    def counts(self) -> NDArray:
+        """A copy of the last layer's, [windows, nodes, width]."""
+        return self.layers[-1].counts.astype(np.int64)
 
     def widths(self) -> list[Width]:
         widths = []
-        for depth, extremes in enumerate(self.extremes(), start=1):
-            for name, declared in self.declared_bits.items():
-                ends = extremes[name]
+        for depth, layer in enumerate(self.layers, start=1):
+            for name, declared in self._declared_bits.items():
+                ends = layer.ranges[name]
                 bits = 1 + max(max(end, ~end).bit_length() for end in ends)
                 widths.append(Width(depth, name, max(map(abs, ends)), bits, declared))
         return widths
@@ -87,19 +104,3 @@ class Registers(ABC):
             for width in self.widths()
             if not width.fits
         ]
-
-
-class Activity(Registers):
-    def __init__(self, network: Network) -> None:
-        self.layers = [LayerActivity(layer, network.inputs.steps) for layer in network.layers]
-        for steps in reference.trace(network):
-            for layer, step in zip(self.layers, steps, strict=True):
-                layer.add(step)
-
-    @property
-    def counts(self) -> NDArray:
-        """A copy of the last layer's, [nodes, width]."""
-        return self.layers[-1].counts.astype(np.int64)
-
-    def extremes(self) -> list[dict[str, tuple[int, ...]]]:
-        return [layer.extremes() for layer in self.layers]

@@ -1,4 +1,7 @@
-"""Each backbone's edges as real numbers, laid out as a `Layer` takes them. `spikegraph.nn.aggregations` in NumPy."""
+"""Each backbone's edges as real numbers, laid out as a `StaticLayer` takes them.
+
+It is `spikegraph.nn.aggregations` in NumPy.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +31,7 @@ def _mean(matrix: csr_matrix) -> csr_matrix:
     return _by_row_sums(matrix, -1.0) @ matrix
 
 
-class Gcn:
+class GcnEdges:
     def adjacency(self, edge_index: NDArray, weights: NDArray, nodes: int) -> csr_matrix:
         own, loops = np.ones(nodes), edge_index[0] == edge_index[1]
         own[edge_index[0, loops]] = weights[loops]
@@ -49,7 +52,7 @@ class Gcn:
         return [adjacency]
 
 
-class Sage(Gcn):
+class SageEdges(GcnEdges):
     def adjacency(self, edge_index: NDArray, weights: NDArray, nodes: int) -> csr_matrix:
         """The neighbours' part. A node's own message takes other weights."""
         return _mean(_matrix(edge_index, weights, nodes))
@@ -65,12 +68,12 @@ class Sage(Gcn):
         return [adjacency, sparse.identity(adjacency.shape[0], format="csr")]
 
 
-class Sum(Sage):
+class SumEdges(SageEdges):
     def adjacency(self, edge_index: NDArray, weights: NDArray, nodes: int) -> csr_matrix:
         return _matrix(edge_index, weights, nodes)
 
 
-class Gat(Gcn):
+class GatEdges(GcnEdges):
     def adjacency(self, edge_index: NDArray, weights: NDArray, nodes: int) -> csr_matrix:
         return _with_own_entries(edge_index, weights, np.ones(nodes))
 
@@ -87,4 +90,4 @@ class Gat(Gcn):
         return _mean(_matrix(np.stack(ends), (np.exp(logits) * edges.data[:, None]).ravel(), len(scores) * heads))
 
 
-BACKBONES = {"gcn": Gcn(), "sage": Sage(), "gat": Gat(), "sum": Sum()}
+BACKBONES = {"gcn": GcnEdges(), "sage": SageEdges(), "gat": GatEdges(), "sum": SumEdges()}

@@ -1,52 +1,37 @@
-"""The bundle: an integer network, what the host needs to read its output, and perhaps a graph with its input."""
+"""The bundle: an integer network, what the host needs to read its output, and perhaps some graphs to run it on."""
 
-import json
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from spikegraph_hardware import rules
-from spikegraph_hardware.blueprint import Blueprint, Wiring
+from spikegraph_hardware.batching import in_batches
 from spikegraph_hardware.calibration.fitted import calibrated
 from spikegraph_hardware.columns import model_features
 from spikegraph_hardware.errors import BundleError, RegisterWarning
-from spikegraph_hardware.graph import Graph
+from spikegraph_hardware.events import Events
+from spikegraph_hardware.examples import Examples
+from spikegraph_hardware.graph import ArrayGraph
+from spikegraph_hardware.program import Program, WiredGraph
+from spikegraph_hardware.readouts import NodeReadout, RowReadout
+from spikegraph_hardware.static import StaticProgram, WiredStatic
+
+_WHOLE_GRAPHS = "This model classifies whole graphs, and this needs one that classifies the nodes of one graph."
 
 
-@dataclass(frozen=True)
-class Recording(Wiring):
-    """The network wired for one graph, and what is known of that graph."""
+class Simulated(NamedTuple):
+    """What the integer reference made of a bundle's examples."""
 
-    node_ids: list[str]
-    draw_ids: NDArray  # [nodes]: what keys their draws
-    edge_index: NDArray  # [2, edges], for the calibrator
-    labels: NDArray  # [nodes]; -1 where unknown
-    test_nodes: NDArray
-    # Where the float model was at hand:
-    float_classes: NDArray | None = None  # [nodes], after calibration
-    spikes_differing: list[float] | None = None  # for each layer, the fraction of its outputs
-    # In a file, for a graph that will change:
-    x: Any = None  # an array or a CSR matrix
-    edge_weight: NDArray | None = None
-
-    def positions(self, node_ids: Sequence[str | int]) -> NDArray:
-        """The rows of these nodes, each once, in the order given."""
-        if isinstance(node_ids, str) or len(node_ids) == 0:
-            raise BundleError("nodes must be a list of at least one node id.")
-        rows = {node_id: row for row, node_id in enumerate(self.node_ids)}
-        wanted = dict.fromkeys(str(node_id) for node_id in node_ids)
-        for node_id in wanted:
-            if node_id not in rows:
-                raise BundleError(f"There is no node {node_id!r}. The first ids are {self.node_ids[:3]}.")
-        return np.array([rows[node_id] for node_id in wanted], np.int64)
+    logits: NDArray  # [rows, windows, classes]
+    overflows: list[str]
 
 
 class Classification(NamedTuple):
-    """A row for each node."""
+    """A row for each node, or one row for a whole graph."""
 
     classes: NDArray  # the most probable, as positions in the bundle's `class_names`
     probabilities: NDArray
@@ -59,58 +44,103 @@ class Bundle:
 
     Attributes:
         class_names: Empty for a user's own layers, whose head is not in the bundle.
-        feature_names: What each column of `x` must hold. Empty in format 1.
+        feature_names: What each column of `x` must hold.
     """
 
     class_names: list[str]
     feature_names: list[str]
+    schema: dict[str, Any]  # JSON: how the user's files were read
+    program: Program | None  # without one, it runs only on its wired examples
+    readout: RowReadout
     calibrator: dict[str, Any] | None  # as `Fitted` reads it
-    schema: str | None  # JSON of how the user's files were read
-    held_out: list[float]  # the probabilities of held-out nodes' labels, for prediction sets
-    blueprint: Blueprint | None  # format 1 has none
-    recording: Recording | None
-    held_out_labels: list[int] | None = None
+    held_out: list[float] = field(default_factory=list)  # the probabilities of held-out rows' labels
+    held_out_labels: list[int] | None = None  # these two are for prediction sets
+    temperatures: list[float] = field(default_factory=list)  # of a recording's logits as each window ends
+    examples: Examples | None = None
 
-    def __getattr__(self, name: str) -> Any:
-        """The recording's parts, such as `network` and `node_ids`, are the bundle's own too."""
-        if name not in (*Recording.__dataclass_fields__, "positions"):
-            raise AttributeError(f"A bundle has no {name!r}.")
-        return getattr(self.require_recording(), name)
+    def require_program(self) -> Program:
+        if self.program is None:
+            raise BundleError("This bundle has no encoder, so it takes no new input. Export its run again.")
+        return self.program
 
-    def require_recording(self) -> Recording:
-        if self.recording is None:
+    def require_examples(self) -> Examples:
+        if self.examples is None:
             raise BundleError("This bundle was exported without a graph. Give it one.")
-        return self.recording
+        return self.examples
 
-    def require_blueprint(self) -> Blueprint:
-        if self.blueprint is None:
-            raise BundleError("A bundle of format 1 has no encoder, so it takes no new input. Export its run again.")
-        return self.blueprint
+    def for_nodes(self) -> tuple[StaticProgram, NodeReadout]:
+        """For what works on the nodes of one graph alone, such as a graph that changes."""
+        program, readout = self.require_program(), self.readout
+        if not (isinstance(program, StaticProgram) and isinstance(readout, NodeReadout)):
+            raise BundleError(_WHOLE_GRAPHS)
+        return program, readout
+
+    def wired_nodes(self) -> WiredStatic:
+        """Its one graph, where the rows are that graph's nodes."""
+        wired = self.require_examples().wired
+        if not (isinstance(wired, WiredStatic) and isinstance(self.readout, NodeReadout)):
+            raise BundleError(_WHOLE_GRAPHS)
+        return wired
 
     def require_calibrator(self) -> dict[str, Any]:
         if self.calibrator is None:
             raise BundleError("This bundle holds a user's own layers and no classifier. It gives their `rates` alone.")
         return self.calibrator
 
-    def probabilities(self, counts: NDArray) -> NDArray:
-        """The calibrated ones of the bundle's own graph, from its last layer's spike counts."""
-        recording = self.require_recording()
-        return calibrated(self.require_calibrator(), recording.readout.logits(counts), recording.edge_index)
+    def on(self, examples: Examples) -> "Bundle":
+        """With these examples in place of its own."""
+        bundle = replace(self, examples=examples)
+        if examples.wired is None and len(examples.graphs) == 1:
+            return replace(self, examples=replace(examples, wired=bundle.wired()))
+        return bundle
+
+    @cached_property
+    def prepared(self) -> list[ArrayGraph]:
+        """Its examples, as the program takes them."""
+        program, graphs = self.require_program(), self.require_examples().graphs
+        return [program.prepared(self.readout.require_fit(each, program)) for each in graphs]
+
+    def wired(self, graphs: slice = slice(None)) -> WiredGraph:
+        """For these of its examples."""
+        return self.require_examples().wired or self.require_program().wire(self.prepared[graphs])
+
+    def batches(self) -> Iterator[WiredGraph]:
+        return map(self.wired, in_batches(self.require_examples().graphs))
+
+    def largest(self) -> WiredGraph:
+        """The one of its examples that asks most of a chip."""
+        if wired := self.require_examples().wired:
+            return wired
+        return self.require_program().wire([max(self.prepared, key=lambda graph: graph.x.size)])
+
+    @cached_property
+    def simulated(self) -> Simulated:
+        logits, overflows = [], list[str]()
+        for wired in self.batches():
+            logits.append(self.readout.logits(wired, wired.activity.counts))
+            overflows = overflows or wired.activity.overflows()
+        return Simulated(np.concatenate(logits), overflows)
+
+    def events(self, batches: Iterable[WiredGraph] | None = None) -> Events:
+        """Of its examples, or of these wired graphs. A user's own head is not counted."""
+        products = self.readout.products if self.calibrator else None
+        return Events.together([wired.events(products) for wired in batches or self.batches()])
+
+    def probabilities(self, logits: NDArray) -> NDArray:
+        """The calibrated ones of its examples, from their logits [rows, windows, classes]."""
+        return calibrated(self.require_calibrator(), logits[:, -1], self.readout.links(self.require_examples().graphs))
 
     def features(self, x: Any) -> Any:
         """What the network takes for an `x` such as `classify` is given."""
-        return model_features(x, self.feature_names, json.loads(self.schema)["columns"] if self.schema else [])
+        return model_features(x, self.feature_names, self.schema.get("columns", []))
 
-    def _run(self, x: Any, *arrays: Any) -> tuple[Graph, Wiring, NDArray]:
-        blueprint = self.require_blueprint()
-        graph = Graph.checked(blueprint.features, self.features(x), *arrays)
-        if self.schema and json.loads(self.schema).get("both_ways"):
-            graph = graph.both_ways()
-        wiring = blueprint.wire(graph)
-        activity = rules.check(wiring.network)
-        for overflow in activity.overflows():
+    def _run(self, x: Any, *arrays: Any) -> "Bundle":
+        graph = self.readout.checked(self.require_program().features, self.features(x), *arrays)
+        no_rows = np.zeros(0, np.int64)
+        bundle = self.on(Examples([graph.both_ways() if self.schema.get("both_ways") else graph], [], no_rows, no_rows))
+        for overflow in bundle.wired().activity.overflows():
             warnings.warn(overflow, RegisterWarning, stacklevel=3)
-        return graph, wiring, activity.counts
+        return bundle
 
     def rates(
         self,
@@ -119,9 +149,9 @@ class Bundle:
         edge_weight: ArrayLike | None = None,
         node_ids: Sequence[str | int] | None = None,
     ) -> NDArray:
-        """The last layer's spike rates, [nodes, width], from the integer reference. Arguments as for `classify`."""
-        _, wiring, counts = self._run(x, edge_index, edge_weight, node_ids)
-        return counts / wiring.network.top_count
+        """The last layer's spike rates, [rows, width], from the integer reference. Arguments as for `classify`."""
+        wired = self._run(x, edge_index, edge_weight, node_ids).wired()
+        return self.readout.rates(wired, wired.activity.counts)
 
     def classify(
         self,
@@ -135,12 +165,13 @@ class Bundle:
         Args:
             x: [nodes, features] in the order of `feature_names`. An array or a SciPy sparse matrix has the numbers as
                 the training file wrote them, with NaN for a gap. A torch tensor is the `data.x` of a loaded graph.
+                A recording is [nodes, features, steps].
             edge_index: [2, edges] of rows. Messages go from the first to the second, so list an edge both ways.
             edge_weight: [edges], not negative.
             node_ids: They key random input spikes, if the encoder draws any. Left out, the rows do.
         """
-        calibrator = self.require_calibrator()
-        graph, wiring, counts = self._run(x, edge_index, edge_weight, node_ids)
-        logits = wiring.readout.logits(counts)
-        probabilities = calibrated(calibrator, logits, graph.edge_index)
-        return Classification(probabilities.argmax(1), probabilities, logits)
+        self.require_calibrator()
+        bundle = self._run(x, edge_index, edge_weight, node_ids)
+        logits = bundle.simulated.logits
+        probabilities = bundle.probabilities(logits)
+        return Classification(probabilities.argmax(1), probabilities, logits[:, -1])

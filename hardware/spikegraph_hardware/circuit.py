@@ -1,4 +1,4 @@
-"""The network as populations and synapses of the kinds that Lava ships. It describes; `lava/stock.py` builds.
+"""A static network as populations and synapses of the kinds that Lava ships. It describes; `lava/stock.py` builds.
 
 Every synapse takes one tick. With a layer's input spikes at tick 0 of a step, and K iterations:
 
@@ -17,18 +17,19 @@ A LIF's own current could integrate, but it would also fire on the idle ticks, a
 Layers work as a pipeline, each on a different step.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from spikegraph_hardware import lif, synapses
-from spikegraph_hardware.network import UNIT, Layer, Network
+from spikegraph_hardware.network import UNIT, StaticLayer, StaticNetwork
 from spikegraph_hardware.synapses import Synapses
 
 BIAS_RADIX = 64  # a 13-bit bias is two 8-bit synapses, from clock spikes of 1 and of this size
+
+Channel = tuple[int, Sequence[int]]  # of a clock: the size of its spikes, and their ticks
 
 
 @dataclass(frozen=True)
@@ -46,24 +47,27 @@ class Projection:
     exponent: int = 0
 
 
-@dataclass(frozen=True)
-class Clock:
-    """A source that repeats at every step. Each channel is the size of its spikes and their ticks."""
-
-    origin: int
-    channels: tuple[tuple[int, Iterable[int]], ...]
-
-
-class Schematic(ABC):
+class Schematic:
     """Populations by name, and the projections between them."""
 
-    populations: dict[str, Population]
-    projections: list[Projection]
     ticks: int  # that one input takes
+    cycle: int  # after which the clocks repeat
 
-    @abstractmethod
+    def __init__(self, inputs: int) -> None:
+        self.populations, self.projections = {"input": Population("source", inputs)}, list[Projection]()
+        self._clocks: dict[str, NDArray] = {}
+
     def source_data(self, name: str) -> NDArray:
         """What a source sends, [channels, ticks], over and over."""
+        return self._clocks[name]
+
+    def _add_source(self, depth: int, name: str, starts: ArrayLike, *channels: Channel) -> None:
+        """A clock that plays its channels from each of these ticks."""
+        data = np.zeros((len(channels), self.cycle), np.int32)
+        for row, (size, ticks) in zip(data, channels, strict=True):
+            row[np.add.outer(starts, np.array(ticks, int)) % self.cycle] = size
+        self._clocks[layer_name(depth, name)] = data
+        self._add(depth, name, "source", len(channels))
 
     def _add(self, depth: int, name: str, kind: str, size: int, **parameters: int) -> None:
         self.populations[layer_name(depth, name)] = Population(kind, size, parameters)
@@ -71,6 +75,12 @@ class Schematic(ABC):
     def _join(self, depth: int, source: str, targets: str, weights: Synapses, exponent: int = 0) -> None:
         names = tuple(layer_name(depth, target) for target in targets.split())
         self.projections.append(Projection(layer_name(depth, source), names, weights, exponent))
+
+    def _join_loop(self, depth: int, size: int, gamma: int, errors: str = "error") -> None:
+        """An error spike excites its prediction neuron, and a prediction spike inhibits these populations."""
+        weight, exponent = synapses.split_weight(gamma)
+        self._join(depth, "error", "prediction", synapses.one_to_one(size, weight), exponent)
+        self._join(depth, "prediction", errors, synapses.one_to_one(size, -UNIT // 2), exponent=1)
 
 
 class Circuit(Schematic):
@@ -82,36 +92,30 @@ class Circuit(Schematic):
     cycle: The same, padded to whole periods. The clocks repeat after it, for the next input.
     """
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: StaticNetwork) -> None:
         self.network, self.inputs = network, network.inputs.of_nodes(np.arange(network.layers[0].sources))
-        self.populations = {"input": Population("source", max(1, self.inputs.channels.nnz))}
-        self.projections = []
-        self._clocks: dict[str, Clock] = {}
+        super().__init__(max(1, self.inputs.channels.nnz))
         spans = [lif.TICKS_PER_ITERATION * layer.neurons.iterations for layer in network.layers]
         self.period = 1 << (max(spans) - 1).bit_length()  # the chip resets only at powers of two
         self.origins = np.cumsum([1, *(span + 3 for span in spans)]).tolist()
         self.ticks = self.origins[-1] + (network.inputs.steps - 1) * self.period
         self.cycle = self.ticks + -self.ticks % self.period
         for depth, layer in enumerate(network.layers):
-            self._add_drive(depth, layer)
+            self._add_current(depth, layer)
             self._add_populations(depth, layer)
             self._add_output(depth, layer)
 
     def source_data(self, name: str) -> NDArray:
-        inputs = self.inputs
+        if name != "input":
+            return super().source_data(name)
         data = np.zeros((self.populations[name].size, self.cycle), np.int32)
-        for step in range(inputs.steps):
-            if name == "input":
-                data[: inputs.channels.nnz, step * self.period] = inputs.levels(step)
-                continue
-            clock = self._clocks[name]
-            for channel, (size, ticks) in enumerate(clock.channels):
-                data[channel, [clock.origin - 1 + step * self.period + tick for tick in ticks]] = size
+        for step in range(self.inputs.steps):
+            data[: self.inputs.channels.nnz, step * self.period] = self.inputs.sent(step)
         return data
 
-    def _add_clock(self, depth: int, name: str, *channels: tuple[int, Iterable[int]]) -> None:
-        self._clocks[layer_name(depth, name)] = Clock(self.origins[depth], channels)
-        self._add(depth, name, "source", len(channels))
+    def _add_clock(self, depth: int, name: str, *channels: Channel) -> None:
+        """It repeats at every step."""
+        self._add_source(depth, name, self.origins[depth] - 1 + self.period * np.arange(self.inputs.steps), *channels)
 
     def _add_gate(self, depth: int, name: str, size: int, open_at: range) -> None:
         """Neurons that pass their input on at some ticks, and drop it at the others."""
@@ -119,7 +123,7 @@ class Circuit(Schematic):
         self._add_clock(depth, f"{name}_clock", (1, [tick - 1 for tick in open_at]))
         self._join(depth, f"{name}_clock", f"{name}*", synapses.tiled(np.ones((1, 1)), size))
 
-    def _add_drive(self, depth: int, layer: Layer) -> None:
+    def _add_current(self, depth: int, layer: StaticLayer) -> None:
         nodes, width = layer.shape
         # Lava drops the lowest bit of weights of mixed sign, so those are doubled and their sums halved.
         doubled = 2 * layer.weight.astype(np.int32)
@@ -142,7 +146,7 @@ class Circuit(Schematic):
         digits = np.stack(np.divmod(layer.bias, BIAS_RADIX), axis=1)
         self._join(depth, "bias_clock", "drive", synapses.tiled(2 * digits, nodes), exponent=-1)
 
-    def _add_populations(self, depth: int, layer: Layer) -> None:
+    def _add_populations(self, depth: int, layer: StaticLayer) -> None:
         size, neurons = layer.shape[0] * layer.shape[1], layer.neurons
         self._add_gate(depth, "echo", size, open_at=range(4, 2 * neurons.iterations + 1, 2))
         registers = {
@@ -161,11 +165,9 @@ class Circuit(Schematic):
             self._join(depth, "memory", errors, synapses.one_to_one(size))
         self._join(depth, "drive", "echo prediction", synapses.one_to_one(size))
         self._join(depth, "echo", f"drive {errors}", synapses.one_to_one(size))
-        weight, exponent = synapses.split_weight(neurons.gamma)
-        self._join(depth, "error", "prediction", synapses.one_to_one(size, weight), exponent)
-        self._join(depth, "prediction", errors, synapses.one_to_one(size, -UNIT // 2), exponent=1)
+        self._join_loop(depth, size, neurons.gamma, errors)
 
-    def _add_output(self, depth: int, layer: Layer) -> None:
+    def _add_output(self, depth: int, layer: StaticLayer) -> None:
         size, last = layer.shape[0] * layer.shape[1], 2 * layer.neurons.iterations + 3
         self._add_gate(depth, "output", size, open_at=range(last, last + 1))
         if layer.neurons.emit == "last":

@@ -17,7 +17,7 @@ _CELLS_A_BLOCK = 2**20
 
 
 @dataclass(frozen=True)
-class Encoder:
+class InputEncoder:
     """A feature's rate is (x - low) / (high - low), times `peak_rate`."""
 
     low: NDArray

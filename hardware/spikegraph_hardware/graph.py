@@ -24,7 +24,7 @@ def checked_features(x: Any, features: int) -> Any:
 
 
 @dataclass(frozen=True)
-class Graph:
+class ArrayGraph:
     x: Any  # [nodes, features]: an array or a CSR matrix
     edge_index: NDArray  # [2, edges]; messages go from the first row to the second
     edge_weight: NDArray
@@ -34,7 +34,7 @@ class Graph:
     def nodes(self) -> int:
         return self.x.shape[0]
 
-    def both_ways(self) -> "Graph":
+    def both_ways(self) -> "ArrayGraph":
         """An edge that is there both ways already takes the greater weight."""
         weighted = bool((self.edge_weight != 1).any())
         matrix = sparse.csr_matrix((self.edge_weight, tuple(self.edge_index)), (self.nodes,) * 2)
@@ -50,7 +50,7 @@ class Graph:
         edge_index: ArrayLike,
         edge_weight: ArrayLike | None = None,
         node_ids: Sequence[str | int] | NDArray | None = None,
-    ) -> "Graph":
+    ) -> "ArrayGraph":
         x, edges = checked_features(x, features), np.asarray(edge_index)
         nodes = x.shape[0]
         if edges.ndim != 2 or len(edges) != 2 or (edges.size and edges.dtype.kind not in "iu"):

@@ -1,4 +1,4 @@
-"""The integer network on one graph. These classes describe; `reference.py` and `lava/` execute."""
+"""A static integer network on one graph. These classes describe; `reference.py` and `lava/` execute."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +8,18 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
 UNIT = 256  # the integer that stands for a drive of 1.0
+TOP_EDGE = 255  # eight bits without a sign
+
+
+@dataclass(frozen=True)
+class QuantisationError:
+    """What rounding to eight bits cost one layer."""
+
+    weights: int
+    weights_clipped: int
+    weights_zeroed: int
+    edges: int = 0
+    edges_zeroed: int = 0
 
 
 @dataclass(frozen=True)
@@ -24,7 +36,7 @@ class Neurons:
     alpha: int  # the 256ths of its current that an error neuron keeps from one iteration to the next
 
     @property
-    def top_level(self) -> int:
+    def top_count(self) -> int:
         return self.iterations if self.emit == "count" else 1
 
 
@@ -40,7 +52,7 @@ class LayerParameters:
 
 
 @dataclass(frozen=True)
-class Layer(LayerParameters):
+class StaticLayer(LayerParameters):
     """One layer. For input spikes S, [sources, channels], at one step:
 
         message = (S @ weight).reshape(-1, group) >> message_shift
@@ -71,7 +83,7 @@ class Layer(LayerParameters):
     def sources(self) -> int:
         return self.adjacency.shape[1] // self.source_groups
 
-    def drive(self, total: NDArray, rows: NDArray | slice) -> NDArray:
+    def current(self, total: NDArray, rows: NDArray | slice) -> NDArray:
         """From the totals of some whole nodes' rows to their drives."""
         return ((total * self.gain[rows, None]) >> self.gain_shift).reshape(-1, len(self.bias)) + self.bias
 
@@ -101,7 +113,7 @@ class Inputs:
     def steps(self) -> int:
         return len(self.fired)
 
-    def levels(self, step: int) -> NDArray:
+    def sent(self, step: int) -> NDArray:
         """What each channel sends."""
         sizes = self.channels.data if self.sizes is None else self.sizes[step]
         return np.unpackbits(self.fired[step], count=self.channels.nnz) * sizes
@@ -113,12 +125,12 @@ class Inputs:
 
     def summed(self) -> csr_matrix:
         """Over the steps, [nodes, features]."""
-        total = sum(self.levels(step).astype(np.int64) for step in range(self.steps))
+        total = sum(self.sent(step).astype(np.int64) for step in range(self.steps))
         return csr_matrix((total, self.channels.indices, self.channels.indptr), self.channels.shape)
 
     def at(self, step: int) -> csr_matrix:
         pattern = self.channels
-        spikes = csr_matrix((self.levels(step), pattern.indices, pattern.indptr), pattern.shape, copy=True)
+        spikes = csr_matrix((self.sent(step), pattern.indices, pattern.indptr), pattern.shape, copy=True)
         spikes.eliminate_zeros()
         return spikes
 
@@ -135,22 +147,22 @@ class Inputs:
 
 
 @dataclass(frozen=True)
-class Network:
+class StaticNetwork:
     inputs: Inputs
-    layers: tuple[Layer, ...]
+    layers: tuple[StaticLayer, ...]
 
     @property
     def top_count(self) -> int:
-        """The last layer's levels, summed over the steps, at a rate of 1."""
-        return self.inputs.steps * self.layers[-1].neurons.top_level
+        """The last layer's counts, summed over the steps, at a rate of 1."""
+        return self.inputs.steps * self.layers[-1].neurons.top_count
 
-    def around(self, nodes: Sequence[int] | NDArray) -> tuple["Network", list[NDArray]]:
+    def around(self, nodes: Sequence[int] | NDArray) -> tuple["StaticNetwork", list[NDArray]]:
         """The part that these nodes' outputs depend on, and the nodes that it keeps: of the input, then of each layer.
 
         Call it on a whole graph. Edges keep their strengths, so the spikes are the whole graph's too.
         """
         targets = np.asarray(nodes)
-        layers: list[Layer] = []
+        layers: list[StaticLayer] = []
         kept: list[NDArray] = []
         for layer in reversed(self.layers):
             rows = group_rows(targets, layer.target_groups)
@@ -161,13 +173,13 @@ class Network:
             layers.insert(0, replace(layer, adjacency=edges, gain=layer.gain[rows]))
             kept.insert(0, targets)
             targets = sources
-        return Network(self.inputs.of_nodes(targets), tuple(layers)), [targets, *kept]
+        return StaticNetwork(self.inputs.of_nodes(targets), tuple(layers)), [targets, *kept]
 
 
 @dataclass(frozen=True)
 class Spikes:
     """What one layer did in one step."""
 
-    levels: NDArray  # [nodes, width]: what it emitted
+    counts: NDArray  # [nodes, width]: what it emitted
     prediction_spikes: int  # over all iterations
     error_spikes: int

@@ -1,23 +1,22 @@
 """Which core each neuron of a circuit goes to.
 
-A cell is what must stay together: one message neuron, or the neurons of all other populations that serve one output.
-METIS cuts the graph's nodes into parts of about a core each. The cells are lined up by part, node and layer, and each
+A unit is what must stay together: one message neuron, or the neurons of all other populations that serve one output.
+METIS cuts the graph's nodes into parts of about a core each. The units are lined up by part, node and layer, and each
 core takes the next stretch of that line. So a core holds every population of a few nodes that are close in the graph.
 """
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pymetis
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
 from spikegraph_hardware.activity import Activity
 from spikegraph_hardware.chip import LOIHI_2, Chip
-from spikegraph_hardware.circuit import Circuit, layer_name
+from spikegraph_hardware.circuit import Circuit, Schematic, layer_name
 
 _PART_FILL = 0.95  # of a core, which leaves room for METIS's imbalance
 _LEAST_FILL = 0.85  # a core may end this early, to end with a part or a node
@@ -28,6 +27,8 @@ Partitioner = Callable[[csr_matrix, NDArray], NDArray]
 
 def metis(links: csr_matrix, loads: NDArray) -> NDArray:
     """Each node's part. `loads` is in cores. Bisection gives parts that are close in the graph close numbers."""
+    import pymetis  # which a machine that only runs a bundle, such as Lava's Python, need not have
+
     parts = min(math.ceil(loads.sum() / _PART_FILL), len(loads) // _FEWEST_NODES_A_PART)
     if parts < 2:
         return np.zeros(len(loads), np.int64)
@@ -37,11 +38,11 @@ def metis(links: csr_matrix, loads: NDArray) -> NDArray:
 
 
 class Blocks(NamedTuple):
-    """A block is a run of like cells at one node. Each field has an entry for each block."""
+    """A block is a run of like units at one node. Each field has an entry for each block."""
 
     node: NDArray
-    cells: NDArray
-    neurons: NDArray  # of each of its cells
+    units: NDArray
+    neurons: NDArray  # of each of its units
     synapses: NDArray  # the same; they are stored with the neuron that they end on
 
 
@@ -83,21 +84,21 @@ def links_of(ends: NDArray, nodes: int) -> csr_matrix:
 
 
 class _Budget:
-    """How much of one of a core's resources the line of cells has used at each position."""
+    """How much of one of a core's resources the line of units has used at each position."""
 
-    def __init__(self, starts: NDArray, per_cell: NDArray, limit: int) -> None:
-        self.starts, self.per_cell, self.limit = starts, np.append(per_cell, limit + 1), limit
-        self.before = np.concatenate([[0], np.cumsum(np.diff(starts) * per_cell)])
+    def __init__(self, starts: NDArray, per_unit: NDArray, limit: int) -> None:
+        self.starts, self.per_unit, self.limit = starts, np.append(per_unit, limit + 1), limit
+        self.before = np.concatenate([[0], np.cumsum(np.diff(starts) * per_unit)])
 
     def used(self, position: NDArray | int) -> NDArray:
         block = self.starts.searchsorted(position, "right") - 1
-        return self.before[block] + (position - self.starts[block]) * self.per_cell[block]
+        return self.before[block] + (position - self.starts[block]) * self.per_unit[block]
 
     def reach(self, position: int, fill: float) -> int:
         """Where a core that starts here is so full."""
         allowed = self.used(position) + int(fill * self.limit)
         block = self.before.searchsorted(allowed, "right") - 1
-        return int(self.starts[block] + (allowed - self.before[block]) // self.per_cell[block])
+        return int(self.starts[block] + (allowed - self.before[block]) // self.per_unit[block])
 
 
 def _core_starts(budgets: Sequence[_Budget], seams: Sequence[NDArray]) -> NDArray:
@@ -106,7 +107,7 @@ def _core_starts(budgets: Sequence[_Budget], seams: Sequence[NDArray]) -> NDArra
     while starts[-1] < end:
         least, most = (min(budget.reach(starts[-1], fill) for budget in budgets) for fill in (_LEAST_FILL, 1.0))
         last_seams = (each[each.searchsorted(most, "right") - 1] for each in seams)
-        # A cell that no core can hold still takes one, and fails `fan_in_fits_a_core`.
+        # A unit that no core can hold still takes one, and fails `fan_in_fits_a_core`.
         starts.append(max(next((seam for seam in last_seams if seam >= least), most), starts[-1] + 1))
     return np.array(starts)
 
@@ -116,16 +117,16 @@ class Cores(ABC):
     neurons, synapses: How many each core holds.
     """
 
-    circuit: Any
+    circuit: Schematic
 
     def __init__(self, by_stage: list[Blocks], links: csr_matrix, chip: Chip, partition: Partitioner = metis) -> None:
         self.chip = chip
         blocks = Blocks(*(np.concatenate(field).astype(np.int64) for field in zip(*by_stage, strict=True)))
         needs = ((blocks.neurons, chip.neurons_a_core), (blocks.synapses, chip.synapses_a_core))
-        loads = np.maximum(*(np.bincount(blocks.node, blocks.cells * each) / limit for each, limit in needs))
+        loads = np.maximum(*(np.bincount(blocks.node, blocks.units * each) / limit for each, limit in needs))
         parts = partition(links, loads)[blocks.node]
         order = np.lexsort((blocks.node, parts))
-        starts = np.concatenate([[0], np.cumsum(blocks.cells[order])])
+        starts = np.concatenate([[0], np.cumsum(blocks.units[order])])
         budgets = [_Budget(starts, each[order], limit) for each, limit in needs]
         seams = [starts[np.diff(each[order], prepend=-1, append=-1) != 0] for each in (parts, blocks.node)]
         self._core_starts = _core_starts(budgets, seams)
@@ -133,7 +134,7 @@ class Cores(ABC):
         self.neurons, self.synapses = (np.diff(budget.used(self._core_starts)) for budget in budgets)
 
     @abstractmethod
-    def traffic(self, activity: Any) -> csr_matrix:
+    def traffic(self, activity: Activity) -> csr_matrix:
         """[from, to]: the spikes between different cores. A spike counts once for each core that hears it."""
 
     @property
@@ -149,9 +150,9 @@ class Cores(ABC):
         fits = bool(self.synapses.max() <= self.chip.synapses_a_core)
         return {"fan_in_fits_a_core": fits, "cores_fit_a_chip": self.chips == 1}
 
-    def _cores(self, stage: int, cells: NDArray | int) -> NDArray:
-        """Of these cells of each block, [blocks, cells]."""
-        return self._core_starts.searchsorted(self._block_starts[stage][:, None] + cells, "right") - 1
+    def _cores(self, stage: int, units: NDArray | int) -> NDArray:
+        """Of these units of each block, [blocks, units]."""
+        return self._core_starts.searchsorted(self._block_starts[stage][:, None] + units, "right") - 1
 
     def _one_hot(self, cores: NDArray, values: NDArray | bool) -> csr_matrix:
         entries = np.broadcast_to(values, cores.size).copy(), cores.ravel(), np.arange(cores.size + 1)
@@ -165,6 +166,8 @@ class Cores(ABC):
 
 
 class Placement(Cores):
+    circuit: Circuit
+
     def __init__(
         self,
         circuit: Circuit,
@@ -172,7 +175,7 @@ class Placement(Cores):
         chip: Chip = LOIHI_2,
         partition: Partitioner = metis,
     ) -> None:
-        """`nodes` is what `Network.around` gave with this network. A whole graph needs none."""
+        """`nodes` is what `StaticNetwork.around` gave with this network. A whole graph needs none."""
         self.circuit, layers = circuit, circuit.network.layers
         kept = nodes or [np.arange(layers[0].sources)] * (len(layers) + 1)
         rows = [np.searchsorted(kept[0], each) for each in kept]
@@ -192,7 +195,7 @@ class Placement(Cores):
             for channel in range(layer.group):
                 senders = self._cores(2 * depth, channel + layer.group * np.arange(layer.source_groups))
                 heard_on = edges @ self._one_hot(self._cores(2 * depth + 1, channel), True)
-                traffic += self._one_hot(senders, fired.messages[:, channel].astype(np.int64)).T @ heard_on
+                traffic += self._one_hot(senders, fired.sent["message"][:, channel].astype(np.int64)).T @ heard_on
             if depth:
                 first, last = self._cores(2 * depth, np.array([0, layer.weight.shape[1] - 1])).T
                 spans = range(int((last - first).max()) + 1)
@@ -202,7 +205,7 @@ class Placement(Cores):
 
     def _outputs_by_core(self, depth: int, activity: Activity) -> csr_matrix:
         """[nodes, cores]: how many spikes a layer sent."""
-        outputs = activity.layers[depth].outputs
+        outputs = activity.layers[depth].sent["output"]
         cores = self.cores_of(depth, "output")
         offsets = np.arange(len(outputs) + 1) * outputs.shape[1]
         return csr_matrix((outputs.ravel().astype(np.int64), cores, offsets), (len(outputs), self.cores))

@@ -1,4 +1,4 @@
-"""The integer reference simulator: the spikes that Lava must reproduce.
+"""The integer reference simulator of a static network: the spikes that Lava must reproduce.
 
 Products are taken in doubles, which hold these whole numbers exactly and alone have fast routines.
 """
@@ -12,28 +12,26 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
 from spikegraph_hardware import lif
-from spikegraph_hardware.network import Layer, Network, Neurons, Spikes
+from spikegraph_hardware.activity import DECLARED_BITS, Activity, LayerRecord, Ranges, widen
+from spikegraph_hardware.binning import Timing
+from spikegraph_hardware.network import UNIT, Neurons, Spikes, StaticLayer, StaticNetwork
 
-DRIVE_LIMIT = 2**15  # a LIF's input register; `rules.py` refuses a network that passes it
+INPUT_LIMIT = 2**15  # a LIF's input register; `rules.py` refuses a network that passes it
 _BLOCK = 2**11  # nodes worked on together, so that only a layer's messages take memory
-
-Ranges = dict[str, tuple[int, int]]  # the least and the greatest of each value
 
 
 @dataclass(frozen=True)
-class LayerStep:
-    """What one layer did in one step."""
+class StaticRecord(LayerRecord):
+    """Its `sent` has "message", [columns of the adjacency, group], and "output"."""
 
     spikes: Spikes
-    ranges: Ranges  # of "sum" (before either shift), "message", "total", "product" and "drive"
-    messages_sent: NDArray  # [columns of the adjacency, group]: which were not zero
-    neurons_driven: int  # those whose drive was not zero
+    neurons_driven: int  # those whose input current was not zero
 
 
 @cache
 def outcomes(neurons: Neurons) -> lif.Outcome:
     """At every drive that the register holds, from the least."""
-    return lif.settle(np.arange(-DRIVE_LIMIT, DRIVE_LIMIT), neurons)
+    return lif.settle(np.arange(-INPUT_LIMIT, INPUT_LIMIT), neurons)
 
 
 def products(inputs: csr_matrix | NDArray, weight: NDArray) -> NDArray:
@@ -43,12 +41,7 @@ def products(inputs: csr_matrix | NDArray, weight: NDArray) -> NDArray:
     return result
 
 
-def widen(ranges: Ranges, name: str, least: float, greatest: float) -> None:
-    before = ranges.get(name, (0, 0))
-    ranges[name] = min(before[0], int(least)), max(before[1], int(greatest))
-
-
-def messages_of(layer: Layer, inputs: csr_matrix | NDArray, ranges: Ranges | None = None) -> NDArray:
+def messages_of(layer: StaticLayer, inputs: csr_matrix | NDArray, ranges: Ranges | None = None) -> NDArray:
     """[sources * source_groups, group]"""
     messages = products(inputs, layer.weight).reshape(-1, layer.group)
     if ranges is not None:
@@ -58,65 +51,78 @@ def messages_of(layer: Layer, inputs: csr_matrix | NDArray, ranges: Ranges | Non
     return np.floor(np.ldexp(messages, -layer.message_shift, out=messages), out=messages)
 
 
-def _sums(layer: Layer, messages: NDArray, rows: slice) -> NDArray:
+def _sums(layer: StaticLayer, messages: NDArray, rows: slice) -> NDArray:
     return (layer.adjacency[rows].astype(np.float64) @ messages).astype(np.int64)
 
 
-def _step(layer: Layer, inputs: csr_matrix | NDArray) -> LayerStep:
+def _step(layer: StaticLayer, inputs: csr_matrix | NDArray) -> StaticRecord:
     ranges: Ranges = {}
     messages = messages_of(layer, inputs, ranges)
-    level_of, predictions_of, errors_of = outcomes(layer.neurons)
-    levels, drives_seen = np.empty(layer.shape, np.uint8), np.zeros(2 * DRIVE_LIMIT, np.int64)
-    for start in range(0, len(levels), _BLOCK):
+    count_of, predictions_of, errors_of = outcomes(layer.neurons)
+    counts, currents_seen = np.empty(layer.shape, np.uint8), np.zeros(2 * INPUT_LIMIT, np.int64)
+    for start in range(0, len(counts), _BLOCK):
         rows = slice(start * layer.target_groups, (start + _BLOCK) * layer.target_groups)
         sums = _sums(layer, messages, rows)
-        drive, ends = layer.drive(sums >> layer.sum_shift, rows), np.stack([sums.min(1), sums.max(1)])
+        current, ends = layer.current(sums >> layer.sum_shift, rows), np.stack([sums.min(1), sums.max(1)])
         totals = ends >> layer.sum_shift
         for name, values in (
             ("sum", ends),
             ("total", totals),
             ("product", totals * layer.gain[rows]),
-            ("drive", drive),
+            ("current", current),
         ):
             widen(ranges, name, values.min(), values.max())
-        index = drive.clip(-DRIVE_LIMIT, DRIVE_LIMIT - 1) + DRIVE_LIMIT
-        levels[start : start + _BLOCK] = level_of[index]
-        drives_seen += np.bincount(index.ravel(), minlength=len(drives_seen))
-    spikes = Spikes(levels, int(drives_seen @ predictions_of), int(drives_seen @ errors_of))
-    return LayerStep(spikes, ranges, messages != 0, neurons_driven=levels.size - int(drives_seen[DRIVE_LIMIT]))
+        index = current.clip(-INPUT_LIMIT, INPUT_LIMIT - 1) + INPUT_LIMIT
+        counts[start : start + _BLOCK] = count_of[index]
+        currents_seen += np.bincount(index.ravel(), minlength=len(currents_seen))
+    spikes = Spikes(counts, int(currents_seen @ predictions_of), int(currents_seen @ errors_of))
+    least, greatest = ranges["current"]
+    widen(ranges, "neuron_input", least - UNIT, greatest + layer.neurons.gamma)
+    widen(ranges, "error_current", 0, lif.error_bound(max(-least, greatest), layer.neurons))
+    sent, driven = {"message": messages != 0, "output": counts > 0}, counts.size - int(currents_seen[INPUT_LIMIT])
+    return StaticRecord(counts, sent, ranges, spikes, driven)
 
 
-def trace(network: Network) -> Iterator[list[LayerStep]]:
-    """For each step, each layer's values."""
-    for step in range(network.inputs.steps):
-        layers: list[LayerStep] = []
-        for layer in network.layers:
-            layers.append(_step(layer, layers[-1].spikes.levels if layers else network.inputs.at(step)))
-        yield layers
+def step(network: StaticNetwork, spikes: csr_matrix) -> list[StaticRecord]:
+    """Each layer's record. The populations start every step from rest, so there is no state."""
+    records: list[StaticRecord] = []
+    for layer in network.layers:
+        records.append(_step(layer, records[-1].emitted if records else spikes))
+    return records
 
 
-def simulate(network: Network) -> Iterator[list[Spikes]]:
+def trace(network: StaticNetwork) -> Iterator[list[StaticRecord]]:
+    return (step(network, network.inputs.at(at)) for at in range(network.inputs.steps))
+
+
+def activity(network: StaticNetwork) -> Activity:
+    """Unchecked: `rules.check` also refuses what overflows."""
+    largest_count = network.inputs.steps * max(layer.neurons.top_count for layer in network.layers)
+    return Activity(trace(network), DECLARED_BITS, largest_count, Timing())
+
+
+def simulate(network: StaticNetwork) -> Iterator[list[Spikes]]:
     """For each step, each layer's spikes."""
     return ([layer.spikes for layer in layers] for layers in trace(network))
 
 
-def output_counts(network: Network) -> NDArray:
-    """The last layer's levels summed over the steps, [nodes, width]."""
+def output_counts(network: StaticNetwork) -> NDArray:
+    """The last layer's counts summed over the steps, [nodes, width]."""
     counts = np.zeros(network.layers[-1].shape, np.int64)
     for layers in simulate(network):
-        counts += layers[-1].levels
+        counts += layers[-1].counts
     return counts
 
 
-def spike_trains(network: Network, node: int) -> list[NDArray]:
+def spike_trains(network: StaticNetwork, node: int) -> list[NDArray]:
     """For each layer, one node's spikes as [steps, iterations, 2, width]: error, then prediction."""
     part, kept = network.around([node])
     trains: list[list[NDArray]] = [[] for _ in part.layers]
-    for step, spikes in enumerate(simulate(part)):
-        below = [part.inputs.at(step), *(each.levels for each in spikes)]
+    for at, spikes in enumerate(simulate(part)):
+        below = [part.inputs.at(at), *(each.counts for each in spikes)]
         for layer, nodes, inputs, train in zip(part.layers, kept[1:], below, trains, strict=False):
             first = np.flatnonzero(nodes == node)[0] * layer.target_groups
             rows = slice(first, first + layer.target_groups)
-            drive = layer.drive(_sums(layer, messages_of(layer, inputs), rows) >> layer.sum_shift, rows)
-            train.append(np.array(list(lif.iterations(drive[0], layer.neurons))))
+            current = layer.current(_sums(layer, messages_of(layer, inputs), rows) >> layer.sum_shift, rows)
+            train.append(np.array(list(lif.iterations(current[0], layer.neurons))))
     return [np.stack(train) for train in trains]

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from spikegraph_hardware.activity import Activity, LayerActivity
+from spikegraph_hardware import reference
+from spikegraph_hardware.activity import Activity, Ranges
 from spikegraph_hardware.errors import BundleError
-from spikegraph_hardware.network import Layer, Network
+from spikegraph_hardware.network import StaticLayer, StaticNetwork
 from spikegraph_hardware.synapses import split_weight
 
 
@@ -38,28 +39,28 @@ PRODUCT_SHIFT = Register("product shift", 5, signed=False)
 WEIGHT_EXPONENT = Register("weight exponent", 4, signed=True)
 
 
-def decay_fits(layer: Layer, place: str) -> None:
+def decay_fits(layer: StaticLayer, place: str) -> None:
     DECAY.check([layer.neurons.decay, layer.neurons.error_decay], place, "Raise beta above 0.")
 
 
-def threshold_fits(layer: Layer, place: str) -> None:
+def threshold_fits(layer: StaticLayer, place: str) -> None:
     THRESHOLD.check([layer.neurons.threshold, layer.neurons.error_threshold], place)
 
 
-def bias_fits(layer: Layer, place: str) -> None:
+def bias_fits(layer: StaticLayer, place: str) -> None:
     BIAS.check(layer.bias, place, "Train with a lower learning_rate.")
 
 
-def weights_fit(layer: Layer, place: str) -> None:
+def weights_fit(layer: StaticLayer, place: str) -> None:
     WEIGHT.check(layer.weight, place)
 
 
-def edges_fit(layer: Layer, place: str) -> None:
+def edges_fit(layer: StaticLayer, place: str) -> None:
     EXCITATORY_WEIGHT.check(layer.adjacency.data, place)
     EXCITATORY_WEIGHT.check(layer.gain, place)
 
 
-def gamma_fits(layer: Layer, place: str) -> None:
+def gamma_fits(layer: StaticLayer, place: str) -> None:
     """A loop's weight is eight bits times a power of two."""
     for whole in (layer.neurons.gamma, layer.neurons.alpha):
         weight, exponent = split_weight(whole)
@@ -67,7 +68,7 @@ def gamma_fits(layer: Layer, place: str) -> None:
         WEIGHT_EXPONENT.check(exponent, place)
 
 
-def shifts_fit(layer: Layer, place: str) -> None:
+def shifts_fit(layer: StaticLayer, place: str) -> None:
     WEIGHT_EXPONENT.check([-layer.sum_shift, -layer.message_shift - 1], place)
     PRODUCT_SHIFT.check(layer.gain_shift, place, "The weights are too large; raise weight_decay.")
 
@@ -75,13 +76,13 @@ def shifts_fit(layer: Layer, place: str) -> None:
 PARAMETER_RULES = (decay_fits, threshold_fits, bias_fits, weights_fit, edges_fit, gamma_fits, shifts_fit)
 
 
-def activity_fits(activity: LayerActivity, place: str) -> None:
-    advice, extremes = "A node receives too much at once; lower peak_rate or raise weight_decay.", activity.extremes()
-    GRADED_SPIKE.check([*extremes["message"], *extremes["total"]], place, advice)
-    LIF_INPUT.check(extremes["neuron_input"], place, advice)
+def activity_fits(ranges: Ranges, place: str) -> None:
+    advice = "A node receives too much at once; lower peak_rate or raise weight_decay."
+    GRADED_SPIKE.check([*ranges["message"], *ranges["total"]], place, advice)
+    LIF_INPUT.check(ranges["neuron_input"], place, advice)
 
 
-def check(network: Network) -> Activity:
+def check(network: StaticNetwork) -> Activity:
     """Refuse a network whose parameters, or whose values on its input, overflow a register.
 
     The check has to simulate the network, so it returns what that did. `Activity.overflows` has the widths that are
@@ -91,7 +92,7 @@ def check(network: Network) -> Activity:
     for depth, layer in enumerate(network.layers, start=1):
         for rule in PARAMETER_RULES:
             rule(layer, f"Layer {depth}")
-    activity = Activity(network)
+    activity = reference.activity(network)
     for depth, each in enumerate(activity.layers, start=1):
-        activity_fits(each, f"Layer {depth}")
+        activity_fits(each.ranges, f"Layer {depth}")
     return activity

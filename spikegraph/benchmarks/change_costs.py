@@ -77,7 +77,7 @@ def _churn(live: Live, data: Data, changes: int, random: np.random.Generator) ->
 
 
 def _memory(folder: Path, kind: str) -> Row:
-    run, bundle = load_run(folder / "run"), storage.read(folder / "bundle.npz")
+    run, bundle = load_run(folder / "run"), storage.read_bundle(folder / "bundle.npz")
     run.data.x, random = run.data.x.clone(), np.random.default_rng(0)  # off the disk, before the count starts
     Live(bundle, _graph(100)).update([(0, 1)])  # and the kernels are loaded
     logits_of(run.model, _graph(100))

@@ -18,11 +18,11 @@ from spikegraph.data.loading import load
 from spikegraph.data.records import Graph
 from spikegraph.nn.baselines import Baseline
 from spikegraph.profiling.costs import COST_MODELS, HEADLINE
-from spikegraph.profiling.events import Operations
 from spikegraph.store.ledger import Ledger, Row, summarise, words
 from spikegraph.workflow import models
 from spikegraph.workflow.follow import score_on_test
 from spikegraph.workflow.live import Live
+from spikegraph_hardware.events import Operations
 
 _NEW_EDGES = 200
 _CASES: tuple[dict[str, Any], ...] = ({"preset": "default"}, {"preset": "default", "iterations": 3}, {"preset": "tiny"})

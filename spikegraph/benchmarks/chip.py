@@ -15,13 +15,10 @@ from spikegraph.benchmarks.stopwatch import in_fresh_process, seconds, watched_m
 from spikegraph.data.loading import load
 from spikegraph.export.assessment import chip_fit, quantisation
 from spikegraph.profiling.costs import COST_MODELS
-from spikegraph.profiling.events import bundle_events
 from spikegraph.store.ledger import Ledger, Row, summarise
 from spikegraph.workflow import chips
 from spikegraph.workflow.sources import exported
-from spikegraph_hardware import read_bundle, reference, rules
-from spikegraph_hardware.activity import Activity
-from spikegraph_hardware.circuit import Circuit
+from spikegraph_hardware import read_bundle, reference
 from spikegraph_hardware.placement import Placement
 
 _PRESETS = ("tiny", "default")
@@ -31,10 +28,9 @@ _NODES_IN_SANAFE = 500  # with their neighbours and input, about as many as its 
 
 def _fit(dataset: str, preset: str, seed: int) -> Row:
     data = load(dataset, seed=seed)
-    bundle = exported(trained(f"sight-{preset}", data, seed), data, {}).bundle
-    recording = bundle.require_recording()
-    activity, circuit = rules.check(recording.network), Circuit(recording.network)
-    chip, lost = chip_fit(bundle, Placement(circuit), activity), quantisation(bundle, activity.counts)
+    model = exported(trained(f"sight-{preset}", data, seed), data, {})
+    activity, circuit = (wired := model.bundle.wired_nodes()).activity, wired.circuit()
+    chip, lost = chip_fit(model.bundle), quantisation(model)
     by_row = Placement(circuit, partition=lambda _, loads: np.zeros(len(loads), int))
     row = {name: chip[name] for name in ("cores", "chips", "ticks", "spikes_crossing_cores", "energy_joules")}
     row["crossing_in_row_order"] = int(by_row.traffic(activity).sum())
@@ -72,7 +68,7 @@ def _export(dataset: str, copies: int, path: Path) -> Row:
 
 def _reference(path: Path) -> Row:
     with watched_memory() as memory:
-        taken = seconds(lambda: reference.output_counts(read_bundle(path).network))
+        taken = seconds(lambda: reference.output_counts(read_bundle(path).wired_nodes().network))
     return {"reference_seconds": taken, "reference_bytes": memory["added_bytes"]}
 
 
@@ -88,14 +84,14 @@ def _memory(dataset: str) -> list[Row]:
 def _second_opinion(dataset: str, seed: int) -> Row:
     data = load(dataset, seed=seed)
     bundle = exported(trained("sight-tiny", data, seed), data, {}).bundle
-    part, kept = bundle.require_recording().network.around(np.arange(_NODES_IN_SANAFE))
-    placement = Placement(Circuit(part), kept, sanafe_replay.LOIHI_1)
-    on_chip = [each for name, each in bundle_events(bundle, part).stages.items() if name.startswith("layer")]
+    part = bundle.wired_nodes().around(np.arange(_NODES_IN_SANAFE))
+    placement = Placement(part.circuit(), part.kept, sanafe_replay.LOIHI_1)
+    on_chip = [each for name, each in bundle.events([part]).stages.items() if name.startswith("layer")]
     row = {"cores": placement.cores, "our_joules": sum(map(COST_MODELS["loihi1"].joules, on_chip))}
     row["our_synaptic_operations"] = sum(each.adds + each.multiply_adds for each in on_chip)
     row["our_updates"] = sum(each.active_updates + each.inactive_updates for each in on_chip)
     row["updates"] = int(placement.neurons.sum()) * placement.circuit.ticks
-    return row | {"crossing": int(placement.traffic(Activity(part)).sum())} | sanafe_replay.replay(placement)
+    return row | {"crossing": int(placement.traffic(part.activity).sum())} | sanafe_replay.replay(placement)
 
 
 def run(table: str, datasets: Sequence[str], seeds: int | None, ledger: Ledger) -> list[Row]:

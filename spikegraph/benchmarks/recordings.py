@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 from time import perf_counter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -21,12 +21,13 @@ from spikegraph.data.named import data_root
 from spikegraph.data.sets.graphs import Graphs
 from spikegraph.errors import InputError
 from spikegraph.profiling.costs import COST_MODELS, HEADLINE
-from spikegraph.profiling.set_profile import recurrent_operations
+from spikegraph.profiling.plain import recurrent_operations
 from spikegraph.store.ledger import Ledger, Row, summarise
 from spikegraph.store.run import load_run
 from spikegraph.tasks import task_for
 from spikegraph.training.plain_sets import PlainSpiking, RecurrentGnn, fit_plain
-from spikegraph.workflow import chips, models, sets
+from spikegraph.workflow import chips, models, sources
+from spikegraph_hardware.readouts import GraphReadout
 
 _SIGHTS: dict[str, dict[str, Any]] = {
     "sight": {},
@@ -129,8 +130,8 @@ def _energy(graphs: Graphs, name: str, method: str, seed: int, ledger: Ledger) -
     def make(inputs: Tensor, windows: int, classes: int) -> RecurrentGnn:
         return RecurrentGnn(inputs, width, windows, classes, edges)
 
-    tiny = sets.exported(_trained(graphs, name, "sight-tiny", seed, ledger), None, {})
-    operations = recurrent_operations(tiny.prepared, tiny.bundle.readout, width)
+    tiny = sources.exported(_trained(graphs, name, "sight-tiny", seed, ledger), None, {}).bundle
+    operations = recurrent_operations(tiny.prepared, cast(GraphReadout, tiny.readout), width)
     return {
         "accuracy": _plain(graphs, make, seed)[1],
         "energy_joules": COST_MODELS[HEADLINE].joules(operations) / len(tiny.prepared),

@@ -4,28 +4,27 @@ from collections.abc import Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
-from numpy.typing import NDArray
-
+from spikegraph.export.bundling import Exported
 from spikegraph.profiling.costs import COST_MODELS, HEADLINE
-from spikegraph.profiling.events import bundle_events
-from spikegraph_hardware.activity import Activity, Registers
-from spikegraph_hardware.blueprint import Loss
-from spikegraph_hardware.bundle import Bundle, Recording
+from spikegraph_hardware.activity import Activity
+from spikegraph_hardware.bundle import Bundle
 from spikegraph_hardware.chip import size_of
-from spikegraph_hardware.network import Network
-from spikegraph_hardware.placement import Cores, Placement
+from spikegraph_hardware.network import QuantisationError
+from spikegraph_hardware.placement import Cores
+from spikegraph_hardware.program import WiredGraph
 
 
-def chip_fit(bundle: Bundle, placement: Placement, activity: Activity, part: Network | None = None) -> dict[str, Any]:
-    """`activity` is that of the bundle's network, or of this `part` of it.
+def chip_fit(bundle: Bundle, part: WiredGraph | None = None, placement: Cores | None = None) -> dict[str, Any]:
+    """Of the largest of the bundle's examples, or of this `part` of its one graph.
 
-    The energy is the ideal count of events that `profile` makes, and so a lower bound for the circuit.
+    The energy is the mean over the graphs of the ideal count of events that `profile` makes, and so a lower bound.
     """
-    stages = bundle_events(bundle, part).stages.values()
-    return placed(placement, activity, sum(map(COST_MODELS[HEADLINE].joules, stages)))
+    wired, stages = part or bundle.largest(), bundle.events(None if part is None else [part]).stages.values()
+    joules = sum(map(COST_MODELS[HEADLINE].joules, stages)) / len(bundle.require_examples().graphs)
+    return placed(placement or wired.placement(), wired.activity, joules)
 
 
-def placed(placement: Cores, activity: Registers, joules: float) -> dict[str, Any]:
+def placed(placement: Cores, activity: Activity, joules: float) -> dict[str, Any]:
     traffic = placement.traffic(activity).tocoo()
     between_chips = traffic.row // placement.chip.cores != traffic.col // placement.chip.cores
     return asdict(size_of(placement.circuit)) | {
@@ -40,20 +39,16 @@ def placed(placement: Cores, activity: Registers, joules: float) -> dict[str, An
     }
 
 
-def accuracy(recording: Recording, classes: NDArray | None, nodes: NDArray) -> float | None:
-    return None if classes is None or not len(nodes) else float((classes == recording.labels)[nodes].mean())
+def _total(errors: Sequence[QuantisationError]) -> dict[str, Any]:
+    return {each.name: sum(getattr(error, each.name) for error in errors) for each in fields(QuantisationError)}
 
 
-def total_loss(losses: Sequence[Loss]) -> dict[str, Any]:
-    return {each.name: sum(getattr(loss, each.name) for loss in losses) for each in fields(Loss)}
-
-
-def quantisation(bundle: Bundle, counts: NDArray) -> dict[str, Any]:
-    """`counts` is the integer network's output on the whole graph. Both accuracies are after calibration."""
-    recording = bundle.require_recording()
-    classes = bundle.probabilities(counts).argmax(1) if bundle.calibrator else None
-    return total_loss(recording.losses) | {
-        "spikes_differing": recording.spikes_differing,
-        "accuracy_before": accuracy(recording, recording.float_classes, recording.test_nodes),
-        "accuracy_after": accuracy(recording, classes, recording.test_nodes),
+def quantisation(exported: Exported) -> dict[str, Any]:
+    """Both accuracies are after calibration."""
+    bundle, examples = exported.bundle, exported.examples
+    classes = bundle.probabilities(bundle.simulated.logits).argmax(1) if bundle.calibrator else None
+    return _total(exported.compared.errors) | {
+        "spikes_differing": exported.spikes_differing,
+        "accuracy_before": examples.accuracy(exported.float_classes, examples.tested),
+        "accuracy_after": examples.accuracy(classes, examples.tested),
     }

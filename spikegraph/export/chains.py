@@ -2,53 +2,38 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.sparse import csr_matrix
-from torch import Tensor, nn
+from torch import nn
 
 from spikegraph.data.records import Graph
+from spikegraph.data.sets.graphs import side_by_side
 from spikegraph.errors import InputError
+from spikegraph.export.arrays import array
+from spikegraph.export.quantise import quantise, readout_of
+from spikegraph.export.stateful import quantise_stateful
 from spikegraph.nn.conv import SightConv
-from spikegraph.nn.encoder import nonzero_entries
 from spikegraph.nn.sight import Sight
-from spikegraph_hardware import graph as arrays
-from spikegraph_hardware.encoder import Encoder
-
-
-def array(tensor: Tensor) -> NDArray:
-    return (tensor.float() if tensor.is_floating_point() else tensor).detach().cpu().numpy()
-
-
-def features_array(x: Tensor) -> NDArray | csr_matrix:
-    if x.layout == torch.strided:
-        return array(x.float())
-    rows, columns, values = map(array, nonzero_entries(x))
-    return csr_matrix((values, (rows, columns)), x.shape)
-
-
-def as_arrays(graph: Graph) -> arrays.Graph:
-    weights = np.ones(graph.edge_index.shape[1]) if graph.edge_weight is None else array(graph.edge_weight)
-    ids = np.arange(graph.nodes) if graph.ids is None else array(graph.ids)
-    return arrays.Graph(features_array(graph.x), array(graph.edge_index.long()), weights.astype(np.float64), ids)
+from spikegraph.tasks import Task
+from spikegraph_hardware import batching
+from spikegraph_hardware.encoder import InputEncoder
+from spikegraph_hardware.graph import ArrayGraph
+from spikegraph_hardware.program import Program
+from spikegraph_hardware.readouts import RowReadout
 
 
 class Chain(ABC):
-    """Attributes:
-    weighted: For each layer, whether it is given the edge weights.
-    input_units: What a rate of 1 is to the first layer: one number, or [features, 1].
-    classifier: With `hops`, the head, if it goes into the bundle.
+    """The float layers behind a bundle.
+
+    Attributes:
+        classes: How many its head tells apart, or 0 if the head stays out of the bundle.
     """
 
     convs: list[SightConv]
-    weighted: list[bool]
-    encoder: Encoder
-    input_units: NDArray | float = 1.0
-    classifier: nn.Linear | None = None
-    hops = 0
+    classes = 0
 
     def __init__(self, module: nn.Module) -> None:
         for name, parameter in module.named_parameters():
@@ -56,14 +41,22 @@ class Chain(ABC):
                 raise InputError(f"The model's {name} is not finite, so it cannot be exported.")
 
     @abstractmethod
-    def levels(self, graph: Graph) -> Iterator[Sequence[NDArray]]:
-        """For each step, what each float layer emits."""
+    def program(self, graphs: Sequence[ArrayGraph]) -> Program:
+        """In integers, at scales that suit these graphs."""
 
-    def logits(self, graph: Graph) -> NDArray | None:
+    @abstractmethod
+    def readout(self) -> RowReadout: ...
+
+    @abstractmethod
+    def counts(self, graphs: Sequence[Graph]) -> Iterator[Sequence[NDArray]]:
+        """For each step, what each float layer emits on these graphs side by side."""
+
+    def logits(self, task: Task) -> NDArray | None:
+        """[rows, windows, classes]"""
         return None
 
-    def head(self, graph: Graph, rates: Sequence[NDArray]) -> Any:
-        """What a head that is not in the bundle makes of these rates of each layer."""
+    def head(self, graph: Graph, counts: Sequence[NDArray]) -> Any:
+        """What a head that is not in the bundle makes of these spike counts of each layer."""
         return None
 
 
@@ -72,20 +65,43 @@ class SightChain(Chain):
         super().__init__(model)
         if not model.settings.layers.spiking:
             raise InputError("This model was made with spiking=False, so it has no spikes to export, count or draw.")
-        self.model, self.seed, inputs = model, seed, model.settings.inputs
-        self.convs, self.weighted = model.layers, [True] * len(model.layers)
-        self.classifier, self.hops = model.readout, model.settings.layers.readout_hops
-        ranges = array(model.encoder.low).copy(), array(model.encoder.high).copy()
-        self.encoder = Encoder(
-            *ranges, inputs.encoding, inputs.steps, model.encoder.peak_rate, seed=int(seed), keyed_by=inputs.keyed_by
+        self.model, self.seed, self.convs, self.classes = model, seed, model.layers, model.out_channels
+
+    @property
+    def encoder(self) -> InputEncoder:
+        encoder, inputs = self.model.encoder, self.model.settings.inputs
+        ranges = array(encoder.low).copy(), array(encoder.high).copy()
+        return InputEncoder(
+            *ranges, inputs.encoding, inputs.steps, encoder.peak_rate, seed=int(self.seed), keyed_by=inputs.keyed_by
         )
 
+    def program(self, graphs: Sequence[ArrayGraph]) -> Program:
+        weighted, hops = [True] * len(self.convs), self.model.settings.layers.readout_hops
+        return quantise(self.convs, weighted, self.encoder, batching.side_by_side(graphs), hops=hops)
+
+    def readout(self) -> RowReadout:
+        full_count = self.model.settings.inputs.steps * self.convs[-1].populations.pair.top_level
+        return readout_of(self.model.readout, full_count)
+
     @torch.no_grad()
-    def levels(self, graph: Graph) -> Iterator[Sequence[NDArray]]:
+    def counts(self, graphs: Sequence[Graph]) -> Iterator[Sequence[NDArray]]:
+        graph = graphs[0] if len(graphs) == 1 else side_by_side(graphs)
         simulated = self.model.simulate(self.model.encode(graph), self.seed)
         for chunk in simulated.engine.chunks(simulated.stack):
             yield from zip(*map(array, chunk.levels), strict=True)
 
+    def logits(self, task: Task) -> NDArray:
+        return array(task.outputs(self.model, self.seed))
+
+
+class StatefulChain(SightChain):
+    def program(self, graphs: Sequence[ArrayGraph]) -> Program:
+        shapes = graphs[:1] if batching.share_edges(graphs) else graphs
+        return quantise_stateful(
+            self.model, batching.side_by_side([replace(each, x=each.x[..., 0]) for each in shapes])
+        )
+
     @torch.no_grad()
-    def logits(self, graph: Graph) -> NDArray:
-        return array(self.model.run_on(self.model.encode(graph), self.seed))
+    def counts(self, graphs: Sequence[Graph]) -> Iterator[Sequence[NDArray]]:
+        for chunk in self.model.carry(self.model.batch([self.model.prepared(each) for each in graphs])).chunks():
+            yield from zip(*(array(each.prediction) for each in chunk.trains), strict=True)

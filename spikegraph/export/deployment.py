@@ -3,22 +3,14 @@
 from collections.abc import Sequence
 from time import perf_counter
 
-import numpy as np
-
 from spikegraph import terminal
 from spikegraph.errors import InputError, require_choice
 from spikegraph.export.assessment import chip_fit
 from spikegraph.export.bundling import Exported
 from spikegraph.export.outcome import Deployment, LavaOutput, conclude
-from spikegraph_hardware import rules
-from spikegraph_hardware.activity import Activity
-from spikegraph_hardware.circuit import Circuit
 from spikegraph_hardware.lava import TARGETS
-from spikegraph_hardware.lava.comparison import Comparison
 from spikegraph_hardware.lava.environment import lava_python
-from spikegraph_hardware.lava.limits import require_simulable, simulable_parts
-from spikegraph_hardware.lava.supervisor import started_lava
-from spikegraph_hardware.placement import Placement
+from spikegraph_hardware.lava.runner import Runner
 
 
 def check_options(target: str, timeout: float | None) -> None:
@@ -28,25 +20,18 @@ def check_options(target: str, timeout: float | None) -> None:
 
 
 def deploy_once(
-    exported: Exported, target: str, node_ids: Sequence[str | int] | None, timeout: float | None, progress: bool
+    exported: Exported, target: str, ids: Sequence[str | int] | None, timeout: float | None, progress: bool
 ) -> Deployment:
-    recording = exported.bundle.require_recording()
-    network, asked = recording.network, None if node_ids is None else recording.positions(node_ids)
-    rows = np.arange(len(recording.node_ids)) if asked is None else recording.readout.reads(asked)
-    needed, kept = (network, None) if asked is None else network.around(rows)
-    circuit, parts = Circuit(needed), [needed]
-    if target == "stock" and asked is None:
-        advice = "Name some nodes with --node, use --target graph, or train the tiny preset."
-        require_simulable(circuit, "The whole graph", advice)
-    elif target == "stock":
-        parts = list(simulable_parts(network, rows, recording.node_ids))
-    activity, python = rules.check(network), lava_python(terminal.notice)
-
-    started, comparison, outputs = perf_counter(), Comparison(len(network.layers)), []
-    for number, part in enumerate(parts, start=1):
-        title = "Running in Lava" + (f" ({number} of {len(parts)})" if len(parts) > 1 else "")
-        with terminal.progress(title, progress) as update, started_lava(part, target, python) as lava:
-            outputs.append(comparison.add(part, lava.run(part.inputs, timeout, update)))
-    output = LavaOutput(target, lava.version, perf_counter() - started, comparison, rows, np.concatenate(outputs))
-    chip = chip_fit(exported.bundle, Placement(circuit, kept), activity if asked is None else Activity(needed), needed)
-    return conclude(exported, activity, output, chip, asked)
+    """Where rows are parts of a graph, Lava runs only what those with these `ids` depend on."""
+    bundle, examples = exported.bundle, exported.examples
+    asked = None if ids is None else examples.positions(ids, bundle.readout.row)
+    nodes = None if asked is None else bundle.readout.nodes_read(examples.wired, asked)
+    overflows = bundle.simulated.overflows  # which also refuses what a chip cannot hold
+    python, started = lava_python(terminal.notice), perf_counter()
+    with terminal.progress("Running in Lava", progress) as update:
+        runner = Runner(target, python, timeout, update)
+        counted = list(runner.run(bundle, nodes))
+    output = LavaOutput(runner.target, runner.version, perf_counter() - started, runner.comparison, counted)
+    if nodes is None:
+        return conclude(exported, output, chip_fit(bundle), overflows)
+    return conclude(exported, output, chip_fit(bundle, bundle.wired_nodes().around(nodes)), overflows, asked)

@@ -16,10 +16,15 @@ from torch_geometric.data import Data
 
 from spikegraph.data.records import Graph
 from spikegraph.errors import InputError
-from spikegraph.export.chains import Chain, array, features_array
+from spikegraph.export.arrays import array, features_array
+from spikegraph.export.chains import Chain
+from spikegraph.export.quantise import quantise
 from spikegraph.nn.conv import SightConv
 from spikegraph.nn.pyg import plain_edges
-from spikegraph_hardware.encoder import Encoder
+from spikegraph_hardware.encoder import InputEncoder
+from spikegraph_hardware.graph import ArrayGraph
+from spikegraph_hardware.program import Program
+from spikegraph_hardware.readouts import NodeReadout, RowReadout
 
 _RULE = "Only a chain of SightConv layers can be exported: the first takes x, and each other the output before it."
 
@@ -56,7 +61,16 @@ class ModuleChain(Chain):
         reach = abs(features_array(graph.x)).max(axis=0)
         reach = np.ravel(reach if isinstance(reach, np.ndarray) else reach.toarray()).astype(np.float32)
         reach[reach == 0] = reach.max() or 1.0
-        self.encoder, self.input_units = Encoder(np.zeros_like(reach), reach, clips=False), reach[:, None]
+        self.encoder = InputEncoder(np.zeros_like(reach), reach, clips=False)
+        self._top_counts = [conv.populations.pair.top_level for conv in self.convs]
+
+    def program(self, graphs: Sequence[ArrayGraph]) -> Program:
+        return quantise(self.convs, self.weighted, self.encoder, graphs[0], self.encoder.high[:, None])
+
+    def readout(self) -> RowReadout:
+        """Its logits are the rates."""
+        width = self.convs[-1].out_channels
+        return NodeReadout(np.eye(width, dtype=np.int16), np.zeros(width, np.int64), 1 / self._top_counts[-1])
 
     @torch.no_grad()
     def _run(self, graph: Graph, hook: Callable[..., Any]) -> Any:
@@ -124,13 +138,12 @@ class ModuleChain(Chain):
             raise InputError(f"{self.title}.forward calls none of its SightConv layers. {_RULE}")
         return chain
 
-    def levels(self, graph: Graph) -> Iterator[Sequence[NDArray]]:
-        outputs = [call.output for call in self._calls(graph) if call.output is not None]
-        tops = (conv.populations.pair.top_level for conv in self.convs)
-        yield [np.rint(array(output) * top) for output, top in zip(outputs, tops, strict=True)]
+    def counts(self, graphs: Sequence[Graph]) -> Iterator[Sequence[NDArray]]:
+        outputs = [call.output for call in self._calls(graphs[0]) if call.output is not None]
+        yield [np.rint(array(output) * top) for output, top in zip(outputs, self._top_counts, strict=True)]
 
-    def head(self, graph: Graph, rates: Sequence[NDArray]) -> Any:
-        left = list(rates)
+    def head(self, graph: Graph, counts: Sequence[NDArray]) -> Any:
+        left = [each / top for each, top in zip(counts, self._top_counts, strict=True)]
 
         def substitute(_: str, part: nn.Module, arguments: Any, keywords: Any, output: Any) -> Tensor | None:
             return torch.from_numpy(left.pop(0)).to(output) if isinstance(part, SightConv) else None

@@ -1,4 +1,4 @@
-"""A carried network in NIR, in the one form that we know to come back into snnTorch with the same spikes.
+"""A stateful network in NIR, in the one form that we know to come back into snnTorch with the same spikes.
 
 Importers delay one edge of each loop by a step, and snnTorch's takes no Delay, no LI, and no neuron that is looped
 through a single Linear. So one CubaLIF holds both populations, its loop passes through two Linears, and traces are
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from spikegraph.data.records import Graph
 from spikegraph.errors import InputError
-from spikegraph.export.chains import array
+from spikegraph.export.arrays import array
 from spikegraph.nn.conv import SightConv
 from spikegraph.nn.sight import Sight
 from spikegraph_hardware.encoder import TOP_GRADE

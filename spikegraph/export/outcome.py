@@ -1,5 +1,6 @@
 """What Lava read out, calibrated and scored."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
@@ -11,12 +12,11 @@ from torch import Tensor
 
 from spikegraph import metrics
 from spikegraph.errors import InputError
-from spikegraph.export.assessment import accuracy, quantisation
+from spikegraph.export.assessment import quantisation
 from spikegraph.export.bundling import Exported, calibration_notices
 from spikegraph.tasks.target import Classes
-from spikegraph_hardware.activity import Activity
-from spikegraph_hardware.bundle import Bundle
 from spikegraph_hardware.lava.comparison import Comparison
+from spikegraph_hardware.lava.runner import Counted
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,7 @@ class Deployment:
     calibrated: dict[str, float] | None = None
     predictions: list[dict[str, Any]] | None = None
     probabilities: Tensor | None = field(default=None, repr=False)
-    _names: tuple[list[str], list[str]] = field(default=([], []), repr=False)  # of the nodes, and of the classes
-    _remarks: dict[str, list[bool]] = field(default_factory=dict, repr=False)
+    _table: pd.DataFrame | None = field(default=None, repr=False)
 
     def summary(self) -> dict[str, Any]:
         """What `spikegraph deploy --json` prints."""
@@ -60,10 +59,9 @@ class Deployment:
 
     def table(self) -> pd.DataFrame:
         """A row for each node or graph, with the first columns of `sg.predict`."""
-        if self.probabilities is None:
+        if self._table is None:
             raise InputError("A user's own layers give no classes. Read `output` or `rates`.")
-        key = "node" if self.graphs is None else "graph"
-        return Classes(self._names[1]).table(key, self._names[0], self.probabilities).assign(**self._remarks)
+        return self._table.copy()
 
 
 class LavaOutput(NamedTuple):
@@ -71,73 +69,61 @@ class LavaOutput(NamedTuple):
     version: str
     seconds: float
     comparison: Comparison
-    rows: NDArray  # the nodes that Lava ran
-    counts: NDArray  # their last layer's levels, summed over the steps
-    host_transform: bool = False
+    counted: Sequence[Counted]
+    on_host: tuple[str, ...] = ()  # more than the wired graphs say
 
 
 def conclude(
-    exported: Exported, activity: Activity, lava: LavaOutput, chip: dict[str, Any], asked: NDArray | None = None
+    exported: Exported, lava: LavaOutput, chip: dict[str, Any], overflows: list[str], asked: NDArray | None = None
 ) -> Deployment:
-    """`activity` is the reference's on the whole graph. `asked` holds the rows that were asked for, if not all were."""
-    bundle, recording = exported.bundle, exported.bundle.require_recording()
-    network, nodes = recording.network, np.arange(len(recording.node_ids)) if asked is None else asked
-    # A calibrator or a head may read other nodes. Those that Lava did not run come from the reference.
-    counts = activity.counts
-    counts[lava.rows] = lava.counts
-    rates, output = counts / network.top_count, None
-    if bundle.calibrator is None and exported.chain and exported.graph:
-        output = exported.chain.head(exported.graph, [*(each.rates() for each in activity.layers[:-1]), rates])
-    on_host = {
-        "encoder": bundle.blueprint is not None,
-        "first transform": lava.host_transform,
-        "attention": any(layer.target_groups > 1 for layer in network.layers) or has_attention(bundle),
-        "head" if bundle.calibrator is None else "readout": True,
-    }
+    """`asked` holds the rows that were asked for, if not all were."""
+    bundle, chain, task, (first, counts) = exported.bundle, exported.chain, exported.task, lava.counted[0]
+    rows, output = np.arange(len(exported.examples.ids)) if asked is None else asked, None
+    logits = np.concatenate([bundle.readout.logits(*each) for each in lava.counted])
+    rates = np.concatenate([bundle.readout.rates(*each) for each in lava.counted])
+    if bundle.calibrator is None and chain and task:
+        output = chain.head(task.members[0], [*(each.counts[0] for each in first.activity.layers[:-1]), counts[0]])
     return Deployment(
         target=lava.target,
         lava_version=lava.version,
         seconds=lava.seconds,
-        on_host=[part for part, there in on_host.items() if there],
+        on_host=[*first.on_host, *lava.on_host, "head" if bundle.calibrator is None else "readout"],
         spikes_compared=lava.comparison.compared,
         spikes_mismatched=lava.comparison.mismatched,
         layers=[vars(layer) for layer in lava.comparison.layers],
-        nodes=len(nodes),
+        nodes=sum(each.nodes for each in exported.examples.graphs) if asked is None else len(asked),
+        graphs=bundle.readout.graphs(len(rows)),
         chip=chip,
-        quantisation=quantisation(bundle, activity.counts),
-        notices=[*calibration_notices(bundle), *activity.overflows()],
-        rates=torch.from_numpy(rates[nodes]).float(),
+        quantisation=quantisation(exported),
+        notices=[*calibration_notices(bundle), *overflows],
+        rates=torch.from_numpy(rates[rows]).float(),
         output=output,
-        **({} if bundle.calibrator is None else _classified(bundle, counts, nodes, asked is not None)),
+        **({} if bundle.calibrator is None else _classified(exported, logits, rows, asked is not None)),
     )
 
 
-def has_attention(bundle: Bundle) -> bool:
-    return bundle.blueprint is not None and any(layer.attention is not None for layer in bundle.blueprint.layers)
-
-
-def _classified(bundle: Bundle, counts: NDArray, nodes: NDArray, listed: bool) -> dict[str, Any]:
-    recording, names = bundle.require_recording(), bundle.class_names
-    probabilities, in_float = bundle.probabilities(counts), recording.float_classes
-    classes, uncalibrated = probabilities.argmax(1), recording.readout.logits(counts).argmax(1)
-    scored = nodes[recording.labels[nodes] >= 0] if listed else recording.test_nodes
+def _classified(exported: Exported, logits: NDArray, rows: NDArray, listed: bool) -> dict[str, Any]:
+    bundle, examples, in_float = exported.bundle, exported.examples, exported.float_classes
+    probabilities, names, ids = bundle.probabilities(logits), bundle.class_names, [examples.ids[row] for row in rows]
+    classes, scored = probabilities.argmax(1), rows[examples.labels[rows] >= 0] if listed else examples.tested
     predictions = [
         {
-            "node": recording.node_ids[node],
-            "prediction": names[classes[node]],
-            "confidence": probabilities[node].max().item(),
-            "float_prediction": None if in_float is None else names[in_float[node]],
+            bundle.readout.row: examples.ids[row],
+            "prediction": names[classes[row]],
+            "confidence": probabilities[row].max().item(),
+            "float_prediction": None if in_float is None else names[in_float[row]],
         }
-        for node in (nodes if listed else ())
+        for row in (rows if listed else ())
     ]
+    of_rows, remarks = torch.from_numpy(probabilities[rows]), exported.task.remarks() if exported.task else {}
     return {
-        "same_class_as_float": None if in_float is None else int((classes == in_float)[nodes].sum()),
-        "changed_by_calibrator": int((classes != uncalibrated)[nodes].sum()),
-        "accuracy_float": accuracy(recording, in_float, scored),
-        "accuracy_lava": accuracy(recording, classes, scored),
+        "same_class_as_float": None if in_float is None else int((classes == in_float)[rows].sum()),
+        "changed_by_calibrator": int((classes != logits[:, -1].argmax(1))[rows].sum()),
+        "accuracy_float": examples.accuracy(in_float, scored),
+        "accuracy_lava": examples.accuracy(classes, scored),
         "calibrator": bundle.require_calibrator()["method"],
-        "calibrated": metrics.summary(probabilities[scored], recording.labels[scored]) if len(scored) else None,
+        "calibrated": metrics.summary(probabilities[scored], examples.labels[scored]) if len(scored) else None,
         "predictions": predictions or None,
-        "probabilities": torch.from_numpy(probabilities[nodes]),
-        "_names": ([recording.node_ids[node] for node in nodes], names),
+        "probabilities": of_rows,
+        "_table": Classes(names).table(bundle.readout.row, ids, of_rows).assign(**remarks),
     }

@@ -1,19 +1,26 @@
-"""Round a chain of layers to the chip's integers, at scales that suit one graph with room to spare."""
+"""Round a chain of static layers to the chip's integers, at scales that suit one graph with room to spare."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import singledispatch
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import nn
 
-from spikegraph.export.chains import Chain, array
+from spikegraph.errors import InputError
+from spikegraph.export.arrays import array
 from spikegraph.neurons.integers import to_integers
 from spikegraph.nn.conv import SightConv
-from spikegraph_hardware.activity import DECLARED_BITS, Activity, LayerActivity
-from spikegraph_hardware.blueprint import LARGEST_MESSAGE_SHIFT, TOP_EDGE, Blueprint, LayerBlueprint, Loss, Readout
-from spikegraph_hardware.encoder import TOP_GRADE
-from spikegraph_hardware.graph import Graph
-from spikegraph_hardware.network import UNIT
+from spikegraph.nn.heads import GraphHead
+from spikegraph_hardware import reference
+from spikegraph_hardware.activity import DECLARED_BITS, Ranges
+from spikegraph_hardware.encoder import TOP_GRADE, InputEncoder
+from spikegraph_hardware.graph import ArrayGraph
+from spikegraph_hardware.network import TOP_EDGE, UNIT, QuantisationError
+from spikegraph_hardware.readouts import GraphReadout, NodeReadout, RowReadout
+from spikegraph_hardware.static import LARGEST_MESSAGE_SHIFT, QuantisedLayer, StaticProgram
 
 _TOP_WEIGHT = 127  # eight bits with a sign
 _TOP_READOUT = 2**15 - 1  # the readout runs on the host
@@ -47,9 +54,10 @@ class _Rounding:
         self.step = _weight_step(weight)
         rounded = (weight / self.step).round()
         self.weight = rounded.clip(-_TOP_WEIGHT, _TOP_WEIGHT).astype(np.int8)
-        self.loss = Loss(weight.size, int((rounded != self.weight).sum()), int(((rounded == 0) & (weight != 0)).sum()))
+        clipped, zeroed = int((rounded != self.weight).sum()), int(((rounded == 0) & (weight != 0)).sum())
+        self.error = QuantisationError(weight.size, clipped, zeroed)
 
-    def layer(self, message_shift: int = 0, least_gain: int = 1) -> LayerBlueprint:
+    def layer(self, message_shift: int = 0, least_gain: int = 1) -> QuantisedLayer:
         conv, message = self.conv, self.step * 2**message_shift  # what an integer message of 1 stands for
         # The shifts must undo the edges' scale and the messages' exactly, so take the largest scale of the edges
         # with which the two come to a power of two.
@@ -57,7 +65,7 @@ class _Rounding:
         shift = min(shift, _LARGEST_SUM_SHIFT + 31)
         # What the sum's shift rounds away is multiplied by the gain, so leave the product at least the gain's bits.
         sum_shift = min(max(shift - _GAIN_BITS, 0), _LARGEST_SUM_SHIFT)
-        return LayerBlueprint(
+        return QuantisedLayer(
             weight=self.weight,
             bias=(array(conv.bias) * UNIT + _LOST_TO_SHIFTS).round().astype(np.int64),
             group=conv.out_channels if conv.attention is None else conv.attention.shape[-1],
@@ -70,50 +78,66 @@ class _Rounding:
             attention=None if conv.attention is None else array(conv.attention).astype(np.float64) * message,
             edge_scale=2.0**shift * message * UNIT,
             least_gain=least_gain,
-            loss=self.loss,
+            error=self.error,
         )
 
-    def within_registers(self, unshifted: LayerActivity) -> LayerBlueprint:
+    def within_registers(self, unshifted: Ranges) -> QuantisedLayer:
         """The finest messages with which they and their totals fit what a synapse hands on.
 
         A total is the drive over its row's gain, so a floor under the gains bounds it, whatever a node's degree.
         """
-        message, drive = (_HEADROOM * max(map(abs, unshifted.ranges[name])) for name in ("message", "drive"))
-        drive += _HEADROOM * int(np.abs(unshifted.layer.bias).max())
+        message, current = (_HEADROOM * max(map(abs, unshifted[name])) for name in ("message", "current"))
+        current += _HEADROOM * int(np.abs(self.layer().bias).max())
         for message_shift in range(LARGEST_MESSAGE_SHIFT + 1):
             gain_shift = self.layer(message_shift).gain_shift
-            least_gain = math.ceil(drive * 2.0 ** (gain_shift - DECLARED_BITS["total"] + 1))
+            least_gain = math.ceil(current * 2.0 ** (gain_shift - DECLARED_BITS["total"] + 1))
             fits = message >> message_shift < 2 ** (DECLARED_BITS["message"] - 1)
             if fits and (least_gain <= _MODEST_GAIN or gain_shift <= _GAIN_BITS):
                 break
         return self.layer(message_shift, min(max(least_gain, 1), TOP_EDGE))
 
 
-def _readout(chain: Chain) -> Readout:
-    """With no classifier, its logits are the rates."""
-    last = chain.convs[-1]
-    top_count = chain.encoder.steps * last.populations.pair.top_level
-    if chain.classifier is None:
-        return Readout(np.eye(last.out_channels, dtype=np.int16), np.zeros(last.out_channels, np.int64), 1 / top_count)
-    weight, bias = array(chain.classifier.weight).astype(np.float64).T / top_count, array(chain.classifier.bias)
+@singledispatch
+def readout_of(head: nn.Module, full_count: int) -> RowReadout:
+    """A model's head as the host runs it. A neuron of the last layer emits `full_count` at a rate of 1."""
+    raise InputError(f"A {type(head).__name__} cannot go into a bundle.")
+
+
+@readout_of.register
+def _(head: nn.Linear, full_count: int) -> RowReadout:
+    weight, bias = array(head.weight).astype(np.float64).T / full_count, array(head.bias).astype(np.float64)
     scale = float(np.abs(weight).max() or 1.0) / _TOP_READOUT
-    return Readout(
-        (weight / scale).round().astype(np.int16), (bias.astype(float) / scale).round().astype(np.int64), scale
-    )
+    return NodeReadout((weight / scale).round().astype(np.int16), (bias / scale).round().astype(np.int64), scale)
 
 
-def quantise(chain: Chain, graph: Graph) -> Blueprint:
-    encoder, unit = chain.encoder, 1.0
+@readout_of.register
+def _(head: GraphHead, full_count: int) -> RowReadout:
+    return GraphReadout(head.layout, *(array(each).copy() for each in (head.folded(), head.centre, head.bias)))
+
+
+def quantise(
+    convs: Sequence[SightConv],
+    weighted: Sequence[bool],
+    encoder: InputEncoder,
+    graph: ArrayGraph,
+    input_units: NDArray | float = 1.0,
+    hops: int = 0,
+) -> StaticProgram:
+    """Args:
+    weighted: For each layer, whether it is given the edge weights.
+    input_units: What a rate of 1 is to the first layer: one number, or [features, 1].
+    """
+    unit = 1.0
     if not encoder.drawn:
         # In units of their common divisor, so that binary features stay binary spikes.
         encoder = replace(encoder, grade=float(np.gcd.reduce(encoder(graph.x, graph.ids).channels.data) or 1))
         unit = encoder.grade / TOP_GRADE
-    units = [chain.input_units * unit, *(1 / conv.populations.pair.top_level for conv in chain.convs[:-1])]
-    roundings = [_Rounding(*parts) for parts in zip(chain.convs, chain.weighted, units, strict=True)]
+    units = [input_units * unit, *(1 / conv.populations.pair.top_level for conv in convs[:-1])]
+    roundings = [_Rounding(*parts) for parts in zip(convs, weighted, units, strict=True)]
     for rounding in roundings:
         # A weighted sum's edge, or a GCN's on a directed graph, can be stronger than 1. Attention takes a mean.
         if rounding.conv.attention is None and (strongest := rounding.layer().adjacency(graph).max()) > 1 + 1e-9:
             rounding.strongest_edge = _HEADROOM * strongest
-    trial = Blueprint(encoder, tuple(each.layer() for each in roundings), _readout(chain), chain.hops)
-    activity = Activity(trial.wire(graph).network)
-    return replace(trial, layers=tuple(map(_Rounding.within_registers, roundings, activity.layers)))
+    trial = StaticProgram(encoder, tuple(each.layer() for each in roundings), hops)
+    ranges = (each.ranges for each in reference.activity(trial.wire([graph]).network).layers)
+    return replace(trial, layers=tuple(map(_Rounding.within_registers, roundings, ranges)))

@@ -12,25 +12,26 @@ from scipy.sparse import issparse
 from torch_geometric.data import Data
 
 from spikegraph import terminal
-from spikegraph.data.records import Graph
 from spikegraph.errors import InputError
+from spikegraph.export.arrays import features_array
 from spikegraph.export.assessment import chip_fit
 from spikegraph.export.bundling import Exported
-from spikegraph.export.chains import features_array
-from spikegraph.export.outcome import Deployment, LavaOutput, conclude, has_attention
-from spikegraph_hardware import reference, rules
+from spikegraph.export.outcome import Deployment, LavaOutput, conclude
+from spikegraph.tasks import task_for
+from spikegraph_hardware import reference
 from spikegraph_hardware.chip import LOIHI_2
 from spikegraph_hardware.circuit import Circuit
+from spikegraph_hardware.examples import Examples
 from spikegraph_hardware.graph import checked_features
 from spikegraph_hardware.lava import limits
 from spikegraph_hardware.lava.comparison import Comparison
 from spikegraph_hardware.lava.environment import lava_python
 from spikegraph_hardware.lava.supervisor import Lava, started_lava
-from spikegraph_hardware.network import Inputs, Network
+from spikegraph_hardware.network import Inputs, StaticNetwork
 from spikegraph_hardware.placement import Placement
 
 
-def _with_every_channel(network: Network) -> Placement | None:
+def _with_every_channel(network: StaticNetwork) -> Placement | None:
     """Where that fits the simulator and one chip."""
     (nodes, features), weight = network.inputs.channels.shape, network.layers[0].weight
     if nodes * max(features, np.count_nonzero(weight)) > limits.MAX_SYNAPSES:
@@ -41,16 +42,16 @@ def _with_every_channel(network: Network) -> Placement | None:
     )
 
 
-def _fed_with_messages(network: Network) -> Placement:
+def _fed_with_messages(network: StaticNetwork) -> Placement:
     """The first layer passes on the messages that the host made."""
     first, width = network.layers[0], network.layers[0].weight.shape[1]
     layers = replace(first, weight=np.eye(width, dtype=np.int8), message_shift=0), *network.layers[1:]
-    circuit = Circuit(Network(Inputs.dense(first.sources, width, network.inputs.steps), layers))
+    circuit = Circuit(StaticNetwork(Inputs.dense(first.sources, width, network.inputs.steps), layers))
     limits.require_simulable(circuit, "The whole graph", 'Use target="graph", or train the tiny preset.')
     return Placement(circuit)
 
 
-def _messages(network: Network, wired: Inputs) -> Inputs:
+def _messages(network: StaticNetwork, wired: Inputs) -> Inputs:
     steps = (reference.messages_of(network.layers[0], network.inputs.at(step)) for step in range(wired.steps))
     return replace(wired, sizes=np.stack([messages.ravel().astype(np.int32) for messages in steps]))
 
@@ -66,11 +67,12 @@ class Session:
     _lava: Lava
 
     def __init__(self, exported: Exported, target: str, timeout: float | None) -> None:
-        if has_attention(exported.bundle):
+        if exported.bundle.readout.graphs(1):
+            raise InputError("This model classifies whole graphs. sg.deploy feeds any number of them to one Lava run.")
+        if "attention" in (wired := exported.bundle.wired_nodes()).on_host:
             raise InputError("A GAT's edges change with its input, so they cannot stay wired. Use sg.deploy for each.")
-        self._exported, self._target, self._timeout = exported, target, timeout
-        blueprint, network = exported.bundle.require_blueprint(), exported.bundle.require_recording().network
-        fine = blueprint.with_fine_grades()  # the next input may not be binary
+        self._exported, self._target, self._timeout, network = exported, target, timeout, wired.network
+        fine = exported.bundle.for_nodes()[0].with_fine_grades()  # the next input may not be binary
         self._encoder = fine.encoder
         self._layers = replace(network.layers[0], message_shift=fine.layers[0].message_shift), *network.layers[1:]
         self._wired = replace(network, layers=self._layers)
@@ -91,19 +93,19 @@ class Session:
     def _with_input(self, x: Any) -> Exported:
         if isinstance(x, Data):
             raise InputError("A session keeps its graph's edges, so it takes features alone. Give data.x.")
-        recording, graph = self._exported.bundle.require_recording(), self._exported.graph
-        x = features_array(x) if isinstance(x, torch.Tensor) else self._exported.bundle.features(x)
+        bundle, examples, task = self._exported.bundle, self._exported.examples, self._exported.task
+        x = features_array(x) if isinstance(x, torch.Tensor) else bundle.features(x)
         x = checked_features(x, len(self._encoder.low))
-        if x.shape[0] != len(recording.node_ids):
-            raise InputError(
-                f"x needs a row for each of the graph's {len(recording.node_ids)} nodes, not {x.shape[0]}."
-            )
-        network, no_labels = Network(self._encoder(x, recording.draw_ids), self._layers), np.full(x.shape[0], -1)
-        known: Any = {"labels": no_labels, "test_nodes": no_labels[:0], "float_classes": None, "spikes_differing": None}
-        if graph is not None and self._exported.chain is not None:
-            values = torch.tensor(x.toarray() if issparse(x) else x, dtype=torch.float32)
-            graph = Graph(values.to(graph.x.device), graph.edge_index, graph.edge_weight, graph.ids)
-        return self._exported.with_recording(replace(recording, network=network, **known), graph)
+        if x.shape[0] != len(examples.ids):
+            raise InputError(f"x needs a row for each of the graph's {len(examples.ids)} nodes, not {x.shape[0]}.")
+        graph, no_labels = replace(examples.graphs[0], x=x), np.full(x.shape[0], -1)
+        wired = replace(bundle.wired_nodes(), network=StaticNetwork(self._encoder(x, graph.ids), self._layers))
+        bundle = bundle.on(Examples([graph], examples.ids, no_labels, no_labels[:0], wired))
+        if task is None or self._exported.chain is None:
+            return Exported(bundle)
+        own, values = task.members[0], torch.tensor(x.toarray() if issparse(x) else x, dtype=torch.float32)
+        data = Data(values.to(own.x.device), own.edge_index, edge_weight=own.edge_weight, n_id=own.ids)
+        return Exported(bundle, self._exported.chain, task_for(data))
 
     def run(self, x: Any) -> Deployment:
         """Run one input, and compare every layer's spikes with the integer reference.
@@ -113,11 +115,10 @@ class Session:
                 An array or a SciPy matrix has the numbers as the training file wrote them, with NaN for a gap.
         """
         exported = self._with_input(x)
-        network = exported.bundle.require_recording().network
-        activity, comparison = rules.check(network), Comparison(len(network.layers))
-        placement, started = self._placement or Placement(Circuit(network)), perf_counter()
+        wired, overflows, comparison = exported.bundle.wired_nodes(), exported.bundle.simulated.overflows, Comparison()
+        network, placement, started = wired.network, self._placement or wired.placement(), perf_counter()
         inputs = _messages(network, placement.circuit.inputs) if self._host_transform else network.inputs
-        counts = comparison.add(network, self._lava.run(inputs, self._timeout))
-        seconds, rows = perf_counter() - started, np.arange(len(counts))
-        output = LavaOutput(self._target, self._lava.version, seconds, comparison, rows, counts, self._host_transform)
-        return conclude(exported, activity, output, chip_fit(exported.bundle, placement, activity))
+        counted = [(wired, comparison.add(network, self._lava.run(inputs, self._timeout))[None])]
+        on_host = ("first transform",) * self._host_transform
+        output = LavaOutput(self._target, self._lava.version, perf_counter() - started, comparison, counted, on_host)
+        return conclude(exported, output, chip_fit(exported.bundle, placement=placement), overflows)

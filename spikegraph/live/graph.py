@@ -1,5 +1,6 @@
 """A changing graph in the user's terms. A change is checked whole before any of it is made."""
 
+import json
 import math
 import warnings
 from collections.abc import Callable
@@ -50,13 +51,13 @@ def _ends(pairs: Any) -> NDArray:
 
 class LiveGraph:
     def __init__(self, bundle: Bundle, start: Snapshot, window: float | None) -> None:
-        blueprint, calibrator = bundle.require_blueprint(), Fitted.from_json(bundle.require_calibrator())
+        (program, readout), calibrator = bundle.for_nodes(), Fitted.from_json(bundle.require_calibrator())
         self.directed, self.pace, self._notes = start.directed, start.pace, calibration_notices(bundle)
         self._told: set[str] = set()
         self.reader = FeatureReader(
-            Schema.from_json(bundle.schema) if bundle.schema else Schema(), bundle.feature_names
+            Schema.from_json(json.dumps(bundle.schema)) if bundle.schema else Schema(), bundle.feature_names
         )
-        self.network = network = LiveNetwork(blueprint)
+        self.network = network = LiveNetwork(program, readout)
         self._inputs = LiveInputs(network.encoder, network.work.neurons)
         self._probabilities = LiveProbabilities(calibrator, len(bundle.class_names), network.edges)
         self._by_row = network.encoder.drawn and network.encoder.keyed_by == "row"
@@ -72,7 +73,7 @@ class LiveGraph:
         if len(rows):
             self._probabilities.calibrator = calibrator = calibrator.localised(network.readout.logits[rows])
         self._probabilities.update(network.readout.logits, rows, NO_ROWS)
-        self.bundle = replace(bundle, recording=None, calibrator=calibrator.to_json())
+        self.bundle = replace(bundle, examples=None, calibrator=calibrator.to_json())
         self.history = History(first_pass=network.work.operations)
         self._ripple: tuple[Ripple, NDArray, NDArray] | None = None
         network.work.reset()
@@ -263,7 +264,7 @@ class LiveGraph:
         if self._ripple is None:
             raise InputError("There has been no update yet, so there is no ripple to show.")
         (ripple, reached, moved), edges = self._ripple, self.network.edges
-        readout_hears = self.bundle.require_blueprint().hops or self._probabilities.calibrator.reach
+        readout_hears = self.bundle.for_nodes()[0].hops or self._probabilities.calibrator.reach
         names = "change", *(f"layer {depth + 1}" for depth in range(len(ripple.reached))), "prediction"
         rows = [(ripple.start, ripple.start), *zip(ripple.reached, ripple.changed, strict=True), (reached, moved)]
         stages = [Stage(names[0], start := self._named(ripple.start), start, [])]

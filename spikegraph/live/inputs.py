@@ -11,8 +11,8 @@ from scipy.sparse import issparse
 
 from spikegraph.live.layer import CELLS_A_BLOCK, Changes
 from spikegraph.live.records import with_rows
-from spikegraph.profiling.events import Operations
-from spikegraph_hardware.encoder import Encoder
+from spikegraph_hardware.encoder import InputEncoder
+from spikegraph_hardware.events import Operations
 
 _ONES = np.array([byte.bit_count() for byte in range(256)], np.uint8)
 
@@ -38,7 +38,7 @@ class PackedRows:
 
 
 class LiveInputs:
-    def __init__(self, encoder: Encoder, operations: Operations) -> None:
+    def __init__(self, encoder: InputEncoder, operations: Operations) -> None:
         self._encoder, self._operations, self._width = encoder, operations, len(encoder.low)
         self._packed: list[bytes] = []  # each one's bits and values; empty for a node that sends nothing yet
         self.draw_ids = np.zeros(0, np.int64)

@@ -1,4 +1,4 @@
-"""The compiled steps of one layer, in the arithmetic of `spikegraph_hardware.network.Layer`.
+"""The compiled steps of one layer, in the arithmetic of `spikegraph_hardware.network.StaticLayer`.
 
 Each keeps one thing true: a node's `sums` are its stored strengths times its senders' present messages. So they may
 come in any order, and whole numbers leave nothing to drift. Each also counts its effective operations.
@@ -13,8 +13,8 @@ from spikegraph.engines.kernels import kernel
 from spikegraph.live.edges import Links, Lists
 from spikegraph.live.norms import Factors
 from spikegraph_hardware.aggregations import ATTENTION_SLOPE
-from spikegraph_hardware.blueprint import TOP_EDGE
-from spikegraph_hardware.reference import DRIVE_LIMIT
+from spikegraph_hardware.network import TOP_EDGE
+from spikegraph_hardware.reference import INPUT_LIMIT
 
 _LARGEST_GAIN = 2.0**20  # far past the chip's, and a product still fits 64 bits
 
@@ -154,7 +154,7 @@ def _attend(real: NDArray, senders: NDArray, scores: NDArray, node: int, head: i
 def rewire(
     fixed: Fixed, state: State, strengths: NDArray, lists: Lists, links: Links, factors: Factors, nodes: NDArray
 ) -> tuple[NDArray, int, int]:
-    """Round the edges into these nodes afresh, as `LayerBlueprint.wire` does, and correct the sums for each that moved.
+    """Round the edges into these nodes afresh, as `QuantisedLayer.wire` does, and correct the sums for each that moved.
 
     Returns the nodes newly made stale, the operations along edges, and the largest gain.
     """
@@ -212,8 +212,8 @@ def settle(fixed: Fixed, state: State, nodes: NDArray) -> tuple[NDArray, NDArray
                 gain = state.gain[node, head]
                 for neuron in range(head * fixed.group, (head + 1) * fixed.group):
                     drive = (((sums[neuron] >> fixed.sum_shift) * gain) >> fixed.gain_shift) + fixed.bias[neuron]
-                    largest, drive = max(largest, abs(drive)), min(max(drive, -DRIVE_LIMIT), DRIVE_LIMIT - 1)
-                    row = drive + DRIVE_LIMIT
+                    largest, drive = max(largest, abs(drive)), min(max(drive, -INPUT_LIMIT), INPUT_LIMIT - 1)
+                    row = drive + INPUT_LIMIT
                     change = np.int32(fixed.outcomes[row, 0]) - np.int32(levels[neuron])
                     if change or drive != drives[neuron]:
                         drives[neuron], levels[neuron] = drive, fixed.outcomes[row, 0]

@@ -11,9 +11,9 @@ from spikegraph.live.edges import Edges
 from spikegraph.live.norms import BACKBONES, Factors
 from spikegraph.live.records import NO_ROWS, all_with_rows, union, with_rows
 from spikegraph.profiling.costs import Costs
-from spikegraph.profiling.events import Operations, add_populations
 from spikegraph_hardware import reference, rules
-from spikegraph_hardware.blueprint import LayerBlueprint
+from spikegraph_hardware.events import Operations, add_populations
+from spikegraph_hardware.static import QuantisedLayer
 
 CELLS_A_BLOCK = 2**20  # of changes that are held at once
 Changes = tuple[NDArray, NDArray]  # nodes, and what is added to each one's spikes: [nodes, steps, channels]
@@ -40,24 +40,24 @@ class Work:
 
 
 class LiveLayer:
-    def __init__(self, blueprint: LayerBlueprint, steps: int, binary: int, edges: Edges, work: Work) -> None:
+    def __init__(self, quantised: QuantisedLayer, steps: int, binary: int, edges: Edges, work: Work) -> None:
         """`binary` is the size of an input spike if they are binary, and else 0."""
-        self.neurons, self._binary, self._edges, self._work = blueprint.neurons, binary, edges, work
-        self._weights_from = np.count_nonzero(blueprint.weight, axis=1)
-        group, width, columns = blueprint.group, len(blueprint.bias), blueprint.weight.shape[1]
-        attention = np.zeros((2, 0, group)) if blueprint.attention is None else blueprint.attention
+        self.neurons, self._binary, self._edges, self._work = quantised.neurons, binary, edges, work
+        self._weights_from = np.count_nonzero(quantised.weight, axis=1)
+        group, width, columns = quantised.group, len(quantised.bias), quantised.weight.shape[1]
+        attention = np.zeros((2, 0, group)) if quantised.attention is None else quantised.attention
         shifts = ("message_shift", "sum_shift", "gain_shift", "least_gain")
         self._fixed = kernels.Fixed(
-            weight=np.array(blueprint.weight, np.int8, order="C"),
-            bias=blueprint.bias.astype(np.int64),
+            weight=np.array(quantised.weight, np.int8, order="C"),
+            bias=quantised.bias.astype(np.int64),
             attention=np.array(attention, np.float64, order="C"),
-            outcomes=np.stack(reference.outcomes(blueprint.neurons), axis=1),
+            outcomes=np.stack(reference.outcomes(quantised.neurons), axis=1),
             heads=(heads := width // group),
             group=group,
             own_column=columns - width,
-            loops_are_edges=BACKBONES[blueprint.backbone].loops_are_edges,
-            edge_scale=float(blueprint.edge_scale),
-            **{name: int(getattr(blueprint, name)) for name in shifts},
+            loops_are_edges=BACKBONES[quantised.backbone].loops_are_edges,
+            edge_scale=float(quantised.edge_scale),
+            **{name: int(getattr(quantised, name)) for name in shifts},
         )
         self.state = kernels.State(
             products=np.zeros((0, steps, columns), np.int32),

@@ -11,8 +11,9 @@ from spikegraph.live.layer import Changes, LiveLayer, Work
 from spikegraph.live.norms import BACKBONES, Norm
 from spikegraph.live.readout import LiveReadout
 from spikegraph.live.records import NO_ROWS, union
-from spikegraph_hardware.blueprint import Blueprint
 from spikegraph_hardware.encoder import TOP_GRADE
+from spikegraph_hardware.readouts import NodeReadout
+from spikegraph_hardware.static import StaticProgram
 
 
 @dataclass(frozen=True)
@@ -29,17 +30,17 @@ class Ripple:
 class LiveNetwork:
     """It starts with no nodes. Edit the graph, then `propagate`."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
-        blueprint = blueprint.with_fine_grades()  # a feature that was binary may not stay so
-        self.encoder, self.edges, self.work = blueprint.encoder, Edges(), Work()
-        backbone, steps = BACKBONES[blueprint.layers[0].backbone], self.encoder.steps
+    def __init__(self, program: StaticProgram, readout: NodeReadout) -> None:
+        program = program.with_fine_grades()  # a feature that was binary may not stay so
+        self.encoder, self.edges, self.work = program.encoder, Edges(), Work()
+        backbone, steps = BACKBONES[program.layers[0].backbone], self.encoder.steps
         binary = [1 if self.encoder.drawn else round(TOP_GRADE / self.encoder.grade)]
-        binary += [int(layer.neurons.top_level == 1) for layer in blueprint.layers]
+        binary += [int(layer.neurons.top_count == 1) for layer in program.layers]
         self.layers = [
             LiveLayer(layer, steps, size, self.edges, self.work)
-            for layer, size in zip(blueprint.layers, binary, strict=False)
+            for layer, size in zip(program.layers, binary, strict=False)
         ]
-        self.readout = LiveReadout(blueprint.readout, blueprint.hops, backbone, self.edges, self.work.synaptic)
+        self.readout = LiveReadout(readout, program.hops, backbone, self.edges, self.work.synaptic)
         self._parts: list[LiveLayer | LiveReadout] = [*self.layers, self.readout]
         self._norm, self._rewired = Norm(backbone.layers), [NO_ROWS]
 

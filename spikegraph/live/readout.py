@@ -9,8 +9,8 @@ from spikegraph.engines.kernels import kernel
 from spikegraph.live.edges import Edges, Links, Lists
 from spikegraph.live.norms import Backbone, Factors, Norm
 from spikegraph.live.records import NO_ROWS, all_with_rows, union, with_rows
-from spikegraph.profiling.events import Operations
-from spikegraph_hardware.blueprint import Readout
+from spikegraph_hardware.events import Operations
+from spikegraph_hardware.readouts import NodeReadout
 
 
 class _Hop(NamedTuple):
@@ -60,7 +60,9 @@ def _hop(
 
 
 class LiveReadout:
-    def __init__(self, readout: Readout, hops: int, backbone: Backbone, edges: Edges, operations: Operations) -> None:
+    def __init__(
+        self, readout: NodeReadout, hops: int, backbone: Backbone, edges: Edges, operations: Operations
+    ) -> None:
         self._readout, self._backbone, self._edges, self._operations = readout, backbone, edges, operations
         self._weight, self._weights_from = readout.weight.astype(np.float64), np.count_nonzero(readout.weight, axis=1)
         self._totals, self._own = np.zeros((2, 0, len(readout.bias)))  # doubles hold these whole numbers exactly

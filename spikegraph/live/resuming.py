@@ -41,9 +41,9 @@ class Progress:
 
 
 def require_unseen(entry: Entry, starts: dict[str, int]) -> None:
-    """`starts` has the first digest and the length of each input that a state of format 1 had read."""
+    """`starts` has the first digest and the length of each input of which it is not known whether it was finished."""
     if count := starts.get(_chained("", entry)):
         raise InputError(
-            f"{entry.place}: an earlier release applied {count:,} change(s) that began with this one, and did not "
+            f"{entry.place}: an earlier command applied {count:,} change(s) that began with this one, and did not "
             "record whether it finished. Leave out those that it applied. If every change here is new, add --all-new."
         )

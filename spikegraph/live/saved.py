@@ -7,10 +7,10 @@ from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
-from numpy.typing import NDArray
 
 from spikegraph import atomic, locks
 from spikegraph.errors import InputError
+from spikegraph.live import migrations
 from spikegraph.live.graph import LiveGraph
 from spikegraph.live.history import History
 from spikegraph.live.inputs import PackedRows
@@ -20,6 +20,7 @@ from spikegraph.live.resuming import Progress
 from spikegraph.live.sequences import Sequences
 from spikegraph.live.snapshot import Snapshot
 from spikegraph_hardware import archive, storage
+from spikegraph_hardware.bundle import Bundle
 
 VERSION = 2
 
@@ -28,11 +29,11 @@ VERSION = 2
 class State:
     graph: LiveGraph
     model: str | None  # a digest of the network that it started from, before any refit
-    start: str | None  # and of the graph. Format 1 may lack either.
+    start: str | None  # and of the graph. Either may be unknown.
     sequences: Sequences = field(default_factory=Sequences)
     unfinished: Progress | None = None  # of a `follow` that stopped early
     out: dict[str, int] | None = None  # the size and checksum of the rows that `follow` has written
-    format_1_inputs: dict[str, int] = field(default_factory=dict)  # for `resuming.require_unseen`
+    doubtful_inputs: dict[str, int] = field(default_factory=dict)  # for `resuming.require_unseen`
 
 
 def locked(path: Path) -> AbstractContextManager[None]:
@@ -55,22 +56,10 @@ def write(path: Path, state: State) -> None:
     manifest = {"state_format": VERSION, "pace": asdict(parts.pop("pace")), "graph": parts, "window": graph.window}
     manifest |= {name: asdict(getattr(graph, name)) for name in ("work", "history", "refreshing")}
     manifest |= {"sequences": state.sequences.as_json(), "unfinished": state.unfinished and asdict(state.unfinished)}
-    manifest["following"] = {name: getattr(state, name) for name in ("model", "start", "out", "format_1_inputs")}
+    manifest["following"] = {name: getattr(state, name) for name in ("model", "start", "out", "doubtful_inputs")}
     atomic.write_bytes(
         path, archive.pack(manifest, arrays | {"bundle": bundle, "x.bits": x.bits, "x.values": x.values})
     )
-
-
-def _from_format_1(manifest: dict[str, Any], arrays: dict[str, NDArray]) -> dict[str, Any]:
-    following, time = manifest["following"], manifest["graph"].pop("time")
-    inputs = {each["first"]: each["count"] for each in following.get("applied", [])}
-    return manifest | {
-        "pace": asdict(Pace.of(np.append(arrays["edge_times"], [] if time is None else time), None)),
-        "refreshing": asdict(Refreshing(edges=arrays["edge_index"].shape[1])),  # any structural features may be stale
-        "sequences": Sequences().as_json(),
-        "unfinished": None,
-        "following": {name: following.get(name) for name in ("model", "start", "out")} | {"format_1_inputs": inputs},
-    }
 
 
 def read(path: Path) -> State:
@@ -85,10 +74,9 @@ def read(path: Path) -> State:
         raise InputError(f"{path} has format {version}, and this spikegraph reads up to {VERSION}. Upgrade spikegraph.")
     if not intact:
         raise InputError(f"{path} is damaged or was edited: its checksum does not match.")
-    if version == 1:
-        manifest = _from_format_1(manifest, arrays)
-    bundle = storage.from_bytes(arrays["bundle"].tobytes(), path)
-    x = PackedRows(arrays["x.bits"], arrays["x.values"], bundle.blueprint.features)
+    bundle = storage.from_bytes(arrays["bundle"].tobytes(), Bundle, path)
+    manifest = migrations.current(manifest, arrays, bundle)
+    x = PackedRows(arrays["x.bits"], arrays["x.values"], bundle.require_program().features)
     held: dict[str, Any] = {each.name: arrays[each.name] for each in fields(Snapshot) if each.name in arrays}
     snapshot = Snapshot(**held, **manifest["graph"], x=x, pace=Pace(**manifest["pace"]))
     graph = LiveGraph(bundle, snapshot, manifest["window"])

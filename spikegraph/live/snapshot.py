@@ -15,9 +15,10 @@ from spikegraph.data.records import Graph, Names
 from spikegraph.data.schema import Schema
 from spikegraph.data.timeline import Timeline
 from spikegraph.errors import InputError
-from spikegraph.export.chains import as_arrays
+from spikegraph.export.arrays import as_arrays
 from spikegraph.live.layer import CELLS_A_BLOCK
 from spikegraph.live.pace import Pace
+from spikegraph.tasks.nodes import stand_in
 from spikegraph_hardware.bundle import Bundle
 
 
@@ -45,12 +46,11 @@ class Snapshot:
 
     @classmethod
     def recorded(cls, bundle: Bundle, directed: bool | None) -> "Snapshot":
-        recording = bundle.require_recording()
-        if recording.x is None:
+        graph = (examples := bundle.require_examples()).graphs[0]
+        if not graph.x.shape[1]:
             raise InputError("This bundle holds its graph's spikes, but not its features. Give it the graph.")
-        weights = np.ones(recording.edge_index.shape[1]) if recording.edge_weight is None else recording.edge_weight
-        edges = _edges(recording.edge_index, weights, len(recording.node_ids), directed)
-        return cls(recording.node_ids, recording.draw_ids, recording.x, *edges)
+        edges = _edges(graph.edge_index, graph.edge_weight, graph.nodes, directed)
+        return cls(examples.ids, graph.ids, graph.x, *edges)
 
     def digest(self) -> str:
         """Of the nodes, their features and the edges. It is the same for sparse and dense features."""
@@ -65,7 +65,7 @@ class Snapshot:
         weights = {"edge_weight": torch.from_numpy(self.edge_weight)} if (self.edge_weight != 1).any() else {}
         names = {"node_ids": self.ids, "class_names": bundle.class_names, "feature_names": bundle.feature_names}
         data = Data(torch.from_numpy(self.x[:]), torch.from_numpy(self.edge_index), **weights, **names)
-        data.schema, data.n_id = bundle.schema, torch.from_numpy(self.draw_ids)
+        data.schema, data.n_id = stand_in(bundle).get("schema"), torch.from_numpy(self.draw_ids)
         return data
 
 

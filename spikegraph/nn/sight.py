@@ -23,8 +23,8 @@ from spikegraph.nn.model import Model
 from spikegraph.nn.passes import Dropout, LearningPass, Pass, RatePass, SpikingPass, warn_if_silent
 from spikegraph.nn.pyg import plain_edges, without_autocast
 from spikegraph.settings import RELEASED, Settings, from_preset, require_count
+from spikegraph_hardware.batching import in_batches
 from spikegraph_hardware.binning import Binning, Layout, Timing, binned, compressed
-from spikegraph_hardware.sets import in_batches
 
 CHUNK_SIZE = 2**16
 _BATCH_NODES = 2**13

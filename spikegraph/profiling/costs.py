@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from spikegraph.errors import InputError
-from spikegraph.profiling.events import Operations
+from spikegraph_hardware.events import Operations
 
 
 @dataclass(frozen=True)

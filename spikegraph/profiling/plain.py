@@ -1,12 +1,20 @@
 """The operations of plain networks on a graph, counted by the same rules as SIGHT's."""
 
+from collections.abc import Sequence
+from typing import NamedTuple, cast
+
 import numpy as np
 
 from spikegraph.data.records import Graph
 from spikegraph.nn.encoder import nonzero_entries
-from spikegraph.profiling.events import Operations, binary_columns
+from spikegraph.tasks import Task
+from spikegraph_hardware.bundle import Bundle
+from spikegraph_hardware.events import Operations, binary_columns
+from spikegraph_hardware.graph import ArrayGraph
+from spikegraph_hardware.readouts import GraphReadout
 
 LINEAR_HOPS = 2
+RECURRENT_WIDTH = 8
 # As a person reads them. Each is a key of the profile, with "_joules" after it.
 BASELINES = {
     "linear": "Linear, on propagated features",
@@ -50,9 +58,70 @@ class PlainCounter:
         return dict(zip(BASELINES, (self.linear(), self.gcn(16), self.gcn(64), self.dense_gcn(64)), strict=True))
 
 
-def headless_baselines(graph: Graph, classes: int) -> dict[str, Operations]:
-    """For layers whose head is not counted: each GCN's hidden layer alone, and the linear model, which has no other.
+def _readout_products(readout: GraphReadout, graph: ArrayGraph, width: int) -> int:
+    steps = readout.layout.timing.steps_in_windows(np.array([graph.x.shape[1] if graph.x.ndim == 3 else 1]))
+    return int(np.count_nonzero(steps)) * (readout.layout.nodes or 2) * width * len(readout.bias)
 
-    With no classes, the linear model has one output.
+
+def recurrent_operations(graphs: Sequence[ArrayGraph], readout: GraphReadout, width: int) -> Operations:
+    """A GRU at each node, which hears its own input and its neighbours' mean, under our readout.
+
+    An input of zero costs nothing. A sigmoid or a tanh is priced as one multiply-add.
     """
-    return PlainCounter(graph, 0).baselines() | {"linear": PlainCounter(graph, max(classes, 1)).linear()}
+    operations = Operations()
+    for graph in graphs:
+        heard = np.zeros(graph.x.shape, bool)
+        np.logical_or.at(heard, graph.edge_index[1], graph.x[graph.edge_index[0]] != 0)
+        own, cells = np.count_nonzero(graph.x), graph.nodes * graph.x.shape[1] * width
+        operations.multiply_adds += int(own + np.count_nonzero(graph.x[graph.edge_index[0]]) + 3 * width * own)
+        gates = 3 * width * int(heard.sum()) + cells * (3 * width + 3 + 3)  # the state's weights, curves, gating
+        operations.add_wide(gates + _readout_products(readout, graph, width))
+        operations.adds += 4 * cells  # three biases, and the readout's sum
+    return operations
+
+
+def gin_operations(graphs: Sequence[ArrayGraph], readout: GraphReadout, widths: Sequence[int]) -> Operations:
+    """Two linear maps a layer. Half of each ReLU's outputs are taken to be zero."""
+    operations = Operations()
+    for graph in graphs:
+        _, columns = present = np.nonzero(graph.x)
+        binary = binary_columns(columns, graph.x[present], graph.x.shape[1])
+        operations.add_synaptic(np.bincount(columns, minlength=len(binary)) * widths[0], binary)
+        operations.adds += (graph.edge_index.shape[1] + 3 * graph.nodes) * sum(widths)
+        products = sum(width * (below + width) for below, width in zip((0, *widths), widths, strict=False))
+        operations.add_wide(graph.nodes * products // 2 + _readout_products(readout, graph, widths[-1]))
+    return operations
+
+
+class Baselines(NamedTuple):
+    operations: dict[str, Operations]
+    names: dict[str, str]  # as a person reads them
+
+
+def _gcns(bundle: Bundle, task: Task) -> Baselines:
+    graph, classes = task.members[0], len(task.target.names)
+    if bundle.calibrator:
+        return Baselines(PlainCounter(graph, classes).baselines(), BASELINES)
+    # A user's own head is not counted, so each GCN is its hidden layer alone. The linear model has no other.
+    linear = PlainCounter(graph, max(classes, 1)).linear()
+    return Baselines(PlainCounter(graph, 0).baselines() | {"linear": linear}, HEADLESS_BASELINES)
+
+
+def _gin(bundle: Bundle, task: Task) -> Baselines:
+    widths = [len(layer.bias) for layer in bundle.require_program().layers]
+    operations = gin_operations(bundle.prepared, cast(GraphReadout, bundle.readout), widths)
+    return Baselines({"gin": operations}, {"gin": "GIN of the same widths"})
+
+
+def _recurrent_gnn(bundle: Bundle, task: Task) -> Baselines:
+    operations = recurrent_operations(bundle.prepared, cast(GraphReadout, bundle.readout), RECURRENT_WIDTH)
+    return Baselines({"recurrent_gnn": operations}, {"recurrent_gnn": f"Recurrent GNN, {RECURRENT_WIDTH} wide"})
+
+
+# What one would train instead, by what a row is and whether the network keeps state.
+_RIVALS = {("node", False): _gcns, ("graph", False): _gin, ("graph", True): _recurrent_gnn}
+
+
+def baselines_for(bundle: Bundle, task: Task) -> Baselines:
+    """On the bundle's examples, which are the task's."""
+    return _RIVALS[bundle.readout.row, bundle.require_program().stateful](bundle, task)

@@ -1,30 +1,45 @@
-"""A model's spike rates, operations and estimated energy on one graph."""
+"""A model's spike rates, operations and estimated energy on some graphs."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from spikegraph.data.records import Graph, Names
+from spikegraph.data.records import Names
+from spikegraph.errors import InputError
 from spikegraph.profiling.costs import COST_MODELS, HEADLINE, Costs, read_costs
-from spikegraph.profiling.events import Events, Firing, Operations, bundle_events
-from spikegraph.profiling.plain import BASELINES, HEADLESS_BASELINES, PlainCounter, headless_baselines
+from spikegraph.profiling.plain import Baselines, baselines_for
+from spikegraph.tasks import Task
+from spikegraph.uncertainty.stopping import BARS, Beliefs
 from spikegraph_hardware import reference
-from spikegraph_hardware.bundle import Bundle, Recording
+from spikegraph_hardware.bundle import Bundle
+from spikegraph_hardware.events import Events, Firing, Operations
 
 
 @dataclass(frozen=True, repr=False)
 class Profile:
-    """The outcome of `sg.profile`. Energy is an estimate from counted events. docs/energy.md has the method."""
+    """The outcome of `sg.profile`. Energy is an estimate from counted events. docs/energy.md has the method.
 
-    _recording: Recording | None
+    For a set, counts and energies are for one graph or recording, on average.
+    """
+
+    _bundle: Bundle
     _events: Events
-    _baselines: dict[str, Operations]
+    _baselines: Baselines
     _costs: dict[str, Costs]
-    _baseline_names: dict[str, str]  # as a person reads them
-    _inputs: int = 1  # that the events were counted on. The summary is for one.
+    _stopping: list[dict[str, Any]] | None
+
+    @property
+    def _inputs(self) -> int:
+        return len(self._bundle.require_examples().graphs)
+
+    @property
+    def _graphs(self) -> int | None:
+        return self._bundle.readout.graphs(self._inputs)
 
     def summary(self) -> dict[str, Any]:
         """What `spikegraph profile --json` prints."""
@@ -39,8 +54,8 @@ class Profile:
         inner = (sum(layer[name].spikes) for layer in events.layers for name in ("prediction", "error"))
         return {
             "rho": sum(sum(each.spikes) for each in emitted) / sum(each.chances * len(each.spikes) for each in emitted),
-            **{f"{name}_joules": energy[HEADLINE][f"{name}_joules"] for name in ("energy", *self._baselines)},
-            "baselines": self._baseline_names,
+            **{f"{name}_joules": energy[HEADLINE][f"{name}_joules"] for name in ("energy", *self._baselines.names)},
+            "baselines": self._baselines.names,
             "spikes": round(sum(inner, sum(events.inputs.spikes)) / self._inputs),
             "synaptic_operations": totals["adds"] + totals["multiply_adds"],
             "neuron_updates": totals["active_updates"] + totals["inactive_updates"],
@@ -48,18 +63,21 @@ class Profile:
             "layers": [{name: self._rates(firing) for name, firing in layer.items()} for layer in events.layers],
             "operations": stages,
             "cost_models": energy,
+            **({"graphs": self._graphs, "stopping": self._stopping} if self._graphs else {}),
         }
 
     def spike_trains(self, node: str | int) -> list[NDArray]:
         """For each layer, the node's spikes as [steps, iterations, 2, width]: error, then prediction."""
-        assert self._recording is not None
-        row = Names(self._recording.node_ids, [], []).row_of(node)
-        return reference.spike_trains(self._recording.network, row)
+        if self._graphs:
+            raise InputError("This profile is of many graphs. `explain` draws the spikes of one recording.")
+        row = Names(self._bundle.require_examples().ids, [], []).row_of(node)
+        return reference.spike_trains(self._bundle.wired_nodes().network, row)
 
     def _energy(self, costs: Costs) -> dict[str, Any]:
         stages = {name: costs.joules(stage) / self._inputs for name, stage in self._events.stages.items()}
         baselines = {
-            f"{name}_joules": costs.joules(operations) / self._inputs for name, operations in self._baselines.items()
+            f"{name}_joules": costs.joules(operations) / self._inputs
+            for name, operations in self._baselines.operations.items()
         }
         uncovered = (
             sum(stage.multiply_adds for stage in self._events.stages.values())
@@ -78,10 +96,16 @@ def chosen_costs(costs: Sequence[str | Path]) -> dict[str, Costs]:
     return {HEADLINE: COST_MODELS[HEADLINE]} | (chosen or COST_MODELS)
 
 
-def profile_of(bundle: Bundle, graph: Graph, costs: Sequence[str | Path] = (), label_classes: int = 0) -> Profile:
-    """`graph` is the one that the bundle is wired for. A user's own layers have no classes, so its labels' serve."""
-    if bundle.calibrator is None:
-        plain, names = headless_baselines(graph, label_classes), HEADLESS_BASELINES
-    else:
-        plain, names = PlainCounter(graph, len(bundle.class_names)).baselines(), BASELINES
-    return Profile(bundle.require_recording(), bundle_events(bundle), plain, chosen_costs(costs), names)
+def _stopping(events: Events, beliefs: Beliefs, labels: Tensor) -> list[dict[str, Any]] | None:
+    """What stopping early saves on the recordings that have a label."""
+    if events.by_window is None or not len(known := (labels >= 0).nonzero().flatten()):
+        return None
+    joules = torch.tensor(COST_MODELS[HEADLINE].joules(Operations(*events.by_window)))[known]
+    return [beliefs.at(known).score(bar, labels[known], joules) for bar in BARS]
+
+
+def profile_of(bundle: Bundle, task: Task, costs: Sequence[str | Path] = (), beliefs: Beliefs | None = None) -> Profile:
+    """On the bundle's examples, which are the task's. `beliefs` are the float model's, if they change with time."""
+    prices, events = chosen_costs(costs), bundle.events()
+    stopping = None if beliefs is None else _stopping(events, beliefs, task.labels)
+    return Profile(bundle, events, baselines_for(bundle, task), prices, stopping)

@@ -1,5 +1,6 @@
 """What is predicted. A `Task` says what a row is, and its `Target` what is predicted of one."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from spikegraph.data.sets.graphs import Graphs
@@ -8,6 +9,7 @@ from spikegraph.nn.model import Model
 from spikegraph.tasks.base import Packing, Task
 from spikegraph.tasks.graphs import GraphTask
 from spikegraph.tasks.nodes import NodeTask
+from spikegraph_hardware.bundle import Bundle
 
 _BY_ROW: dict[str, type[Task]] = {each.row: each for each in (NodeTask, GraphTask)}
 
@@ -20,6 +22,10 @@ def task_for(data: Any, model: Model | None = None) -> Task:
 def loaded(given: Any, seed: int, quiet: bool) -> Any:
     """Whatever a user hands to training, checked and with a split."""
     return (GraphTask if is_set(given) else NodeTask).loaded(given, seed, quiet)
+
+
+def for_bundle(bundle: Bundle, graph: Any, reading: Mapping[str, Any]) -> Task | None:
+    return _BY_ROW[bundle.readout.row].for_bundle(bundle, graph, reading)
 
 
 def unpacked(row: str, packing: Packing) -> Any:

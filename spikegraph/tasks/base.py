@@ -1,7 +1,7 @@
 """What a row is. Everything above this package reaches its data through a `Task`, and never asks of which kind."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, get_args
 
 import numpy as np
@@ -18,6 +18,7 @@ from spikegraph.nn.sight import Sight
 from spikegraph.tasks.target import Classes
 from spikegraph.uncertainty.explanation import Explanation, Question
 from spikegraph.uncertainty.measures import Measures
+from spikegraph_hardware.bundle import Bundle
 
 # "conformal" is new to both model and calibrator, and "ood" is out of distribution.
 Part = Literal["train", "validation", "conformal", "test", "ood"]
@@ -117,9 +118,9 @@ class Task(ABC):
     def feature_names(self) -> list[str]: ...
 
     @property
-    def schema(self) -> Any:
+    def schema(self) -> dict[str, Any]:
         """How the user's files were read, in a form that JSON can hold."""
-        return getattr(self.data, "schema", None)
+        return self.data.schema
 
     @abstractmethod
     def split(self, part: Part) -> Split:
@@ -169,6 +170,25 @@ class Task(ABC):
     @staticmethod
     @abstractmethod
     def unpacked(packing: Packing) -> Any: ...
+
+    # Export
+
+    @staticmethod
+    @abstractmethod
+    def for_bundle(bundle: Bundle, graph: Any, reading: Mapping[str, Any]) -> "Task | None":
+        """As `like`, for the data that a bundle was made from. None where it keeps that only as wired spikes."""
+
+    def seen(self) -> list[Graph]:
+        """The members as they stood when training ended, which set an export's scales."""
+        return self.members
+
+    def examples(self, ids: Sequence[str | int] | None = None) -> "Task":
+        """What export, profile and deploy run on, so as to classify these rows, or else those that are scored."""
+        return self
+
+    def tested(self) -> Tensor:
+        """The rows of `examples` that their accuracy is of."""
+        return (self.labels >= 0).nonzero().flatten()
 
     # Training
 

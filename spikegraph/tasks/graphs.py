@@ -1,12 +1,13 @@
 """A row is a whole graph or recording, of a set."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
+from scipy.sparse import issparse
 from torch import Tensor
 
 from spikegraph import calibration
@@ -24,8 +25,10 @@ from spikegraph.uncertainty.explanation import Explanation, Question
 from spikegraph.uncertainty.graph_errors import GraphErrors
 from spikegraph.uncertainty.graph_explanation import explain_graph
 from spikegraph.uncertainty.measures import Measures
+from spikegraph_hardware.batching import Packed
 from spikegraph_hardware.binning import Layout, Timing
-from spikegraph_hardware.sets import Packed
+from spikegraph_hardware.bundle import Bundle
+from spikegraph_hardware.readouts import GraphReadout
 
 _STARTING_GRAPHS = 128
 _FINER_FOR_READINGS = 4  # a mean over steps keeps a count, but wipes out an oscillation
@@ -75,7 +78,7 @@ class GraphTask(Task):
         for name, member in zip(data.ids, data.members, strict=True) if model else ():
             model.require_fit(member, f"The {data.kind[:-1]} {name!r}")
         self.data, self.members, self.target, self._model = data, data.members, Classes(data.class_names), model
-        self.links = torch.zeros(2, 0, dtype=torch.long)
+        self.links, self._layout = torch.zeros(2, 0, dtype=torch.long), model and model.layout
 
     def _of(self, data: Graphs) -> "GraphTask":
         """Of the same graphs, or of some of them, which need no second check."""
@@ -129,7 +132,7 @@ class GraphTask(Task):
         own, new = self.data, load(graph, like=self.data, **reading)
         known = own.schema.get("sensor", {}).get("nodes", [])
         for nodes in new.node_names or ():
-            if nodes != known and set(nodes) == set(known) and (self._model is None or self._model.layout.nodes):
+            if nodes != known and set(nodes) == set(known) and (self._layout is None or self._layout.nodes):
                 raise InputError(
                     f"The readout knows each node by its row, so list them in the run's order: {some(known)}."
                 )
@@ -140,6 +143,31 @@ class GraphTask(Task):
             labels = self.target.relabelled(new.labels, new.class_names)
             new = replace(new, labels=labels, class_names=own.class_names, parts=torch.full_like(labels, -1))
         return GraphTask(new, self._model)
+
+    @staticmethod
+    def for_bundle(bundle: Bundle, graph: Any, reading: Mapping[str, Any]) -> Task:
+        """A bundle's examples are test graphs. It may have none."""
+        none = torch.zeros(0, dtype=torch.long)
+        own = Graphs([], [], none, none, bundle.class_names, bundle.feature_names, schema=bundle.schema)
+        if not is_given(graph, reading):
+            if (held := bundle.examples) is None:
+                raise InputError("This bundle was exported without its graphs. Give it some.")
+            dense = (replace(each, x=each.x.toarray()) if issparse(each.x) else each for each in held.graphs)
+            members = [Graph(*map(torch.tensor, (each.x, each.edge_index, each.edge_weight))) for each in dense]
+            parts = torch.full((len(members),), PARTS.index("test"))
+            own = replace(own, members=members, ids=held.ids, labels=torch.tensor(held.labels), parts=parts)
+        task = GraphTask(own)
+        task._layout = cast(GraphReadout, bundle.readout).layout
+        return task.like(graph, reading)
+
+    def examples(self, ids: Sequence[str | int] | None = None) -> Task:
+        """Of a run's own set, the test graphs, or else the validation ones. Of a new set, all."""
+        if ids is None:
+            rows = next((rows for part in ("test", "validation") if len(rows := self.data.rows(part))), None)
+            return self if rows is None else self.focused(rows)[0]
+        if isinstance(ids, str) or not len(ids):
+            raise InputError("nodes must be a list of at least one graph's id.")
+        return self._of(self.data.at([self.row_of(each) for each in ids]))
 
     def packed(self) -> Packing:
         arrays = vars(Packed.of([as_arrays(each) for each in self.members]))

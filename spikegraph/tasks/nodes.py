@@ -1,5 +1,6 @@
 """A row is a node of one graph, and masks give the split."""
 
+import json
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
@@ -36,6 +37,7 @@ from spikegraph.uncertainty.explanation import Explanation, Question
 from spikegraph.uncertainty.measures import Measures
 from spikegraph.uncertainty.node_explanation import Known, explain_node
 from spikegraph.uncertainty.node_scores import NodeScores
+from spikegraph_hardware.bundle import Bundle
 
 _NO_ROWS = Split(*torch.zeros(2, 0, dtype=torch.long))
 _REQUIRED = {"train": "train_mask", "validation": "val_mask"}
@@ -63,6 +65,12 @@ def graph_like(own: Data, graph: Any, reading: Mapping[str, Any]) -> Data:
             f"The model was trained on {own.num_features} features, and this graph has {data.num_features}."
         )
     return both_ways(data) if schema.both_ways else data
+
+
+def stand_in(bundle: Bundle) -> Data:
+    """A graph with no nodes, by which new ones are read as the bundle's own was."""
+    schema = json.dumps(bundle.schema) if bundle.schema else None
+    return Data(torch.empty(0, bundle.require_program().features), schema=schema, class_names=bundle.class_names)
 
 
 class NodeTask(Task):
@@ -98,6 +106,10 @@ class NodeTask(Task):
     @property
     def feature_names(self) -> list[str]:
         return Names.of(self.data).features
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        return json.loads(self.data.get("schema") or "{}")
 
     def split(self, part: Part) -> Split:
         if part not in self._splits:
@@ -137,9 +149,26 @@ class NodeTask(Task):
     def like(self, graph: Any, reading: Mapping[str, Any]) -> Task:
         if not is_given(graph, reading):
             return self
-        task = self._of(graph_like(self.data, graph, reading))
-        task._splits = dict.fromkeys(get_args(Part), _NO_ROWS)  # whatever masks it has are not the run's
+        return self._new(graph_like(self.data, graph, reading), self.target)
+
+    @staticmethod
+    def _new(data: Data, target: Classes) -> Task:
+        task = NodeTask(data)
+        task.target, task._splits = target, dict.fromkeys(get_args(Part), _NO_ROWS)  # any masks are not the run's
         return task
+
+    @staticmethod
+    def for_bundle(bundle: Bundle, graph: Any, reading: Mapping[str, Any]) -> Task | None:
+        if not is_given(graph, reading):
+            return None
+        return NodeTask._new(graph_like(stand_in(bundle), graph, reading), Classes(bundle.class_names))
+
+    def seen(self) -> list[Graph]:
+        return [Graph.of(timeline.past(self.data))]
+
+    def tested(self) -> Tensor:
+        rows, mask = super().tested(), self.data.get("test_mask")
+        return rows if mask is None or mask.dim() != 1 else rows[mask.cpu()[rows].bool()]
 
     def packed(self) -> Packing:
         data, x = self.data, self.graph.x

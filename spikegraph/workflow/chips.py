@@ -6,38 +6,42 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import nn
 
 from spikegraph import atomic, terminal
 from spikegraph.data.loading import GraphLike
 from spikegraph.errors import InputError
 from spikegraph.export.assessment import chip_fit, quantisation
-from spikegraph.export.bundling import calibration_notices
+from spikegraph.export.bundling import Exported, calibration_notices
 from spikegraph.export.deployment import check_options, deploy_once
 from spikegraph.export.outcome import Deployment
 from spikegraph.export.session import Session
-from spikegraph.export.set_deployment import deploy_set
-from spikegraph.profiling.profile import Profile, profile_of
+from spikegraph.profiling.profile import Profile
 from spikegraph.settings import DEPLOY_KEYWORDS
 from spikegraph.store.run import Run
-from spikegraph.workflow import sets
-from spikegraph.workflow.sources import Source, exported, of_set, opened
-from spikegraph_hardware import rules, storage
-from spikegraph_hardware.circuit import Circuit
-from spikegraph_hardware.placement import Placement
+from spikegraph.workflow.sources import Source, exported, opened, profiled
+from spikegraph_hardware import storage
+from spikegraph_hardware.bundle import Bundle
 
 
-def _for_load(reading: dict[str, Any]) -> dict[str, Any]:
+def _for_load(graph: GraphLike | None, reading: dict[str, Any]) -> dict[str, Any]:
     usual = {renamed: name for name, renamed in DEPLOY_KEYWORDS.items()}
-    return {usual.get(name, name): value for name, value in reading.items()}
-
-
-def _for_one_graph(reading: dict[str, Any]) -> dict[str, Any]:
-    reading = _for_load(reading)
-    if (reading.get("nodes") is None) != (reading.get("edges") is None):
-        raise InputError("Tables come as a pair: give both --node-table and --edge-table.")
+    reading = {usual.get(name, name): value for name, value in reading.items()}
+    given = {name for name in ("nodes", "edges", "graphs", "events", "readings") if reading.get(name) is not None}
+    if graph is None and given in ({"nodes"}, {"edges"}):
+        raise InputError("Tables come as a pair: give both `node_table=` and `edge_table=`.")
     return reading
+
+
+def _with_held_out(model: Exported, run: Run) -> Bundle:
+    """With what prediction sets need: the integer network's probabilities of the labels that were kept back."""
+    rows, labels = run.task.split("conformal")
+    if not len(rows):
+        return model.bundle
+    part, rows = run.task.focused(rows)
+    held = model.bundle if model.task and part.data is model.task.data else model.on(part).bundle
+    of_label = held.probabilities(held.simulated.logits)[rows.numpy(), labels.numpy()]
+    return replace(model.bundle, held_out=of_label.tolist(), held_out_labels=labels.tolist())
 
 
 def _new_file(path: Path, force: bool, example: str) -> None:
@@ -73,29 +77,14 @@ def export_bundle(
             f"A bundle is an npz file, and no NIR graph. Try {path.with_suffix('.npz')}, or sg.export_nir."
         )
     _new_file(path, force, "bundle.npz")
-    if of_set(source := opened(run)):
-        model = sets.exported(source, graph, {})
-        found = {"chip": model.chip_fit(), "quantisation": model.quantisation(), "notices": _told(model.simulated[1])}
-        atomic.write_bytes(path, storage.to_bytes(sets.to_store(source, model, with_graph)))
-        return {"bundle": str(path)} | found
-    bundle = (export := exported(source, graph, {})).bundle
-    recording = bundle.require_recording()
-    activity = rules.check(recording.network)
-    if isinstance(source, Run) and graph is None and bundle.calibrator:
-        probabilities = torch.from_numpy(bundle.probabilities(activity.counts))
-        held = source.task.split("conformal")
-        bundle = replace(bundle, held_out=probabilities[held].tolist(), held_out_labels=held.targets.tolist())
-    chip = chip_fit(bundle, Placement(Circuit(recording.network)), activity)
+    model = exported(source := opened(run), graph, {})
+    found = {"chip": chip_fit(model.bundle), "quantisation": quantisation(model)}
+    bundle = _with_held_out(model, source) if isinstance(source, Run) else model.bundle
     atomic.write_bytes(
-        path, storage.to_bytes(replace(bundle, recording=export.whole_recording() if with_graph else None))
+        path, storage.to_bytes(replace(bundle, examples=model.stored_examples() if with_graph else None))
     )
-    notices = _told([*calibration_notices(bundle), *activity.overflows()])
-    return {
-        "bundle": str(path),
-        "chip": chip,
-        "quantisation": quantisation(bundle, activity.counts),
-        "notices": notices,
-    }
+    notices = _told([*calibration_notices(bundle), *model.bundle.simulated.overflows])
+    return {"bundle": str(path), **found, "notices": notices}
 
 
 def export_nir(run: Run | str | Path, path: str | Path, *, force: bool = False) -> dict[str, Any]:
@@ -153,10 +142,9 @@ def deploy(
             of its `nodes`, `edges`, `source` and `target`.
     """
     check_options(target, timeout)
-    if of_set(source := opened(source)):
-        deployment = deploy_set(sets.exported(source, graph, _for_load(reading), nodes), target, timeout, progress)
-    else:
-        deployment = deploy_once(exported(source, graph, _for_one_graph(reading)), target, nodes, timeout, progress)
+    deployment = deploy_once(
+        exported(source, graph, _for_load(graph, reading), nodes), target, nodes, timeout, progress
+    )
     _told(deployment.notices)
     return deployment
 
@@ -174,7 +162,7 @@ def lava_session(
     The arguments are `deploy`'s. The time-out is for the start, and for each input.
     """
     check_options(target, timeout)
-    return Session(exported(source, graph, _for_one_graph(reading)), target, timeout).running()
+    return Session(exported(source, graph, _for_load(graph, reading)), target, timeout).running()
 
 
 def profile(run: Run | nn.Module, graph: GraphLike | None = None, *, costs: Sequence[str | Path] = ()) -> Profile:
@@ -187,9 +175,4 @@ def profile(run: Run | nn.Module, graph: GraphLike | None = None, *, costs: Sequ
         costs: Names of built-in cost models, or paths of JSON files. Left out, every built-in one.
     """
     costs = [costs] if isinstance(costs, str | Path) else costs
-    if of_set(source := opened(run)):
-        return sets.profile(source, sets.exported(source, graph, {}), costs)
-    model = exported(source, graph, {})
-    if model.graph is None:
-        raise InputError("A bundle has no features to count the plain networks on. Profile its run.")
-    return profile_of(model.bundle, model.graph, costs, model.label_classes)
+    return profiled(source := opened(run), exported(source, graph, {}), costs)

@@ -137,13 +137,13 @@ class Follower:
         """What is left of them after an unfinished command. Numbered changes need none: each is known by itself."""
         state = self._state
         if self._options.all_new:
-            state.sequences, state.format_1_inputs = Sequences(), {}
+            state.sequences, state.doubtful_inputs = Sequences(), {}
         elif state.unfinished and state.unfinished.unnumbered:
             self._progress, self._line = state.unfinished, state.unfinished.read_past(entries).line
             self.counts["skipped"] = self._progress.skipped
             self.counts["already_applied"] = self._progress.count - self._progress.skipped
-        elif state.format_1_inputs and (first := list(islice(entries, 1))):
-            require_unseen(first[0], state.format_1_inputs)
+        elif state.doubtful_inputs and (first := list(islice(entries, 1))):
+            require_unseen(first[0], state.doubtful_inputs)
             entries = chain(first, entries)
         state.unfinished = self._progress
         return entries

@@ -11,13 +11,14 @@ from spikegraph.data.loading import GraphLike
 from spikegraph.data.schema import Schema
 from spikegraph.data.timeline import Timeline, past, with_window
 from spikegraph.errors import InputError
+from spikegraph.live.digest import model_digest
 from spikegraph.live.graph import LiveGraph
 from spikegraph.live.pace import Pace
 from spikegraph.live.saved import State
 from spikegraph.live.snapshot import Snapshot
 from spikegraph.store.run import Run
+from spikegraph.tasks.nodes import graph_like, stand_in
 from spikegraph.workflow import models, sources
-from spikegraph_hardware import archive, storage
 from spikegraph_hardware.bundle import Bundle
 
 _OF_CHANGES = "directed", "time_format"  # these keywords of `load` mean something with no graph to read
@@ -34,12 +35,13 @@ class Start:
     ) -> None:
         """Left out, `window` is that of the saved state, or else of the graph or the run."""
         source = sources.opened(run)
-        if sources.of_set(source) or not isinstance(source, Run | Bundle):
+        row = source.task.row if isinstance(source, Run) else isinstance(source, Bundle) and source.readout.row
+        if row != "node":
             raise InputError("A graph that changes needs a run or a bundle that classifies the nodes of one graph.")
         self._source, self._directed = source, reading.get("directed")
         self._bundle = sources.network_of(source).bundle if isinstance(source, Run) else source
         self._bundle.require_calibrator()
-        self._schema = Schema.of(sources.stand_in(self._bundle))
+        self._schema = Schema.of(stand_in(self._bundle))
         self.is_given = graph is not None or sources.is_given(None, reading | {"time_format": None})
         data = self._read(graph, reading, expiring=window is not None or bool(saved and saved.graph.window))
 
@@ -61,7 +63,7 @@ class Start:
             reading = {}
         elif expiring:
             reading = {"time": self._schema.roles.get("time")} | reading
-        return sources.graph_like(sources.stand_in(self._bundle) if own is None else own, graph, reading)
+        return graph_like(stand_in(self._bundle) if own is None else own, graph, reading)
 
     @property
     def has_times(self) -> bool:
@@ -69,7 +71,7 @@ class Start:
 
     @property
     def model(self) -> str:
-        return archive.checksum([storage.to_bytes((self._bundle.blueprint,)), repr(self._bundle.calibrator).encode()])
+        return model_digest(self._bundle)
 
     def snapshot(self, rewind: bool) -> Snapshot:
         if rewind and not self.has_times:
@@ -79,7 +81,7 @@ class Start:
             directed = self._schema.directed
         if self.data is None:
             return Snapshot.recorded(self._bundle, directed)
-        features = self._bundle.require_blueprint().features
+        features = self._bundle.require_program().features
         return Snapshot.of(past(self.data) if rewind else self.data, features, directed)
 
     def _network(self) -> Bundle:

@@ -10,15 +10,14 @@ from spikegraph import metrics, terminal
 from spikegraph.data.records import Graph
 from spikegraph.nn.baselines import Baseline, LinearBaseline
 from spikegraph.profiling.costs import COST_MODELS, HEADLINE
-from spikegraph.profiling.events import Operations
-from spikegraph.profiling.plain import PlainCounter
-from spikegraph.profiling.set_profile import RECURRENT_WIDTH
+from spikegraph.profiling.plain import RECURRENT_WIDTH, PlainCounter
 from spikegraph.store.ledger import Row, words
 from spikegraph.store.run import Run
 from spikegraph.tasks import Task
 from spikegraph.training import fit
 from spikegraph.training.plain_sets import Gin, RecurrentGnn, fit_plain
 from spikegraph.workflow import chips, models
+from spikegraph_hardware.events import Operations
 
 _AVERAGE_OVER = 10  # updates
 

@@ -11,41 +11,50 @@ import torch
 from torch import Tensor
 
 from spikegraph import terminal
+from spikegraph.calibration.base import from_json
 from spikegraph.data.loading import GraphLike
 from spikegraph.errors import DriftWarning, InputError
-from spikegraph.export.bundling import calibration_notices
+from spikegraph.export.bundling import Exported, calibration_notices
 from spikegraph.settings import require_count
 from spikegraph.store.run import Run
-from spikegraph.tasks import Task
+from spikegraph.tasks import Task, for_bundle
 from spikegraph.tasks.output import Output
 from spikegraph.tasks.target import Classes
 from spikegraph.uncertainty.explanation import Explanation, Question
 from spikegraph.uncertainty.stopping import Beliefs
 from spikegraph.uncertainty.thresholds import HeldOut, Sets
-from spikegraph.workflow import sets, sources
+from spikegraph.workflow import sources
 from spikegraph.workflow.actions import Wanted, with_known
-from spikegraph_hardware import rules
 from spikegraph_hardware.bundle import Bundle
-from spikegraph_hardware.sets import SetBundle
 
 
-def _from_bundle(bundle: Bundle, wanted: Sets | None, scores: bool) -> pd.DataFrame:
-    recording = bundle.require_recording()
-    if wanted and not bundle.held_out:
-        raise InputError("This bundle holds no held-out nodes, which prediction sets need. Export its run again.")
-    bars = (
-        None
-        if wanted is None
-        else wanted.bars(HeldOut.listed(bundle.held_out, bundle.held_out_labels), bundle.class_names)
-    )
-    activity = rules.check(recording.network)
-    probabilities = torch.from_numpy(bundle.probabilities(activity.counts))
-    left_out = "A bundle has no float model, so the uncertainty scores and the check for drift are left out."
-    for notice in (*calibration_notices(bundle), *[left_out] * scores):
+def _from_bundle(
+    bundle: Bundle, task: Task | None, wanted: Sets | None, scores: bool, stop_at: float | None
+) -> pd.DataFrame:
+    """Of the task, or with none of the bundle's own wired graph."""
+    bundle = bundle if task is None else Exported(bundle).on(task).bundle
+    examples, target, row, bars = bundle.require_examples(), Classes(bundle.class_names), bundle.readout.row, None
+    if wanted:
+        if stop_at is not None:
+            raise InputError("A bundle's prediction sets are for whole recordings. To stop early too, use its run.")
+        if not bundle.held_out:
+            raise InputError(f"This bundle holds no held-out {row}s, which prediction sets need. Export its run again.")
+        bars = wanted.bars(HeldOut.listed(bundle.held_out, bundle.held_out_labels), target.names, f"{row}s")
+    logits, overflows = bundle.simulated
+    left_out = "A bundle has no float model, so the uncertainty scores and any check for drift are left out."
+    for notice in (*calibration_notices(bundle), *[left_out] * (scores and stop_at is None)):
         terminal.notice(notice)
-    sources.warn_of(activity.overflows())
-    table = Classes(bundle.class_names).table("node", recording.node_ids, probabilities, bars)
-    return with_known(table, Classes(bundle.class_names), torch.tensor(recording.labels), None)
+    sources.warn_of(overflows)
+    probabilities, more, attrs = torch.from_numpy(bundle.probabilities(logits)), {}, {}
+    if task is not None and stop_at is not None:
+        calibration = torch.tensor(bundle.temperatures), from_json(bundle.require_calibrator())
+        beliefs = Beliefs.of(torch.from_numpy(logits), task.lengths(), bundle.require_program().timing, *calibration)
+        probabilities, steps, _ = beliefs.stopped(stop_at)
+        more, attrs = {"steps": steps.numpy()}, {"stopped": _stopped(beliefs, stop_at, task)}
+    table = target.table(row, examples.ids, probabilities, bars).assign(**task.remarks() if task else {}, **more)
+    table.attrs |= attrs
+    splits = task.split_names() if task else []
+    return with_known(table, target, torch.tensor(examples.labels), splits if any(splits) else None)
 
 
 def _scores(run: Run, output: Output, probabilities: Tensor, is_own: bool) -> dict[str, Any]:
@@ -124,15 +133,14 @@ def predict(
     if wanted.flags and (stop_at is not None or not isinstance(source, Run)):
         raise InputError("A threshold is set on a run's validation rows: not from a bundle, or with `stop_at=`.")
     covering = None if coverage is None else Sets(coverage, per_class)
-    if isinstance(source, SetBundle):
-        return wanted.ranked(sets.predict(source, graph, covering, scores, stop_at, reading), source.class_names)
-    if stop_at is not None and not (isinstance(source, Run) and source.model.stateful):
+    network = source.program if isinstance(source, Bundle) else sources.run_of(source, "predict").model
+    if stop_at is not None and not (network and network.stateful):
         raise InputError("Only a recording can be stopped early, and this model's input has no time.")
     if isinstance(source, Bundle):
         source.require_calibrator()
-        table = _from_bundle(sources.exported(source, graph, reading).bundle, covering, scores)
+        table = _from_bundle(source, for_bundle(source, graph, reading), covering, scores, stop_at)
         return wanted.ranked(table, source.class_names)
-    own = (source := sources.run_of(source, "predict")).task
+    own = source.task
     table = _from_run(source, own, own.like(graph, reading), covering, scores, stop_at)
     return wanted.ranked(wanted.flagged(table, source) if wanted.flags else table, own.target.names)
 

@@ -10,17 +10,13 @@ import pandas as pd
 from spikegraph import calibration, outputs, plots
 from spikegraph.errors import InputError
 from spikegraph.export.assessment import placed
-from spikegraph.profiling.profile import Profile, profile_of
 from spikegraph.report import activity, cores, doubt, page, recordings, reliability
 from spikegraph.store.run import Run
 from spikegraph.tasks.output import Output
 from spikegraph.uncertainty.explanation import Explanation
-from spikegraph.workflow import chips, models, predictions, sets, sources
+from spikegraph.workflow import chips, models, predictions, sources
 from spikegraph.workflow.actions import rarest_class
-from spikegraph_hardware import rules
-from spikegraph_hardware.circuit import Circuit
 from spikegraph_hardware.errors import BundleError, LavaError
-from spikegraph_hardware.placement import Cores, Placement
 
 _LEAST_CERTAIN, _TOP_CASES = 15, 10
 
@@ -42,11 +38,18 @@ def calibration_pictures(run: Run, output: Output) -> Drawings:
     }
 
 
-def _add_costs(profile: Profile, placement: Cores, fired: Any, pictures: Drawings, sections: dict[str, Any]) -> None:
+def _add_costs(run: Run, pictures: Drawings, sections: dict[str, Any], node: str | None = None) -> None:
+    """With the spikes of `node`, if one is named."""
+    profile = sources.profiled(run, model := sources.exported(run, None, {}))
     sections["profile"] = summary = profile.summary()
+    if node is not None:
+        pictures["raster"] = partial(activity.raster, profile, node)
+    placement, fired = (wired := model.bundle.largest()).placement(), wired.activity
     pictures |= {name: partial(getattr(activity, name), profile) for name in ("rates", "energy")}
     pictures |= {"fill": partial(cores.fill, placement), "traffic": partial(cores.traffic, placement.traffic(fired))}
     sections["chip"] = placed(placement, fired, summary["energy_joules"])
+    if summary.get("stopping"):
+        pictures["stopping"] = partial(recordings.stopping, profile)
 
 
 def _top_cases(run: Run, table: pd.DataFrame) -> dict[str, Any]:
@@ -64,11 +67,7 @@ def _of_nodes(run: Any, output: Output, pictures: Drawings, sections: dict[str, 
     doubtful = (unlabelled if len(unlabelled) else table).nlargest(_LEAST_CERTAIN, "probably_wrong")
     pictures |= {error: partial(doubt.error_against_confidence, table, error) for error in ("mismatch", "residual")}
     sections |= {"doubtful": doubtful.to_dict("records"), "top": _top_cases(run, table)}
-    model = sources.exported(run, None, {})
-    assert model.graph is not None
-    profile, network = profile_of(model.bundle, model.graph), model.bundle.require_recording().network
-    pictures["raster"] = partial(activity.raster, profile, doubtful["node"].iloc[0])
-    _add_costs(profile, Placement(Circuit(network)), rules.check(network), pictures, sections)
+    _add_costs(run, pictures, sections, doubtful["node"].iloc[0])
 
 
 def _of_set(run: Any, output: Output, pictures: Drawings, sections: dict[str, Any]) -> None:
@@ -77,10 +76,7 @@ def _of_set(run: Any, output: Output, pictures: Drawings, sections: dict[str, An
     doubtful = (unseen if len(unseen) else table).nsmallest(_LEAST_CERTAIN, "confidence")
     pictures |= explanation_pictures(predictions.explain(run, doubtful["graph"].iloc[0]))
     sections |= {"doubtful": doubtful.to_dict("records"), "top": _top_cases(run, table)}
-    profile = sets.profile(run, model := sets.exported(run, None, {}))
-    _add_costs(profile, *model.placement(), pictures, sections)
-    if sections["profile"]["stopping"]:
-        pictures["stopping"] = partial(recordings.stopping, profile)
+    _add_costs(run, pictures, sections)
 
 
 def explanation_pictures(explanation: Explanation) -> Drawings:
@@ -99,7 +95,7 @@ def write_report(run: Run, path: str | Path, *, lava: bool | dict[str, Any] = Tr
     sections: dict[str, Any] = dict.fromkeys(("profile", "chip", "failure"))
     run = run if "recall" in (run.scores["validation"] or {}) else models.evaluate(run)  # format 1 has fewer scores
     sections["deployment"] = lava if isinstance(lava, dict) else None
-    output, describe = run.output(), _of_set if sources.of_set(run) else _of_nodes
+    output, describe = run.output(), _of_nodes if run.task.row == "node" else _of_set
     pictures = calibration_pictures(run, output)
     try:
         describe(run, output, pictures, sections)

@@ -1,26 +1,28 @@
 """What a command starts from: a run, a bundle or a user's module, and perhaps a new graph."""
 
 import warnings
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import torch
 from torch import nn
 from torch_geometric.data import Data
 
+from spikegraph import tasks
 from spikegraph.data.loading import GraphLike, load
-from spikegraph.data.timeline import past
 from spikegraph.errors import InputError
 from spikegraph.export.bundling import Exported
+from spikegraph.nn.sight import Sight
+from spikegraph.profiling.profile import Profile, profile_of
 from spikegraph.store.run import Run, load_run
 from spikegraph.tasks.base import is_given
-from spikegraph.tasks.nodes import graph_like
+from spikegraph.tasks.nodes import NodeTask
 from spikegraph_hardware.bundle import Bundle
 from spikegraph_hardware.errors import RegisterWarning
-from spikegraph_hardware.sets import SetBundle
 from spikegraph_hardware.storage import read_bundle
 
-Source: TypeAlias = Run | Bundle | SetBundle | nn.Module | str | Path
+Source: TypeAlias = Run | Bundle | nn.Module | str | Path
 
 
 def opened(source: Source) -> Any:
@@ -28,7 +30,7 @@ def opened(source: Source) -> Any:
         if not Path(source).exists():
             raise InputError(f"There is no run or bundle at {source}. `spikegraph train` makes a run.")
         return load_run(source) if Path(source).is_dir() else read_bundle(source)
-    if not isinstance(source, Run | Bundle | SetBundle | nn.Module):
+    if not isinstance(source, Run | Bundle | nn.Module):
         raise InputError(f"Give a run, a bundle, the path of either, or a torch module, not {type(source).__name__}.")
     return source
 
@@ -42,40 +44,42 @@ def run_of(source: Source, step: str) -> Run:
     return source
 
 
-def of_set(source: Source) -> bool:
-    return isinstance(source, SetBundle) or (isinstance(source, Run) and source.model.layout is not None)
-
-
 def warn_of(overflows: list[str]) -> None:
     for overflow in overflows:
         warnings.warn(overflow, RegisterWarning, stacklevel=4)
 
 
 def network_of(run: Run) -> Exported:
-    """Not yet wired. Its scales suit the graph that it was trained on."""
-    return Exported.of(run.model, past(run.data), run.calibrator, run.seed)
+    """With no examples yet. Its scales suit the data that it was trained on."""
+    exported = Exported.of(run.model, run.task, run.calibrator, run.seed)
+    if not run.model.stateful:
+        return exported
+    return replace(exported, bundle=replace(exported.bundle, temperatures=run.temperatures.tolist()))
 
 
-def stand_in(bundle: Bundle) -> Data:
-    """A graph with no nodes, by which new ones are read as the bundle's own was."""
-    x = torch.empty(0, bundle.require_blueprint().features)
-    return Data(x, schema=bundle.schema, class_names=bundle.class_names)
-
-
-def exported(source: Any, graph: GraphLike | None, reading: dict[str, Any]) -> Exported:
-    """The source as a bundle that is wired for the new graph, or for its own."""
+def exported(
+    source: Source, graph: GraphLike | None, reading: dict[str, Any], ids: Sequence[str | int] | None = None
+) -> Exported:
+    """The source as a bundle, whose examples are of the new data or of its own, as `Task.examples` picks them."""
     source = opened(source)
-    if of_set(source):
-        raise InputError("This model classifies whole graphs. sg.deploy feeds any number of them to one Lava run.")
     if isinstance(source, Run):
-        data = graph_like(source.data, graph, reading)
-        return network_of(source).on(data)
-    if isinstance(source, nn.Module):
-        if not is_given(graph, reading):
-            raise InputError(f"{type(source).__name__} is a module, so it needs a graph to run on. Give graph=.")
-        data = graph if isinstance(graph, Data) and not reading else load(graph, **reading)
-        return Exported.of(source, data).on(data)
+        task = source.task.like(graph, reading).examples(ids)
+        return network_of(source).on(task)
+    if isinstance(source, Bundle):
+        read = tasks.for_bundle(source, graph, reading)
+        return Exported(source) if read is None else Exported(source).on(read.examples(ids))
     if not is_given(graph, reading):
-        source.require_recording()
-        return Exported(source)
-    return Exported(source).on(graph_like(stand_in(source), graph, reading))
+        raise InputError(f"{type(source).__name__} is a module, so it needs a graph to run on. Give graph=.")
+    data = graph if isinstance(graph, Data) and not reading else load(graph, **reading)
+    task = tasks.task_for(data, source) if isinstance(source, Sight) else NodeTask(data)
+    return Exported.of(source, task).on(task.examples(ids))
+
+
+def profiled(source: Source, model: Exported, costs: Sequence[str | Path] = ()) -> Profile:
+    """`model` is what `exported` made of the source."""
+    if model.chain is None or model.task is None:
+        raise InputError("A bundle has no features to count the plain networks on. Profile its run.")
+    beliefs = None
+    if isinstance(source, Run) and source.model.stateful:
+        beliefs = source.output(model.task).beliefs(source.calibrator, source.temperatures)
+    return profile_of(model.bundle, model.task, costs, beliefs)

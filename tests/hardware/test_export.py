@@ -11,17 +11,18 @@ import spikegraph as sg
 from graphs import levels, trained
 from spikegraph.data.records import Graph
 from spikegraph.profiling.costs import COST_MODELS
-from spikegraph.profiling.events import Operations, count_events
 from spikegraph.profiling.plain import PlainCounter
 from spikegraph_hardware import BundleError, chip, lif, read_bundle, reference, rules
-from spikegraph_hardware.blueprint import Readout
 from spikegraph_hardware.circuit import Circuit
-from spikegraph_hardware.network import Inputs, Layer, Network, Neurons
+from spikegraph_hardware.events import Operations
+from spikegraph_hardware.network import Inputs, Neurons, StaticLayer, StaticNetwork
+from spikegraph_hardware.readouts import NodeReadout
+from spikegraph_hardware.static import WiredStatic
 
 NEURONS = Neurons(
     iterations=2, emit="count", decay=0, threshold=256, gamma=128, error_decay=0, error_threshold=256, alpha=0
 )
-READOUT = Readout(np.array([[1, 1], [1, 0]]), np.zeros(2), 1.0)
+READOUT = NodeReadout(np.array([[1, 1], [1, 0]]), np.zeros(2), 1.0)
 
 
 def by_hand(order=(0, 1, 2)):
@@ -30,8 +31,13 @@ def by_hand(order=(0, 1, 2)):
     inputs = Inputs(csr_matrix(np.array([[0, 0], [1, 0], [0, 1]], np.uint8)[order]), np.packbits([[1, 1]], axis=1))
     adjacency = csr_matrix(np.array([[1, 0, 0], [0, 3, 0], [0, 1, 1]], np.uint8)[order][:, order])
     weight, bias = np.array([[100, 0], [50, 20]], np.int8), np.zeros(2, np.int64)
-    layer = Layer(weight, bias, 2, 0, 0, 0, NEURONS, adjacency, np.ones(3, np.uint8))
-    return Network(inputs, (layer,))
+    layer = StaticLayer(weight, bias, 2, 0, 0, 0, NEURONS, adjacency, np.ones(3, np.uint8))
+    return StaticNetwork(inputs, (layer,))
+
+
+def stages_of(network, drawn, hops=()):
+    wired = WiredStatic(np.array([3]), np.array([1]), (), (), hops, network, drawn)
+    return wired.events(READOUT.products).stages
 
 
 def test_the_reference_gives_the_spikes_worked_out_by_hand():
@@ -41,7 +47,7 @@ def test_the_reference_gives_the_spikes_worked_out_by_hand():
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1), (1, 2, 0)])
 def test_event_counts_equal_a_count_by_hand_in_any_node_order(order):
-    assert count_events(by_hand(order), READOUT, drawn=True).stages == {
+    assert stages_of(by_hand(order), drawn=True) == {
         "encoder": Operations(multiply_adds=2, active_updates=2),
         "layer 1 transform": Operations(adds=1 + 2),
         # Node 1's one message goes along two edges and node 2's two along one; then six gains.
@@ -56,8 +62,8 @@ def test_a_graded_input_and_a_hop_of_the_readout_are_multiply_adds():
     network = by_hand()
     # The first feature has two sizes of spike and one weight; the second has one size, and two weights.
     inputs = Inputs(csr_matrix(np.array([[1, 0], [2, 0], [0, 3]], np.uint8)), np.packbits([[1, 1, 1]], axis=1))
-    readout = replace(READOUT, hops=(network.layers[0].adjacency,))
-    stages, without = (count_events(replace(network, inputs=inputs), each, False).stages for each in (readout, READOUT))
+    network = replace(network, inputs=inputs)
+    stages, without = (stages_of(network, False, hops) for hops in ((network.layers[0].adjacency,), ()))
     assert stages["encoder"] == Operations(multiply_adds=3)
     assert stages["layer 1 transform"] == Operations(adds=2, multiply_adds=2)
     assert stages["readout"].multiply_adds - without["readout"].multiply_adds == 4 * 2
@@ -85,7 +91,9 @@ def test_binary_features_stay_binary_spikes_and_measured_ones_are_graded(data, t
     for name, x in (("binary", data.x), ("measured", data.x * torch.linspace(0.1, 1, 240)[:, None])):
         data.x = x
         sg.export_bundle(trained(data, epochs=8), tmp_path / name)
-    binary, measured = (read_bundle(tmp_path / name).network.inputs.levels(0) for name in ("binary", "measured"))
+    binary, measured = (
+        read_bundle(tmp_path / name).wired_nodes().network.inputs.sent(0) for name in ("binary", "measured")
+    )
     assert (binary.max(), measured.max()) == (1, 255)
     assert len(np.unique(measured)) > 100
 
@@ -99,7 +107,7 @@ def test_an_error_current_past_16_bits_is_reported():
 
 
 def test_an_integer_voltage_exactly_at_threshold_does_not_fire():
-    assert lif.settle(np.array([256, 257]), replace(NEURONS, iterations=1)).levels.tolist() == [0, 1]
+    assert lif.settle(np.array([256, 257]), replace(NEURONS, iterations=1)).counts.tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(
@@ -131,9 +139,9 @@ def test_the_chip_fit_counts_the_synapses_that_would_be_built():
 def test_the_integer_network_follows_the_float_one(settings, data, tmp_path):
     run = trained(data, **settings)
     lost = sg.export_bundle(run, tmp_path / "bundle.npz")["quantisation"]
-    by_layer = zip(*reference.simulate(read_bundle(tmp_path / "bundle.npz").network), strict=True)
+    by_layer = zip(*reference.simulate(read_bundle(tmp_path / "bundle.npz").wired_nodes().network), strict=True)
     differing = [
-        (np.stack([step.levels for step in integer]) != floats.numpy()).mean()
+        (np.stack([step.counts for step in integer]) != floats.numpy()).mean()
         for integer, floats in zip(by_layer, levels(run.model, data.x, data.edge_index), strict=True)
     ]
     assert lost["spikes_differing"] == pytest.approx(differing)

@@ -16,9 +16,8 @@ import spikegraph as sg
 import spikegraph_hardware
 from graphs import NO_EDGES, bundle_of, levels, trained
 from spikegraph.calibration.base import from_json, to_json
-from spikegraph.export import deployment as deploying
 from spikegraph_hardware import BundleError, lif, reference
-from spikegraph_hardware.lava import comparison, limits
+from spikegraph_hardware.lava import comparison, limits, runner
 from spikegraph_hardware.lava.environment import lava_python
 
 
@@ -66,7 +65,7 @@ def test_the_profiles_spike_counts_are_lavas(run):
 def test_a_wrong_spike_is_noticed(run, saved, cli, monkeypatch):
     def one_flipped(network):
         steps = [list(step) for step in simulate(network)]
-        steps[1][0].levels[3, 2] ^= 1
+        steps[1][0].counts[3, 2] ^= 1
         return steps
 
     simulate = reference.simulate
@@ -85,13 +84,11 @@ def test_every_calibrator_applies_to_lavas_readout(run):
             | {"method": "temperature", "settings": {"temperature": 1.0}, "state": {}},
         )
     ).probabilities
-    counts = reference.output_counts(bundle.network)
-    torch.testing.assert_close(logits, torch.from_numpy(bundle.readout.logits(counts)).softmax(1))
+    expected = torch.from_numpy(bundle.simulated.logits[:, 0])
+    torch.testing.assert_close(logits, expected.softmax(1))
     for name in sg.calibration.names():
         calibrator = sg.calibrate(run, name).calibrator
-        found = from_json(to_json(calibrator)).predict_proba(
-            torch.from_numpy(bundle.readout.logits(counts)), run.data.edge_index
-        )
+        found = from_json(to_json(calibrator)).predict_proba(expected, run.data.edge_index)
         assert (
             found - calibrator.predict_proba(run.model.infer(run.data.x, run.data.edge_index), run.data.edge_index)
         ).abs().mean() < 0.02
@@ -104,7 +101,7 @@ def test_a_directed_path_with_asymmetric_weights_spikes_alike_everywhere(target,
     path = on(run, torch.tensor([[0.0, 0], [1, 0], [0, 0]]), torch.tensor([[0, 1], [1, 2]]), model)
     expected = [[0, 0], [0, 1], [0, 1]]
     assert levels(model, path.data.x, path.data.edge_index)[0][0].tolist() == expected
-    assert reference.output_counts(bundle_of(path).network).tolist() == expected
+    assert reference.output_counts(bundle_of(path).wired_nodes().network).tolist() == expected
     assert_exact(sg.deploy(path, target=target))
 
 
@@ -141,7 +138,7 @@ def test_one_node_with_an_all_zero_layer_runs(target, run):
 
 def test_too_large_for_the_stock_target_is_refused_with_its_counts(run, monkeypatch):
     monkeypatch.setattr(limits, "MAX_SYNAPSES", 100)
-    monkeypatch.setattr(deploying, "started_lava", None)
+    monkeypatch.setattr(runner, "started_lava", None)
     for nodes in (None, [0]):
         with pytest.raises(BundleError, match=r"[\d,]+ neurons, [\d,]+ synapses \(limit 100\)"):
             sg.deploy(run, target="stock", nodes=nodes)
@@ -161,7 +158,7 @@ def test_a_lava_user_can_wire_in_the_stock_network(run, tmp_path):
         check=True,
         timeout=300,
     )
-    assert str(reference.output_counts(bundle_of(run).network)[7].tolist()) in printed.stdout
+    assert str(reference.output_counts(bundle_of(run).wired_nodes().network)[7].tolist()) in printed.stdout
 
 
 def test_the_stock_network_has_only_lavas_own_processes(run, tmp_path):

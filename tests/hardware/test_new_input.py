@@ -14,7 +14,8 @@ import spikegraph as sg
 import spikegraph_hardware
 from graphs import NO_EDGES, bundle_of, communities, encoded, trained
 from spikegraph.data.records import Graph
-from spikegraph.export.chains import SightChain, as_arrays
+from spikegraph.export.arrays import as_arrays
+from spikegraph.export.chains import SightChain
 from spikegraph.nn import aggregations
 from spikegraph_hardware import BundleError, RegisterWarning, read_bundle, rules
 from spikegraph_hardware.aggregations import BACKBONES
@@ -143,7 +144,7 @@ def test_an_export_fits_what_a_synapse_hands_on_and_a_new_input_that_does_not_is
     model = sg.Sight(1, 2, hidden=(1,), iterations=2).eval()
     model.layers[0].weight.data, model.layers[0].bias.data = torch.tensor([[1.0]]), torch.zeros(1)
     for leaves in (4, 2000):  # a hub's drive is about the root of half its leaves
-        assert not rules.check(bundle_of(model, star(leaves)).network).overflows()
+        assert not rules.check(bundle_of(model, star(leaves)).wired_nodes().network).overflows()
     small = bundle_of(model, star(4))
     with pytest.warns(RegisterWarning, match=r"Layer 1: the total reaches [\d,]+, which takes \d+ bits"):
         small.classify(**star(2000).to_dict())

@@ -8,7 +8,6 @@ import pytest
 from graphs import bundle_of, communities, trained
 from spikegraph.benchmarks import sanafe_replay
 from spikegraph_hardware import reference
-from spikegraph_hardware.activity import Activity
 from spikegraph_hardware.chip import Chip
 from spikegraph_hardware.circuit import Circuit
 from spikegraph_hardware.placement import Placement
@@ -19,7 +18,11 @@ CHIPS = [Chip(4, 8192, 128 * 1024), Chip(4, 100, 128 * 1024), Chip(4, 8192, 600)
 @pytest.fixture(scope="module", params=["gcn", "sage", "gat"])
 def network(request):
     """With no weight of 0, which the placement stores and the circuit leaves out."""
-    whole = bundle_of(trained(communities(90), steps=2, iterations=3, epochs=8, backbone=request.param)).network
+    whole = (
+        bundle_of(trained(communities(90), steps=2, iterations=3, epochs=8, backbone=request.param))
+        .wired_nodes()
+        .network
+    )
     return replace(whole, layers=tuple(replace(each, weight=each.weight | 1) for each in whole.layers))
 
 
@@ -54,7 +57,7 @@ def test_every_core_is_within_its_limits_and_the_crossing_spikes_are_those_sent(
         for name, own in cores.items():
             np.add.at(traffic, own[sent[name] != 0], heard_on[name][sent[name] != 0])
     np.fill_diagonal(traffic, 0)
-    assert (placement.traffic(Activity(part)).toarray() == traffic).all()
+    assert (placement.traffic(reference.activity(part)).toarray() == traffic).all()
 
 
 def test_a_neuron_that_no_core_holds_fails_the_check(network):
@@ -62,8 +65,8 @@ def test_a_neuron_that_no_core_holds_fails_the_check(network):
 
 
 def test_the_partitioner_keeps_spikes_within_cores_and_the_cores_full(run):
-    network = bundle_of(run).network
-    circuit, activity = Circuit(network), Activity(network)
+    network = bundle_of(run).wired_nodes().network
+    circuit, activity = Circuit(network), reference.activity(network)
     placed, by_row = Placement(circuit), Placement(circuit, partition=lambda _, loads: np.zeros(len(loads), int))
     assert placed.traffic(activity).sum() < 0.6 * by_row.traffic(activity).sum()
     assert placed.cores <= by_row.cores + 1

@@ -13,13 +13,10 @@ from torch_geometric.data import Data
 
 import spikegraph as sg
 from recordings import PATH, ordered, rings_and_paths, trained_on
-from spikegraph.export import set_deployment
-from spikegraph.profiling.set_events import set_events
-from spikegraph.workflow import sets
+from spikegraph.workflow import sources
 from spikegraph_hardware import BundleError, read_bundle
-from spikegraph_hardware.carried.circuit import CarriedCircuit
-from spikegraph_hardware.carried.network import trace
 from spikegraph_hardware.chip import size_of
+from spikegraph_hardware.stateful.network import step_layer
 
 
 def probabilities(table):
@@ -47,12 +44,11 @@ def test_recordings_follow_each_other_through_lava_in_any_order(settings, tmp_pa
 
 
 def test_a_neuron_that_differs_from_lavas_is_noticed(timed_run, monkeypatch):
-    def leakier(network, spikes):
-        first = network.layers[0]
-        neurons = replace(first.neurons, current_decay=first.neurons.current_decay + 200)
-        return trace(replace(network, layers=(replace(first, neurons=neurons),)), spikes)
+    def leakier(layer, *rest):
+        neurons = replace(layer.neurons, current_decay=layer.neurons.current_decay + 200)
+        return step_layer(replace(layer, neurons=neurons), *rest)
 
-    monkeypatch.setattr(set_deployment, "trace", leakier)
+    monkeypatch.setattr("spikegraph_hardware.stateful.program.step_layer", leakier)
     assert sg.deploy(timed_run, nodes=[0, 1]).spikes_mismatched > 0
 
 
@@ -107,14 +103,16 @@ def test_what_the_chip_cannot_hold_is_refused_or_reported(timed_run, tmp_path):
 
 
 def test_the_circuit_and_its_events_counted_by_hand(timed_run):
-    model = sets.exported(timed_run, [Data(torch.zeros(4, 2, 24).index_fill(2, torch.tensor(23), 1), PATH)], {})
-    circuit = CarriedCircuit(model.bundle.blueprint.wire(model.prepared[0], 24))
+    bundle = sources.exported(
+        timed_run, [Data(torch.zeros(4, 2, 24).index_fill(2, torch.tensor(23), 1), PATH)], {}
+    ).bundle
+    circuit = bundle.wired().circuit()
     # A node has 2 features from 2 groups of edges, 3 traces of each, and 8 neurons in 3 populations.
     assert (size_of(circuit).neurons, circuit.period, circuit.ticks) == (4 * (4 + 12 + 3 * 8), 32, 28)
-    stages = set_events(model.bundle, model.prepared).events.stages
+    stages = bundle.events().stages
     assert stages["layer 1 aggregate"].multiply_adds == 2 * (6 + 4)  # one step's spikes, along 6 edges and to itself
     assert stages["layer 1 traces"].multiply_adds == 2 * 4 * 12
-    weights = np.count_nonzero(model.bundle.blueprint.layers[0].weight)
+    weights = np.count_nonzero(bundle.program.layers[0].weight)
     assert stages["layer 1 transform"].multiply_adds == 4 * weights + 24 * 4 * 8
     assert stages["layer 1 populations"].active_updates + stages["layer 1 populations"].inactive_updates == 24 * 64
 

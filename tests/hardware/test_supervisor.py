@@ -23,7 +23,7 @@ MARK = "SPIKEGRAPH_TEST_MARK"
 
 
 def network(steps=1):
-    whole = read_bundle(BUNDLE).network
+    whole = read_bundle(BUNDLE).wired_nodes().network
     return replace(whole, inputs=replace(whole.inputs, fired=np.repeat(whole.inputs.fired[:1], steps, axis=0)))
 
 

@@ -76,9 +76,9 @@ class Plain:
 
 
 def assert_fresh(live, network, data):
-    steps = list(reference.simulate(bundle_of(network, data).network))
+    steps = list(reference.simulate(bundle_of(network, data).wired_nodes().network))
     for depth, levels in enumerate(live.spikes()):
-        np.testing.assert_array_equal(levels, np.stack([step[depth].levels for step in steps]))
+        np.testing.assert_array_equal(levels, np.stack([step[depth].counts for step in steps]))
         assert 0 < levels.astype(bool).mean() < 1
     pd.testing.assert_frame_equal(live.predict(), sg.predict(network, data, scores=False), atol=1e-7, rtol=0)
 

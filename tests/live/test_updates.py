@@ -15,8 +15,10 @@ from graphs import bundle_of, communities, people, trained
 from spikegraph.live import sequences
 from spikegraph.live.history import History
 from spikegraph_hardware import RegisterWarning
-from spikegraph_hardware.blueprint import Blueprint, LayerBlueprint, Loss, Readout
-from spikegraph_hardware.encoder import Encoder
+from spikegraph_hardware.encoder import InputEncoder
+from spikegraph_hardware.network import QuantisationError
+from spikegraph_hardware.readouts import NodeReadout
+from spikegraph_hardware.static import QuantisedLayer, StaticProgram
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -94,13 +96,18 @@ def test_an_edge_that_is_there_changes_nothing_and_costs_nothing(staff):
 
 def test_the_operations_of_a_change_worked_out_by_hand(run):
     """Two nodes, and a layer of two neurons whose drive is the sum of a node's own and its neighbours' input."""
-    neurons = replace(bundle_of(run).blueprint.layers[0].neurons, iterations=3)
+    neurons = replace(bundle_of(run).program.layers[0].neurons, iterations=3)
     weight, zeros = np.array([[100, 0, 100, 0]], np.int8), np.zeros(2, np.int64)
-    layer = LayerBlueprint(weight, zeros, 2, 0, 0, 0, neurons, "sum", True, None, 2.0, 1, Loss(0, 0, 0))
-    encoder = Encoder(np.zeros(1, np.float32), np.ones(1, np.float32), grade=255)
-    blueprint = Blueprint(encoder, (layer,), Readout(np.array([[1, 0, 2], [1, 1, 1]]), np.zeros(3), 1.0), 0)
+    layer = QuantisedLayer(weight, zeros, 2, 0, 0, 0, neurons, "sum", True, None, 2.0, 1, QuantisationError(0, 0, 0))
+    encoder = InputEncoder(np.zeros(1, np.float32), np.ones(1, np.float32), grade=255)
+    program, readout = (
+        StaticProgram(encoder, (layer,), 0),
+        NodeReadout(np.array([[1, 0, 2], [1, 1, 1]]), np.zeros(3), 1.0),
+    )
     plain = {"method": "temperature", "classes": 3, "settings": {"temperature": 1.0}, "state": {}}
-    bundle = replace(bundle_of(run), blueprint=blueprint, calibrator=plain, feature_names=["x"], recording=None)
+    bundle = replace(
+        bundle_of(run), program=program, readout=readout, calibrator=plain, feature_names=["x"], examples=None
+    )
     live = sg.Live(bundle, Data(torch.tensor([[1.0], [0.0]]), torch.zeros(2, 0, dtype=torch.long)), directed=True)
     assert list(live.update([(0, 1)])["node"]) == ["1"]
     # One message that is not zero, two gains, a count, and that neuron's two weights to the classes.

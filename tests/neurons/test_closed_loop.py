@@ -68,7 +68,7 @@ def test_each_population_changes_every_presets_output(preset, role, data):
 @pytest.mark.parametrize("iterations", [3, 7, 15, 20])
 def test_the_integer_loop_gives_the_float_ones_levels(iterations):
     populations, drives = Populations({"iterations": iterations}), np.arange(-2048, 2048)
-    assert (lif.settle(drives, to_integers(populations.pair)).levels == populations.table().numpy()).all()
+    assert (lif.settle(drives, to_integers(populations.pair)).counts == populations.table().numpy()).all()
 
 
 def test_the_closed_loop_hides_differences_between_neurons():

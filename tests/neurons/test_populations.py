@@ -66,8 +66,8 @@ def test_a_replaced_neuron_holds_on_every_engine_after_a_save_and_in_export(role
         for engine in ("tensor", "fused"):
             assert (levels(model, data.x, data.edge_index, engine=engine)[0] == expected).float().mean() >= 0.999
     sg.export_bundle(run, tmp_path / "bundle.npz")
-    steps = reference.simulate(read_bundle(tmp_path / "bundle.npz").network)
-    assert (torch.stack([torch.tensor(step[0].levels) for step in steps]) == expected).float().mean() > 0.95
+    steps = reference.simulate(read_bundle(tmp_path / "bundle.npz").wired_nodes().network)
+    assert (torch.stack([torch.tensor(step[0].counts) for step in steps]) == expected).float().mean() > 0.95
     assert sg.deploy(run, target="stock", nodes=[0]).spikes_mismatched == 0
 
 

@@ -80,7 +80,7 @@ class Fitted:
     def localised(self, logits: NDArray) -> "Fitted":
         """A copy that reads nothing of the graph with these logits as a whole, so that it can be applied to a part."""
         size = np.array(Readout.of(logits).typical_size)
-        sizes = {key.replace("spread", "size"): size for key in self.state if key.endswith("spread")}  # for format 1
+        sizes = {key.replace("spread", "size"): size for key in self.state if key.endswith("spread")}  # if it has none
         untrained = {"trained_on": np.zeros(0)} if self.reads_training_nodes else {}
         return replace(self, state=sizes | self.state | untrained)
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 from scipy.special import softmax
 
-from spikegraph_hardware.aggregations import ATTENTION_SLOPE, Gat, Gcn
+from spikegraph_hardware.aggregations import ATTENTION_SLOPE, GatEdges, GcnEdges
 from spikegraph_hardware.calibration.any_model import Parameters
 from spikegraph_hardware.calibration.readout import Readout, products
 from spikegraph_hardware.hashing import mix
@@ -19,12 +19,12 @@ def _softplus(values: NDArray) -> NDArray:
     return np.logaddexp(0, values)
 
 
-def _adjacency(backbone: Gcn, readout: Readout) -> csr_matrix:
+def _adjacency(backbone: GcnEdges, readout: Readout) -> csr_matrix:
     return backbone.adjacency(readout.edge_index, np.ones(readout.edge_index.shape[1]), len(readout.logits))
 
 
 def cagcn(readout: Readout, temperature: float, state: Parameters) -> NDArray:
-    logits, adjacency = readout.logits / temperature, _adjacency(Gcn(), readout)
+    logits, adjacency = readout.logits / temperature, _adjacency(GcnEdges(), readout)
     hidden = (adjacency @ logits @ state["first"] + state["first_bias"]).clip(0)
     return softmax(logits / (LEAST + _softplus(adjacency @ (hidden @ state["second"]) + state["second_bias"])), 1)
 
@@ -57,12 +57,12 @@ def gats(readout: Readout, temperature: float, state: Parameters) -> NDArray:
     trained_on = state["trained_on"].astype(np.int64)
     if len(trained_on) and not np.array_equal(state["graph"], fingerprint(readout)):
         trained_on = trained_on[:0]
-    inputs, attention = GatsInputs.of(readout, trained_on), _adjacency(Gat(), readout)
+    inputs, attention = GatsInputs.of(readout, trained_on), _adjacency(GatEdges(), readout)
     gammas, edges = np.append(state["gammas"].clip(LEAST), 1.0)[inputs.distance], attention.tocoo()
     scores = products(readout.logits, edges.col, edges.row) / (gammas[edges.col] * gammas[edges.row])
     scores = np.maximum(scores, ATTENTION_SLOPE * scores)
     attention.data *= np.exp(scores - np.maximum.reduceat(scores, attention.indptr[:-1])[edges.row])  # no row is empty
-    gathered = Gat().smoothing(attention) @ (gammas[:, None] * (inputs.ranked @ state["heads"]))
+    gathered = GatEdges().smoothing(attention) @ (gammas[:, None] * (inputs.ranked @ state["heads"]))
     by_head = _softplus(state["omega"] * inputs.relative_confidence + gathered)
     multiples = (by_head.mean(1, keepdims=True) + state["offset"]).clip(LEAST)
     return softmax(readout.logits / (temperature * multiples), 1)

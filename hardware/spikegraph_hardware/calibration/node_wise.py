@@ -12,7 +12,7 @@ _MOST_DEVIATIONS = 3.0  # of a standardised feature
 
 def features_of(readout: Readout, state: Parameters) -> NDArray:
     """A constant, then the standardised context and signals. Signals that are not given take their mean."""
-    readout = readout.with_size(float(state["size"])) if "size" in state else readout  # format 1 has none
+    readout = readout.with_size(float(state["size"])) if "size" in state else readout  # or the graph's own
     raw, width = readout.context, len(state["mean"])
     if readout.signals is not None and width > CONTEXT_WIDTH:
         raw = np.hstack([raw, readout.signals])

@@ -20,7 +20,7 @@ def stock_network(bundle: "Bundle", nodes: Sequence[str | int]) -> "StockNetwork
     from spikegraph_hardware.lava.compat import import_lava
     from spikegraph_hardware.lava.limits import require_simulable
 
-    network, _ = (recording := bundle.require_recording()).network.around(recording.positions(nodes))
+    network, _ = bundle.wired_nodes().network.around(bundle.require_examples().positions(nodes))
     rules.check(network)
     circuit = Circuit(network)
     require_simulable(circuit, "The neighbourhood", "Ask for fewer nodes.")

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikegraph_hardware import reference
-from spikegraph_hardware.carried.network import Step
-from spikegraph_hardware.network import Network, Spikes
+from spikegraph_hardware.network import Spikes, StaticNetwork
+from spikegraph_hardware.stateful.network import StatefulRecord
 
 
 @dataclass
@@ -21,20 +21,24 @@ class LayerTally:
     error_spikes: int = 0
 
     def add(self, seen: Spikes, expected: Spikes) -> None:
-        self.compared += expected.levels.size
+        self.compared += expected.counts.size
         # The populations' inner spikes are compared by their totals. A wrong output changes those too.
         self.mismatched += max(
-            int((seen.levels != expected.levels).sum()),
+            int((seen.counts != expected.counts).sum()),
             abs(seen.prediction_spikes - expected.prediction_spikes) + abs(seen.error_spikes - expected.error_spikes),
         )
-        self.emitted_spikes += int(np.count_nonzero(seen.levels))
+        self.emitted_spikes += int(np.count_nonzero(seen.counts))
         self.prediction_spikes += seen.prediction_spikes
         self.error_spikes += seen.error_spikes
 
 
 class Comparison:
-    def __init__(self, depth: int) -> None:
-        self.layers = [LayerTally() for _ in range(depth)]
+    def __init__(self) -> None:
+        self.layers: list[LayerTally] = []
+
+    def _tallies(self, depth: int) -> list[LayerTally]:
+        self.layers = self.layers or [LayerTally() for _ in range(depth)]
+        return self.layers
 
     @property
     def compared(self) -> int:
@@ -44,9 +48,9 @@ class Comparison:
     def mismatched(self) -> int:
         return sum(layer.mismatched for layer in self.layers)
 
-    def add_carried(self, seen: Sequence[NDArray], expected: Iterable[list[Step]]) -> None:
+    def add_period(self, seen: Sequence[NDArray], expected: Iterable[list[StatefulRecord]]) -> None:
         """Compare both populations at every tick of one period. Past the reference's steps they must be silent."""
-        for tally, spikes, steps in zip(self.layers, seen, zip(*expected, strict=True), strict=True):
+        for tally, spikes, steps in zip(self._tallies(len(seen)), seen, zip(*expected, strict=True), strict=True):
             wanted = np.zeros_like(spikes)
             wanted[: len(steps)] = [(step.error, step.prediction) for step in steps]
             errors, predictions = spikes.sum((0, 2, 3)).tolist()
@@ -56,11 +60,11 @@ class Comparison:
             tally.prediction_spikes += predictions
             tally.error_spikes += errors
 
-    def add(self, network: Network, steps: Iterable[list[Spikes]]) -> NDArray:
-        """Compare one Lava run, and return its last layer's levels summed over the steps."""
+    def add(self, network: StaticNetwork, steps: Iterable[list[Spikes]]) -> NDArray:
+        """Compare one Lava run, and return its last layer's counts summed over the steps."""
         counts = np.zeros(network.layers[-1].shape, np.int64)
         for seen, expected in zip(steps, reference.simulate(network), strict=True):
-            for tally, *pair in zip(self.layers, seen, expected, strict=True):
+            for tally, *pair in zip(self._tallies(len(seen)), seen, expected, strict=True):
                 tally.add(*pair)
-            counts += seen[-1].levels
+            counts += seen[-1].counts
         return counts

@@ -6,18 +6,20 @@ from pathlib import Path
 
 from lava.magma.core.run_conditions import RunSteps
 
-from spikegraph_hardware.lava import recording
+from spikegraph_hardware.lava import exchange
 from spikegraph_hardware.lava.processes.stages import Recorder, SightLayer, SpikeSource
 from spikegraph_hardware.lava.runtime import running
-from spikegraph_hardware.network import Network
+from spikegraph_hardware.network import StaticNetwork
+
+NETWORK = StaticNetwork
 
 
 @contextmanager
-def started(network: Network, folder: Path) -> Iterator[Callable[[], None]]:
-    source = SpikeSource(folder / recording.INPUT_FILE, network.inputs.steps)
+def started(network: StaticNetwork, folder: Path) -> Iterator[Callable[[], None]]:
+    source = SpikeSource(folder / exchange.INPUT_FILE, network.inputs.steps)
     previous = source
     for depth, layer in enumerate(network.layers):
-        stage, recorder = SightLayer(layer), Recorder(recording.layer_file(folder, depth))
+        stage, recorder = SightLayer(layer), Recorder(exchange.layer_file(folder, depth))
         previous.s_out.connect(stage.s_in)
         stage.s_out.connect(recorder.s_in)
         stage.counts_out.connect(recorder.counts_in)
@@ -26,7 +28,7 @@ def started(network: Network, folder: Path) -> Iterator[Callable[[], None]]:
     def run_input() -> None:
         for step in range(network.inputs.steps):
             source.run(RunSteps(1))
-            recording.report_progress((step + 1) / network.inputs.steps)
+            exchange.report_progress((step + 1) / network.inputs.steps)
 
     with running(source):
         yield run_input

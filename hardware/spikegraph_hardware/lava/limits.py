@@ -1,13 +1,8 @@
 """What Lava's simulator can hold of a stock circuit. Checked before anything is built."""
 
-from collections.abc import Iterator
-
-from numpy.typing import NDArray
-
 from spikegraph_hardware.chip import size_of
-from spikegraph_hardware.circuit import Circuit, Schematic
+from spikegraph_hardware.circuit import Schematic
 from spikegraph_hardware.errors import BundleError
-from spikegraph_hardware.network import Network
 
 # Lava's channels hold 64 messages each, which overflows Docker's 64 MB of shared memory.
 CHANNEL_MESSAGES = 2
@@ -43,15 +38,3 @@ def excess(circuit: Schematic) -> str | None:
 def require_simulable(circuit: Schematic, what: str, advice: str) -> None:
     if needs := excess(circuit):
         raise BundleError(f"{what} is too large for the stock target: it needs {needs}. {advice}")
-
-
-def simulable_parts(network: Network, nodes: NDArray, node_ids: list[str]) -> Iterator[Network]:
-    """The neighbourhoods of these nodes, in order, halved until Lava can hold each part."""
-    part, _ = network.around(nodes)
-    if len(nodes) > 1 and excess(Circuit(part)):
-        yield from simulable_parts(network, nodes[: len(nodes) // 2], node_ids)
-        yield from simulable_parts(network, nodes[len(nodes) // 2 :], node_ids)
-        return
-    advice = "Use --target graph, or train narrower or fewer layers, as the lean preset has."
-    require_simulable(Circuit(part), f"The neighbourhood of node {node_ids[nodes[0]]!r}", advice)
-    yield part

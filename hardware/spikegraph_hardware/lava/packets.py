@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 PACKET_SHAPE = (2**15,)
 _CAPACITY = PACKET_SHAPE[0] - 1  # the first word counts the events that are still to come
-_LEVEL_BITS = 24  # with a sign
+_COUNT_BITS = 24  # with a sign
 
 
-def send(port: Any, addresses: NDArray, levels: NDArray) -> None:
-    events = (addresses.astype(np.int64) << _LEVEL_BITS) + levels + 2 ** (_LEVEL_BITS - 1)
+def send(port: Any, addresses: NDArray, counts: NDArray) -> None:
+    events = (addresses.astype(np.int64) << _COUNT_BITS) + counts + 2 ** (_COUNT_BITS - 1)
     for start in range(0, max(len(events), 1), _CAPACITY):
         part = events[start : start + _CAPACITY]
         packet = np.zeros(PACKET_SHAPE, np.int64)
@@ -28,4 +28,4 @@ def receive(port: Any) -> tuple[NDArray, NDArray]:
     while packets[-1][0] > _CAPACITY:
         packets.append(port.recv())
     events = np.concatenate([packet[1 : 1 + packet[0]] for packet in packets]).astype(np.int64)
-    return events >> _LEVEL_BITS, events % 2**_LEVEL_BITS - 2 ** (_LEVEL_BITS - 1)
+    return events >> _COUNT_BITS, events % 2**_COUNT_BITS - 2 ** (_COUNT_BITS - 1)

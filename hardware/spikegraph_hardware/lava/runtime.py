@@ -14,8 +14,8 @@ from lava.magma.core.run_configs import Loihi2SimCfg
 from lava.proc.io.extractor import Extractor, PyLoihiExtractorModel
 from lava.proc.io.injector import Injector, PyLoihiInjectorModel
 
+from spikegraph_hardware.lava.exchange import fail
 from spikegraph_hardware.lava.limits import CHANNEL_MESSAGES
-from spikegraph_hardware.lava.recording import fail
 
 _WATCH_SECONDS = 0.1
 

@@ -3,14 +3,22 @@
 from typing import Any
 
 from lava.proc.graded.process import GradedVec
+from lava.proc.io.extractor import Extractor
+from lava.proc.io.injector import Injector
 from lava.proc.io.source import RingBuffer
 from lava.proc.lif.process import LIFReset
 from lava.proc.prodneuron.process import ProdNeuron
 from lava.proc.sparse.process import Sparse
 
 from spikegraph_hardware.circuit import Circuit, Schematic, layer_name
+from spikegraph_hardware.lava.limits import CHANNEL_MESSAGES
 from spikegraph_hardware.lava.runtime import fixed_point_config
 from spikegraph_hardware.rules import GRADED_SPIKE
+
+
+def feed_for(circuit: Schematic) -> Injector:
+    """Through which the host sends each tick's input."""
+    return Injector(shape=(circuit.populations["input"].size,), buffer_size=CHANNEL_MESSAGES)
 
 
 class Processes:
@@ -29,6 +37,12 @@ class Processes:
             (source.out_port if source is feed else source.s_out).connect(synapses.s_in)
             synapses.a_out.connect([self._in_port(target) for target in projection.targets])
             self.synapses.append(synapses)
+
+    def probe(self, population: str) -> Extractor:
+        """Through which the host reads what a population sends at each tick."""
+        port = self.populations[population].s_out
+        port.connect((extractor := Extractor(shape=port.shape, buffer_size=CHANNEL_MESSAGES)).in_port)
+        return extractor
 
     def _in_port(self, target: str) -> Any:
         process = self.populations[target.rstrip("*")]

@@ -16,10 +16,10 @@ from typing import Any
 
 import spikegraph_hardware
 from spikegraph_hardware import storage
-from spikegraph_hardware.carried.network import CarriedNetwork
 from spikegraph_hardware.errors import LavaError
-from spikegraph_hardware.lava import recording, worker
-from spikegraph_hardware.network import Inputs, Network, Spikes
+from spikegraph_hardware.lava import exchange, worker
+from spikegraph_hardware.network import Inputs, Spikes, StaticNetwork
+from spikegraph_hardware.stateful.network import StatefulNetwork
 
 STALL_SECONDS = 600  # with no step finished for this long, Lava is taken to have hung
 _POLL_SECONDS = 0.1
@@ -51,7 +51,7 @@ class Lava:
         self, inputs: Inputs, timeout: float | None = None, on_progress: Callable[[float], None] = lambda fraction: None
     ) -> Iterator[list[Spikes]]:
         """For each step, each layer's spikes. They are read from disk, so take them before the next input."""
-        return recording.read(self.feed(inputs, timeout, on_progress), self._network)
+        return exchange.read(self.feed(inputs, timeout, on_progress), self._network)
 
     def feed(self, inputs: Any, timeout: float | None, on_progress: Callable[[float], None]) -> Path:
         """Run what the target takes as an input. Returns the folder in which each layer's spikes then are."""
@@ -59,9 +59,9 @@ class Lava:
             raise LavaError("Lava has been stopped, so it takes no more input.")
         started = time.monotonic()
         self.wait_until_started(timeout)
-        _write(self._folder / recording.INPUT_FILE, inputs)
+        _write(self._folder / exchange.INPUT_FILE, inputs)
         for depth in range(len(self._network.layers)):
-            recording.layer_file(self._folder, depth).unlink(missing_ok=True)
+            exchange.layer_file(self._folder, depth).unlink(missing_ok=True)
         assert self._process.stdin is not None
         with suppress(BrokenPipeError):  # the wait says why it ended
             os.write(self._process.stdin.fileno(), b"\n")
@@ -76,10 +76,10 @@ class Lava:
         try:
             for line in self._lines:
                 now = time.monotonic()
-                if line.startswith(recording.WAITING):
+                if line.startswith(exchange.WAITING):
                     self.version = line.split()[1]
                     return
-                if line.startswith(recording.PROGRESS):
+                if line.startswith(exchange.PROGRESS):
                     last_progress = now
                     on_progress(float(line.split()[1]))
                 elif line:
@@ -94,7 +94,7 @@ class Lava:
             _end_group(self._process)
             raise
         output = "\n".join([*self._printed, _end_group(self._process)])
-        _, has_cause, cause = output.rpartition(recording.FAILED)
+        _, has_cause, cause = output.rpartition(exchange.FAILED)
         limits = [text.format(folder=self._folder) for number, text in _LIMITS.items() if f"[Errno {number}]" in output]
         cause = limits[0] if limits else cause if has_cause else f"Its Python ended early.\n{output[-4000:]}"
         raise LavaError(f"The Lava run failed. {cause.strip()}")
@@ -108,11 +108,11 @@ def _write(path: Path, content: Any) -> None:
 
 
 @contextmanager
-def started_lava(network: Network | CarriedNetwork, target: str, python: Path) -> Iterator[Lava]:
+def started_lava(network: StaticNetwork | StatefulNetwork, target: str, python: Path) -> Iterator[Lava]:
     """Start to build the network in Lava. The stock target wires the input channels that fire in `network`."""
     with TemporaryDirectory(prefix="spikegraph-lava-") as name:
         folder = Path(name)
-        _write(folder / recording.NETWORK_FILE, network)
+        _write(folder / exchange.NETWORK_FILE, network)
         # A link to this package alone: its parent may be site-packages, whose NumPy is not Lava's.
         (folder / "spikegraph_hardware").symlink_to(Path(spikegraph_hardware.__file__).resolve().parent)
         # Every Lava Process is an OS process, so BLAS threads in each would only contend.

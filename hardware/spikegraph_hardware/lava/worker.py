@@ -17,7 +17,7 @@ from pathlib import Path
 from spikegraph_hardware import storage
 from spikegraph_hardware.errors import LavaError
 from spikegraph_hardware.lava.compat import import_lava
-from spikegraph_hardware.lava.recording import NETWORK_FILE, WAITING, fail
+from spikegraph_hardware.lava.exchange import NETWORK_FILE, WAITING, fail
 
 _OPEN_FILES = 10_240  # the most that macOS grants. Each of Lava's channels holds several.
 _SECONDS_TO_END = 0.5
@@ -43,8 +43,8 @@ def _allow_open_files() -> None:
 
 def _run(target: str, folder: Path) -> None:
     import_lava()
-    started = import_module(f"spikegraph_hardware.lava.{target}_target").started
-    with started(storage.read(folder / NETWORK_FILE), folder) as run_input:
+    module = import_module(f"spikegraph_hardware.lava.{target}_target")
+    with module.started(storage.read(folder / NETWORK_FILE, module.NETWORK), folder) as run_input:
         while True:
             print(WAITING, metadata.version("lava-nc"), flush=True)
             if not sys.stdin.readline():

@@ -13,8 +13,8 @@ from torch_geometric.data import Data
 from spikegraph.data.checks import check_edges, check_features
 from spikegraph.data.records import Graph
 from spikegraph.errors import InputError
+from spikegraph_hardware import batching
 from spikegraph_hardware import graph as arrays
-from spikegraph_hardware import sets
 
 PARTS = ("train", "validation", "test", "conformal")
 MAX_STEPS = 100_000
@@ -141,14 +141,14 @@ def compact(x: Tensor) -> Tensor:
     return small if (small := x.to(torch.uint8)).to(x.dtype).equal(x) else x.float()
 
 
-def as_arrays(member: Graph) -> arrays.Graph:
+def as_arrays(member: Graph) -> arrays.ArrayGraph:
     weights = np.ones(member.edge_index.shape[1]) if member.edge_weight is None else member.edge_weight.double().numpy()
-    return arrays.Graph(member.x.numpy(), member.edge_index.numpy(), weights, np.arange(member.nodes))
+    return arrays.ArrayGraph(member.x.numpy(), member.edge_index.numpy(), weights, np.arange(member.nodes))
 
 
 def side_by_side(members: Sequence[Graph]) -> Graph:
     """As one graph, laid out as a bundle lays it out. A node's id is its row in its own graph."""
-    whole = sets.side_by_side([as_arrays(each) for each in members])
+    whole = batching.side_by_side([as_arrays(each) for each in members])
     weighted = any(each.edge_weight is not None for each in members)
     weights = torch.from_numpy(whole.edge_weight).float() if weighted else None
     return Graph(torch.from_numpy(whole.x), torch.from_numpy(whole.edge_index), weights, torch.from_numpy(whole.ids))

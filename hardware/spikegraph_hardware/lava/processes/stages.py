@@ -14,9 +14,9 @@ from lava.magma.core.resources import CPU
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 
 from spikegraph_hardware import storage
-from spikegraph_hardware.lava import packets, recording
+from spikegraph_hardware.lava import exchange, packets
 from spikegraph_hardware.lava.events import EventLayer
-from spikegraph_hardware.network import Layer
+from spikegraph_hardware.network import Inputs, StaticLayer
 
 
 class SpikeSource(AbstractProcess):
@@ -36,7 +36,7 @@ class SpikeSourceModel(PyLoihiProcessModel):
     def run_spk(self) -> None:
         step = (self.time_step - 1) % self.proc_params["steps"]
         if step == 0:
-            self.inputs = storage.read(self.proc_params["path"])
+            self.inputs = storage.read(self.proc_params["path"], Inputs)
         spikes = self.inputs.at(step).tocoo()
         packets.send(self.s_out, spikes.row.astype(np.int64) * spikes.shape[1] + spikes.col, spikes.data)
 
@@ -44,7 +44,7 @@ class SpikeSourceModel(PyLoihiProcessModel):
 class SightLayer(AbstractProcess):
     """A layer's synapses and both its populations. `counts_out` carries the populations' spike counts."""
 
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, layer: StaticLayer) -> None:
         super().__init__(layer=layer)
         self.s_in = InPort(shape=packets.PACKET_SHAPE)
         self.s_out = OutPort(shape=packets.PACKET_SHAPE)
@@ -65,8 +65,8 @@ class SightLayerModel(PyLoihiProcessModel):
 
     def run_spk(self) -> None:
         addresses, outcome = self.layer.step(*packets.receive(self.s_in))
-        emitted = outcome.levels > 0
-        packets.send(self.s_out, addresses[emitted], outcome.levels[emitted])
+        emitted = outcome.counts > 0
+        packets.send(self.s_out, addresses[emitted], outcome.counts[emitted])
         self.counts_out.send(np.array([outcome.prediction_spikes.sum(), outcome.error_spikes.sum()], np.int64))
 
 
@@ -87,5 +87,5 @@ class RecorderModel(PyLoihiProcessModel):
     counts_in: PyInPort = LavaPyType(PyInPort.VEC_DENSE, np.int64)
 
     def run_spk(self) -> None:
-        addresses, levels = packets.receive(self.s_in)
-        recording.append(self.proc_params["path"], addresses, levels.astype(np.uint8), *self.counts_in.recv())
+        addresses, counts = packets.receive(self.s_in)
+        exchange.append(self.proc_params["path"], addresses, counts.astype(np.uint8), *self.counts_in.recv())

@@ -1,20 +1,19 @@
-"""Round carried layers to the chip's integers."""
+"""Round stateful layers to the chip's integers."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from spikegraph.export.chains import array
+from spikegraph.export.arrays import array
 from spikegraph.nn.conv import SightConv
 from spikegraph.nn.sight import Sight
 from spikegraph_hardware import lif
-from spikegraph_hardware.blueprint import TOP_EDGE, Loss
-from spikegraph_hardware.carried.activity import check_parameters
-from spikegraph_hardware.carried.network import TRACE_SHIFT, CarriedBlueprint, CarriedLayer, CarriedNeurons, real_edges
 from spikegraph_hardware.encoder import TOP_GRADE
-from spikegraph_hardware.graph import Graph
-from spikegraph_hardware.network import UNIT
+from spikegraph_hardware.graph import ArrayGraph
+from spikegraph_hardware.network import TOP_EDGE, UNIT, QuantisationError
+from spikegraph_hardware.stateful.network import TRACE_SHIFT, StatefulLayer, StatefulNeurons, real_edges
+from spikegraph_hardware.stateful.program import StatefulProgram
 from spikegraph_hardware.synapses import split_weight
 
 _TOP_WEIGHT, _TOP_GAIN = 127, 255
@@ -23,21 +22,21 @@ _LARGEST_GATHER_SHIFT, _LARGEST_SUM_SHIFT = 8, 7
 _LOST_TO_SHIFTS = 0.5  # of a drive's last unit, on average
 
 
-def _neurons(conv: SightConv) -> CarriedNeurons:
+def _neurons(conv: SightConv) -> StatefulNeurons:
     pair = conv.populations.pair
     weight, exponent = split_weight(round(UNIT * pair.gamma))
     current_decay, decay = (
         round(lif.DECAY_UNIT * (1 - kept)) for kept in (pair.integrator.alpha, pair.prediction.beta)
     )
     error_threshold, threshold = (round(UNIT * each.threshold) for each in (pair.error, pair.prediction))
-    return CarriedNeurons(current_decay, error_threshold, decay, threshold, weight << exponent)
+    return StatefulNeurons(current_decay, error_threshold, decay, threshold, weight << exponent)
 
 
 def _shift_to_fit(largest: float, bits: int, most: int) -> int:
     return min(max(math.ceil(math.log2(max(largest, 1))) - bits, 0), most)
 
 
-def _layer(conv: SightConv, top_input: int, graph: Graph) -> CarriedLayer:
+def _layer(conv: SightConv, top_input: int, graph: ArrayGraph) -> StatefulLayer:
     layer, edges = conv.carried(), real_edges(conv.backbone, graph)
     edge_scale = TOP_EDGE / max(edges.max(), 1.0)
     most_gathered = edges.sum(1).max() * edge_scale * top_input
@@ -54,7 +53,7 @@ def _layer(conv: SightConv, top_input: int, graph: Graph) -> CarriedLayer:
     gain = np.ceil(step * 2.0 ** (sum_shift + gain_shift)).clip(1, _TOP_GAIN).astype(np.int64)
     rounded = (weight * 2.0 ** (sum_shift + gain_shift) / gain).round().astype(np.int8)
     zeroed = int(((rounded == 0) & (weight != 0)).sum()), int((edges.data * edge_scale <= 0.5).sum())
-    return CarriedLayer(
+    return StatefulLayer(
         backbone=conv.backbone,
         edge_scale=float(edge_scale),
         gather_shift=gather_shift,
@@ -66,14 +65,14 @@ def _layer(conv: SightConv, top_input: int, graph: Graph) -> CarriedLayer:
         gain_shift=gain_shift,
         bias=(array(layer.bias) * UNIT + _LOST_TO_SHIFTS).round().astype(np.int64),
         neurons=_neurons(conv),
-        loss=Loss(weight.size, 0, zeroed[0], edges.nnz, zeroed[1]),
+        error=QuantisationError(weight.size, 0, zeroed[0], edges.nnz, zeroed[1]),
     )
 
 
-def quantise_carried(model: Sight, graph: Graph) -> CarriedBlueprint:
+def quantise_stateful(model: Sight, graph: ArrayGraph) -> StatefulProgram:
     """At scales that suit this graph's edges. The input cannot outgrow them, as it is clipped."""
     tops: Sequence[int] = TOP_GRADE, *[1] * len(model.layers)
     layers = tuple(_layer(conv, top, graph) for conv, top in zip(model.layers, tops, strict=False))
     for depth, layer in enumerate(layers, start=1):
-        check_parameters(layer, f"Layer {depth}")
-    return CarriedBlueprint(model.binning(), layers)
+        layer.check(f"Layer {depth}")
+    return StatefulProgram(model.binning(), layers, model.timing)

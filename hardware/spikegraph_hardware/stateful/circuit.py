@@ -1,4 +1,4 @@
-"""A carried network as populations and synapses of the kinds that Lava ships.
+"""A stateful network as populations and synapses of the kinds that Lava ships.
 
 Every synapse takes one tick, and a step follows the one before at the next tick. With a layer's input at tick 0:
 
@@ -12,52 +12,39 @@ A recording takes one period. In its last two ticks the clock empties the traces
 spike is under way when the LIFs reset.
 """
 
-from collections.abc import Iterable
-
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
 from spikegraph_hardware import lif, synapses
-from spikegraph_hardware.carried.network import TRACE_SHIFT, CarriedLayer, CarriedNetwork
-from spikegraph_hardware.circuit import BIAS_RADIX, Population, Projection, Schematic, layer_name
-from spikegraph_hardware.network import UNIT
+from spikegraph_hardware.circuit import BIAS_RADIX, Channel, Projection, Schematic, layer_name
+from spikegraph_hardware.stateful.network import TRACE_SHIFT, StatefulLayer, StatefulNetwork
 
 LAYER_TICKS = 4
 IDLE_TICKS = 2
 _INHIBITION = 256, -127  # a clock spike's size, and its weight: nearly the least that a LIF's input holds
 
 
-class CarriedCircuit(Schematic):
+class StatefulCircuit(Schematic):
     """Attributes:
     period: Ticks from one recording to the next. The chip resets only at powers of two.
     steps: How many of them carry input. A shorter recording is followed by silence.
     ticks: How long one recording takes to leave the last layer.
     """
 
-    def __init__(self, network: CarriedNetwork) -> None:
+    def __init__(self, network: StatefulNetwork) -> None:
         self.network, self.period = network, 1 << (network.steps + IDLE_TICKS - 1).bit_length()
         self.steps, self.ticks = self.period - IDLE_TICKS, network.steps + LAYER_TICKS * len(network.layers)
-        first = network.layers[0]
-        features = len(first.weight) * network.nodes // (len(first.keep) * network.edges[0].shape[0])
-        self.populations = {"input": Population("source", network.nodes * features)}
-        self.projections, self._clocks = [], dict[str, NDArray]()
+        super().__init__(network.nodes * network.features)
+        self.cycle = self.period
         for depth, (layer, edges) in enumerate(zip(network.layers, network.edges, strict=True)):
-            self._add_drive(depth, layer, edges)
+            self._add_current(depth, layer, edges)
             self._add_populations(depth, layer)
 
-    def source_data(self, name: str) -> NDArray:
-        return self._clocks[name]
+    def _add_clock(self, depth: int, name: str, heard_at: int, *channels: Channel) -> None:
+        """The channels' ticks are steps. Their spikes arrive with the layer's tick `heard_at`."""
+        self._add_source(depth, name, LAYER_TICKS * depth + heard_at - 1, *channels)
 
-    def _add_clock(self, depth: int, name: str, heard_at: int, *channels: tuple[int, Iterable[int]]) -> None:
-        """Each channel is the size of its spikes and their steps. They arrive with the layer's tick `heard_at`."""
-        data = np.zeros((len(channels), self.period), np.int32)
-        for row, (size, steps) in zip(data, channels, strict=True):
-            row[list(steps)] = size
-        self._clocks[layer_name(depth, name)] = np.roll(data, LAYER_TICKS * depth + heard_at - 1, axis=1)
-        self._add(depth, name, "source", len(channels))
-
-    def _add_drive(self, depth: int, layer: CarriedLayer, edges: csr_matrix) -> None:
+    def _add_current(self, depth: int, layer: StatefulLayer, edges: csr_matrix) -> None:
         nodes, below = self.network.nodes, layer_name(depth - 1, "prediction") if depth else "input"
         gathering = synapses.for_each_neuron(edges, self.populations[below].size // nodes)
         channels, running = len(layer.weight) // len(layer.keep), (1, range(self.steps))
@@ -82,7 +69,7 @@ class CarriedCircuit(Schematic):
         self._add_clock(depth, "gain_clock", 3, running)
         self._join(depth, "gain_clock", "scaled*", synapses.tiled(layer.gain[:, None], nodes))
 
-    def _add_populations(self, depth: int, layer: CarriedLayer) -> None:
+    def _add_populations(self, depth: int, layer: StatefulLayer) -> None:
         nodes, neurons, running = self.network.nodes, layer.neurons, range(self.steps)
         size, first_tick = nodes * len(layer.bias), 1 + LAYER_TICKS * (depth + 1)
         reset = {"reset_interval": self.period, "reset_offset": first_tick % self.period}
@@ -103,6 +90,4 @@ class CarriedCircuit(Schematic):
         self._add_clock(depth, "bias_clock", LAYER_TICKS, (BIAS_RADIX, running), (1, running), idle)
         weights = np.stack([*np.divmod(layer.bias, BIAS_RADIX), np.full_like(layer.bias, _INHIBITION[1])], axis=1)
         self._join(depth, "bias_clock", "error prediction", synapses.tiled(2 * weights, nodes), exponent=-1)
-        weight, exponent = synapses.split_weight(neurons.gamma)
-        self._join(depth, "error", "prediction", synapses.one_to_one(size, weight), exponent)
-        self._join(depth, "prediction", "error", synapses.one_to_one(size, -UNIT // 2), exponent=1)
+        self._join_loop(depth, size, neurons.gamma)

@@ -1,20 +1,23 @@
-"""Which core each neuron of a carried circuit goes to."""
+"""Which core each neuron of a stateful circuit goes to."""
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-from spikegraph_hardware.carried.activity import POPULATIONS, CarriedActivity
-from spikegraph_hardware.carried.circuit import CarriedCircuit
+from spikegraph_hardware.activity import Activity
 from spikegraph_hardware.chip import LOIHI_2
 from spikegraph_hardware.circuit import layer_name
 from spikegraph_hardware.placement import Blocks, Cores, links_of
+from spikegraph_hardware.stateful.circuit import StatefulCircuit
+from spikegraph_hardware.stateful.network import POPULATIONS
 
 
-class CarriedPlacement(Cores):
-    """Each neuron is a cell by itself, and a core holds every population of some nodes that are close in the graph."""
+class StatefulPlacement(Cores):
+    """Each neuron is a unit by itself, and a core holds every population of some nodes that are close in the graph."""
 
-    def __init__(self, circuit: CarriedCircuit) -> None:
+    circuit: StatefulCircuit
+
+    def __init__(self, circuit: StatefulCircuit) -> None:
         self.circuit, nodes = circuit, circuit.network.nodes
         self._names = [layer_name(depth, name) for depth in range(len(circuit.network.layers)) for name in POPULATIONS]
         self._matrices = [(each, each.synapses.matrix()) for each in circuit.projections]
@@ -28,13 +31,13 @@ class CarriedPlacement(Cores):
         super().__init__(blocks, links_of(np.stack([edges.row * nodes // edges.shape[0], edges.col]), nodes), LOIHI_2)
 
     def _cores_of(self, name: str) -> NDArray:
-        cells = np.arange(self.circuit.populations[name].size // self.circuit.network.nodes)
-        return self._cores(self._names.index(name), cells).ravel()
+        units = np.arange(self.circuit.populations[name].size // self.circuit.network.nodes)
+        return self._cores(self._names.index(name), units).ravel()
 
-    def traffic(self, activity: CarriedActivity) -> csr_matrix:
+    def traffic(self, activity: Activity) -> csr_matrix:
         traffic = csr_matrix((self.cores, self.cores), dtype=np.int64)
-        for depth, sent in enumerate(activity.sent):
-            for name, spikes in ((layer_name(depth, name), spikes) for name, spikes in sent.items()):
+        for depth, layer in enumerate(activity.layers):
+            for name, spikes in ((layer_name(depth, name), spikes) for name, spikes in layer.sent.items()):
                 heard_on = sum(
                     matrix.T.astype(bool) @ self._one_hot(self._cores_of(target.rstrip("*")), True)
                     for each, matrix in self._matrices

@@ -8,7 +8,7 @@ from typing import NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from spikegraph_hardware.network import Network, Spikes
+from spikegraph_hardware.network import Spikes, StaticNetwork
 
 PROGRESS = "spikegraph-progress"  # starts a line of the worker's output; the fraction done follows
 WAITING = "spikegraph-waiting"  # the same, once Lava has started and after each input; Lava's version follows
@@ -32,23 +32,23 @@ def layer_file(folder: Path, depth: int) -> Path:
     return folder / f"layer{depth}.spikes"
 
 
-def append(path: Path, addresses: NDArray, levels: NDArray, prediction_spikes: int, error_spikes: int) -> None:
+def append(path: Path, addresses: NDArray, counts: NDArray, prediction_spikes: int, error_spikes: int) -> None:
     """Add one step: the flat positions of the neurons that emitted, and what they emitted."""
     with path.open("ab") as file:
-        for array in (addresses, levels, np.array([prediction_spikes, error_spikes], np.int64)):
+        for array in (addresses, counts, np.array([prediction_spikes, error_spikes], np.int64)):
             np.save(file, array, allow_pickle=False)
 
 
 def _read_layer(path: Path, shape: tuple[int, int], steps: int) -> Iterator[Spikes]:
     with path.open("rb") as file:
         for _ in range(steps):
-            addresses, emitted, counts = (np.load(file, allow_pickle=False) for _ in range(3))
-            levels = np.zeros(shape, emitted.dtype)
-            levels.flat[addresses] = emitted
-            yield Spikes(levels, *counts.tolist())
+            addresses, emitted, totals = (np.load(file, allow_pickle=False) for _ in range(3))
+            counts = np.zeros(shape, emitted.dtype)
+            counts.flat[addresses] = emitted
+            yield Spikes(counts, *totals.tolist())
 
 
-def read(folder: Path, network: Network) -> Iterator[list[Spikes]]:
+def read(folder: Path, network: StaticNetwork) -> Iterator[list[Spikes]]:
     """For each step, each layer's spikes."""
     layers = [
         _read_layer(layer_file(folder, depth), layer.shape, network.inputs.steps)
@@ -58,7 +58,7 @@ def read(folder: Path, network: Network) -> Iterator[list[Spikes]]:
 
 
 def append_period(path: Path, spikes: NDArray) -> None:
-    """Add one recording's ticks of a carried layer."""
+    """Add one recording's ticks of a stateful layer."""
     with path.open("ab") as file:
         np.save(file, spikes, allow_pickle=False)
 

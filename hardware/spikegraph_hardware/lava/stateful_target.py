@@ -1,4 +1,4 @@
-"""A carried network on Lava's own Processes. Recordings follow each other through one running circuit."""
+"""A stateful network on Lava's own Processes. Recordings follow each other through one running circuit."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -6,33 +6,30 @@ from pathlib import Path
 
 import numpy as np
 from lava.magma.core.run_conditions import RunSteps
-from lava.proc.io.extractor import Extractor
-from lava.proc.io.injector import Injector
 
 from spikegraph_hardware import storage
-from spikegraph_hardware.carried.circuit import LAYER_TICKS, CarriedCircuit
-from spikegraph_hardware.carried.network import CarriedNetwork
 from spikegraph_hardware.circuit import layer_name
-from spikegraph_hardware.lava import recording
-from spikegraph_hardware.lava.limits import CHANNEL_MESSAGES
+from spikegraph_hardware.lava import exchange
 from spikegraph_hardware.lava.runtime import running
-from spikegraph_hardware.lava.stock import Processes
+from spikegraph_hardware.lava.stock import Processes, feed_for
+from spikegraph_hardware.stateful.circuit import LAYER_TICKS, StatefulCircuit
+from spikegraph_hardware.stateful.network import StatefulNetwork
+
+NETWORK = StatefulNetwork
 
 
 @contextmanager
-def started(network: CarriedNetwork, folder: Path) -> Iterator[Callable[[], None]]:
-    circuit = CarriedCircuit(network)
-    feed = Injector(shape=(circuit.populations["input"].size,), buffer_size=CHANNEL_MESSAGES)
-    populations, probes = Processes(circuit, feed).populations, []
-    for depth in range(len(network.layers)):
-        ports = [populations[layer_name(depth, name)].s_out for name in ("error", "prediction")]
-        probes.append([Extractor(shape=port.shape, buffer_size=CHANNEL_MESSAGES) for port in ports])
-        for port, probe in zip(ports, probes[-1], strict=True):
-            port.connect(probe.in_port)
+def started(network: StatefulNetwork, folder: Path) -> Iterator[Callable[[], None]]:
+    circuit = StatefulCircuit(network)
+    processes = Processes(circuit, feed := feed_for(circuit))
+    probes = [
+        [processes.probe(layer_name(depth, name)) for name in ("error", "prediction")]
+        for depth in range(len(network.layers))
+    ]
 
     def run_input() -> None:
         """The input is a tuple of recordings. A layer's file gets each one's period, [ticks, 2, neurons], as bits."""
-        recordings, period = storage.read(folder / recording.INPUT_FILE), circuit.period
+        recordings, period = storage.read(folder / exchange.INPUT_FILE, tuple[np.ndarray, ...]), circuit.period
         ticks = len(recordings) * period + LAYER_TICKS * len(probes)
         ticks += -ticks % period  # so that the clocks are ready for the next input
         seen: list[list[np.ndarray]] = [[] for _ in probes]
@@ -46,9 +43,9 @@ def started(network: CarriedNetwork, folder: Path) -> Iterator[Callable[[], None
                 if tick >= LAYER_TICKS * (depth + 1):
                     spikes.append(fired)
                 if len(spikes) == period:
-                    recording.append_period(recording.layer_file(folder, depth), np.stack(spikes))
+                    exchange.append_period(exchange.layer_file(folder, depth), np.stack(spikes))
                     spikes.clear()
-            recording.report_progress((tick + 1) / ticks)
+            exchange.report_progress((tick + 1) / ticks)
         feed.wait()
 
     with running(feed):

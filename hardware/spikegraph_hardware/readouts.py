@@ -1,0 +1,142 @@
+"""The linear classifiers, which run on the host. Each says what a row is: a node, or a whole graph.
+
+`counts` is always the last layer's, [windows, nodes, width], for the nodes of `wired`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spikegraph_hardware.binning import Layout
+from spikegraph_hardware.errors import BundleError
+from spikegraph_hardware.graph import ArrayGraph
+from spikegraph_hardware.program import Program, WiredGraph
+
+
+class RowReadout(ABC):
+    row: ClassVar[str]  # "node" or "graph"
+
+    @abstractmethod
+    def logits(self, wired: WiredGraph, counts: NDArray) -> NDArray:
+        """[rows, windows, classes]"""
+
+    @abstractmethod
+    def rates(self, wired: WiredGraph, counts: NDArray) -> NDArray:
+        """[rows, width]"""
+
+    @abstractmethod
+    def products(self, wired: WiredGraph, counts: NDArray) -> NDArray:
+        """[graphs, windows]: the multiply-adds that `logits` takes. A count of zero takes none."""
+
+    @abstractmethod
+    def links(self, graphs: Sequence[ArrayGraph]) -> NDArray | None:
+        """The edges between rows, for a calibrator that reads neighbours."""
+
+    @abstractmethod
+    def graphs(self, rows: int) -> int | None:
+        """How many of so many rows are whole graphs, for a summary."""
+
+    @abstractmethod
+    def nodes_read(self, wired: WiredGraph | None, rows: NDArray) -> NDArray | None:
+        """The nodes whose counts the logits of these rows depend on. None where a graph cannot be run in part."""
+
+    def checked(self, features: int, x: Any, *arrays: Any) -> ArrayGraph:
+        """A user's arrays as a graph."""
+        return ArrayGraph.checked(features, x, *arrays)
+
+    def require_fit(self, graph: ArrayGraph, program: Program) -> ArrayGraph:
+        return graph
+
+
+@dataclass(frozen=True)
+class NodeReadout(RowReadout):
+    """(counts @ weight + bias) * scale, then each of the wired graph's hops."""
+
+    row = "node"
+
+    weight: NDArray  # [width, classes]
+    bias: NDArray  # [classes]
+    scale: float
+
+    def logits(self, wired: WiredGraph, counts: NDArray) -> NDArray:
+        logits = (counts[0].astype(np.int64) @ self.weight + self.bias) * self.scale
+        for hop in wired.hops:
+            logits = hop @ logits
+        return logits[:, None]
+
+    def rates(self, wired: WiredGraph, counts: NDArray) -> NDArray:
+        return counts[0] / wired.full_count
+
+    def products(self, wired: WiredGraph, counts: NDArray) -> NDArray:
+        own = np.count_nonzero(counts[0], axis=0) @ np.count_nonzero(self.weight, axis=1)
+        return np.array([[own + sum(hop.nnz for hop in wired.hops) * len(self.bias)]])
+
+    def links(self, graphs: Sequence[ArrayGraph]) -> NDArray:
+        return graphs[0].edge_index
+
+    def graphs(self, rows: int) -> None:
+        return None
+
+    def nodes_read(self, wired: WiredGraph | None, rows: NDArray) -> NDArray:
+        for hop in reversed(wired.hops if wired else ()):
+            rows = np.unique(hop[rows].indices)
+        return rows
+
+
+@dataclass(frozen=True)
+class GraphReadout(RowReadout):
+    """In floats. It is `spikegraph.nn.heads.GraphHead`, folded."""
+
+    row = "graph"
+
+    layout: Layout
+    weight: NDArray  # [windows, features, classes]
+    centre: NDArray  # [windows, features]
+    bias: NDArray
+
+    def logits(self, wired: WiredGraph, counts: NDArray) -> NDArray:
+        by_graph = np.split(counts / wired.full_count, wired.starts[1:], axis=1)
+        return np.stack(list(map(self._of_one, by_graph, self.layout.timing.steps_in_windows(wired.lengths))))
+
+    def _of_one(self, counts: NDArray, steps: NDArray) -> NDArray:
+        """[windows, classes], from one graph's counts and its steps in each window."""
+        layout, sums, spans = self.layout, counts.sum(1), steps[:, None]
+        if layout.nodes:
+            pooled = counts.reshape(len(counts), -1)
+        else:
+            pooled = np.concatenate([sums / layout.typical_nodes, sums / counts.shape[1]], axis=1)
+        features = (pooled - self.centre * spans) / spans.clip(layout.timing.window)
+        return (features[:, None] @ self.weight)[:, 0].cumsum(0) + self.bias
+
+    def rates(self, wired: WiredGraph, counts: NDArray) -> NDArray:
+        chances = wired.full_count * wired.sizes * wired.lengths
+        return np.add.reduceat(counts.sum(0), wired.starts) / chances[:, None]
+
+    def products(self, wired: WiredGraph, counts: NDArray) -> NDArray:
+        if self.layout.nodes:
+            return np.add.reduceat(np.count_nonzero(counts, axis=2), wired.starts, axis=1).T * len(self.bias)
+        return np.count_nonzero(np.add.reduceat(counts, wired.starts, axis=1), axis=2).T * 2 * len(self.bias)
+
+    def links(self, graphs: Sequence[ArrayGraph]) -> None:
+        return None
+
+    def graphs(self, rows: int) -> int:
+        return rows
+
+    def nodes_read(self, wired: WiredGraph | None, rows: NDArray) -> None:
+        return None
+
+    def checked(self, features: int, x: Any, *arrays: Any) -> ArrayGraph:
+        """Whatever its shape, which `require_fit` judges."""
+        if (x := np.asarray(x)).ndim not in (2, 3) or 0 in x.shape:
+            raise BundleError(f"x must be [nodes, features] or [nodes, features, steps], not {list(x.shape)}.")
+        return replace(ArrayGraph.checked(x[0].size, x.reshape(len(x), -1), *arrays), x=x)
+
+    def require_fit(self, graph: ArrayGraph, program: Program) -> ArrayGraph:
+        if wanted := self.layout.misfit(graph.x.shape, program.features, program.stateful):
+            raise BundleError(f"x has shape {list(graph.x.shape)}, and the model was trained on {wanted}.")
+        return graph

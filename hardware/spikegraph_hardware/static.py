@@ -1,0 +1,155 @@
+"""A static network apart from any graph, and how it is wired for one. Its scales were fixed at export."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, partial
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
+
+from spikegraph_hardware import reference, rules
+from spikegraph_hardware.activity import Activity
+from spikegraph_hardware.aggregations import BACKBONES
+from spikegraph_hardware.batching import side_by_side
+from spikegraph_hardware.circuit import Circuit
+from spikegraph_hardware.encoder import InputEncoder
+from spikegraph_hardware.errors import BundleError
+from spikegraph_hardware.events import Events, Products, count_events
+from spikegraph_hardware.graph import ArrayGraph
+from spikegraph_hardware.network import TOP_EDGE, LayerParameters, QuantisationError, StaticLayer, StaticNetwork
+from spikegraph_hardware.placement import Placement
+from spikegraph_hardware.program import Program, WiredGraph
+from spikegraph_hardware.reference import StaticRecord
+
+LARGEST_MESSAGE_SHIFT = 7
+
+
+@dataclass(frozen=True)
+class QuantisedLayer(LayerParameters):
+    backbone: str
+    weighted: bool  # whether it reads edge weights
+    attention: NDArray | None  # GAT's, [2, heads, group], for integer messages
+    edge_scale: float  # an integer edge times its row's gain stands for the real edge times this
+    least_gain: int  # a smaller gain would need a total that its register cannot hold
+    error: QuantisationError
+
+    def adjacency(self, graph: ArrayGraph) -> csr_matrix:
+        weights = graph.edge_weight if self.weighted else np.ones_like(graph.edge_weight)
+        return BACKBONES[self.backbone].adjacency(graph.edge_index, weights, graph.nodes)
+
+    def _scores(self, below: StaticNetwork) -> NDArray | None:
+        if self.attention is None:
+            return None
+        summed = reference.output_counts(below) if below.layers else below.inputs.summed()
+        messages = reference.products(summed, self.weight) / (below.inputs.steps << self.message_shift)
+        return np.einsum("nhc,rhc->nrh", messages.reshape(len(messages), -1, self.group), self.attention)
+
+    def wire(self, graph: ArrayGraph, below: StaticNetwork) -> tuple[StaticLayer, QuantisationError]:
+        edges = BACKBONES[self.backbone].paths(self.adjacency(graph), self._scores(below)) * self.edge_scale
+        edges.sum_duplicates()
+        edges.eliminate_zeros()
+        gain, count = np.ceil((edges.max(axis=1).toarray().ravel() / TOP_EDGE).round(6)), edges.nnz
+        if gain.max() > TOP_EDGE:
+            raise BundleError(
+                f"Layer {len(below.layers) + 1}: an edge of strength {edges.max() / self.edge_scale:.3g} does not fit "
+                f"the chip's 8-bit gain, which holds {TOP_EDGE**2 / self.edge_scale:.3g} at this bundle's scale. "
+                "Lower the largest edge weights, or export with such a graph."
+            )
+        gain = gain.clip(self.least_gain)
+        edges.data = (edges.data / gain.repeat(np.diff(edges.indptr))).round()
+        edges.eliminate_zeros()
+        parameters = {each.name: getattr(self, each.name) for each in fields(LayerParameters)}
+        layer = StaticLayer(**parameters, adjacency=edges.astype(np.uint8), gain=gain.astype(np.uint8))
+        return layer, replace(self.error, edges=count, edges_zeroed=count - edges.nnz)
+
+
+@dataclass(frozen=True)
+class WiredStatic(WiredGraph):
+    network: StaticNetwork
+    drawn: bool  # whether the input spikes are random draws
+
+    @property
+    def full_count(self) -> int:
+        return self.network.top_count
+
+    def inputs(self) -> Iterator[csr_matrix]:
+        return map(self.network.inputs.at, range(self.network.inputs.steps))
+
+    def step(self, spikes: csr_matrix, state: None = None) -> tuple[list[StaticRecord], None]:
+        return reference.step(self.network, spikes), None
+
+    @cached_property
+    def activity(self) -> Activity:
+        return rules.check(self.network)
+
+    def events(self, products: Products | None) -> Events:
+        return count_events(self.network, self.drawn, products and partial(products, self))
+
+    def circuit(self) -> Circuit:
+        return Circuit(self.network)
+
+    def placement(self) -> Placement:
+        return Placement(self.circuit())
+
+    def around(self, nodes: NDArray) -> "Neighbourhood":
+        network, kept = self.network.around(nodes)
+        return Neighbourhood(self.sizes, self.lengths, self.errors, self.on_host, (), network, self.drawn, kept)
+
+
+@dataclass(frozen=True)
+class Neighbourhood(WiredStatic):
+    """The part of a wired graph that some nodes' spikes depend on. It leaves out the hops."""
+
+    kept: list[NDArray]  # as `StaticNetwork.around` gives them
+
+    def placement(self) -> Placement:
+        return Placement(self.circuit(), self.kept)
+
+
+@dataclass(frozen=True)
+class StaticProgram(Program):
+    """Its populations iterate within a step, and start each step from rest."""
+
+    stateful = False
+
+    encoder: InputEncoder
+    layers: tuple[QuantisedLayer, ...]
+    hops: int  # how often a readout of nodes mixes each one's logits with its neighbours'
+
+    @property
+    def features(self) -> int:
+        return len(self.encoder.low)
+
+    def with_fine_grades(self) -> "StaticProgram":
+        """One exported on binary features takes binary spikes. This one takes values in between too.
+
+        The added bits are shifted out of the messages, so a binary input gives the same spikes as before.
+        """
+        first = self.layers[0]
+        bits = min(LARGEST_MESSAGE_SHIFT - first.message_shift, int(self.encoder.grade).bit_length() - 1)
+        layers = replace(first, message_shift=first.message_shift + bits), *self.layers[1:]
+        return replace(self, encoder=replace(self.encoder, grade=self.encoder.grade / 2**bits), layers=layers)
+
+    def wire(self, graphs: Sequence[ArrayGraph]) -> WiredStatic:
+        graph, program = side_by_side(graphs), self.with_fine_grades()
+        inputs = program.encoder(graph.x, graph.ids)
+        added = program.layers[0].message_shift - self.layers[0].message_shift
+        if not (inputs.channels.data % 2**added).any():
+            inputs.channels.data >>= added
+            program = self
+        network, errors = StaticNetwork(inputs, ()), []
+        for quantised in program.layers:
+            layer, error = quantised.wire(graph, network)
+            network = StaticNetwork(inputs, (*network.layers, layer))
+            errors.append(error)
+        last, attends = self.layers[-1], any(layer.attention is not None for layer in self.layers)
+        return WiredStatic(
+            sizes=np.array([each.nodes for each in graphs]),
+            lengths=np.ones(len(graphs), np.int64),
+            errors=tuple(errors),
+            on_host=("encoder", "attention") if attends else ("encoder",),
+            hops=(BACKBONES[last.backbone].smoothing(last.adjacency(graph)),) * self.hops if self.hops else (),
+            network=network,
+            drawn=self.encoder.drawn,
+        )

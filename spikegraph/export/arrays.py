@@ -1,0 +1,28 @@
+"""From torch to NumPy, in which the hardware package works."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
+from torch import Tensor
+
+from spikegraph.data.records import Graph
+from spikegraph.nn.encoder import nonzero_entries
+from spikegraph_hardware.graph import ArrayGraph
+
+
+def array(tensor: Tensor) -> NDArray:
+    return (tensor.float() if tensor.is_floating_point() else tensor).detach().cpu().numpy()
+
+
+def features_array(x: Tensor) -> NDArray | csr_matrix:
+    if x.layout == torch.strided:
+        return array(x.float() if x.dim() == 2 else x)  # a recording's counts stay a byte each
+    rows, columns, values = map(array, nonzero_entries(x))
+    return csr_matrix((values, (rows, columns)), x.shape)
+
+
+def as_arrays(graph: Graph) -> ArrayGraph:
+    weights = np.ones(graph.edge_index.shape[1]) if graph.edge_weight is None else array(graph.edge_weight)
+    ids = np.arange(graph.nodes) if graph.ids is None else array(graph.ids)
+    return ArrayGraph(features_array(graph.x), array(graph.edge_index.long()), weights.astype(np.float64), ids)
