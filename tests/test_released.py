@@ -97,6 +97,13 @@ def test_format_2_of_a_set_opens_whole(kind, tmp_path):
         assert_mostly_close(table.select_dtypes("number"), expected[name], 2e-3)
 
 
+@pytest.mark.parametrize("kind", ["nodes", "graphs", "recordings"])
+def test_a_bundle_of_format_3_opens_whole(kind, tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "fixtures" / "bundles-3.zip", tmp_path)
+    expected = pd.read_csv(tmp_path / f"{kind}.csv").filter(regex="confidence|probability")
+    assert_mostly_close(sg.predict(tmp_path / f"{kind}.npz", scores=False)[expected.columns], expected, 1e-6)
+
+
 def test_a_bundle_of_format_1_predicts_on_its_own_graph_and_says_why_not_on_another(released):
     folder = released / "default-gcn-sparse"
     classes = np.load(folder / "expected.npz")["integer_logits"].argmax(1)

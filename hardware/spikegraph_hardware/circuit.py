@@ -4,7 +4,7 @@ Every synapse takes one tick. With a layer's input spikes at tick 0 of a step, a
 
     message     1                 the input times the weights
     scaled      2                 the neighbours' messages summed, times the node's gain
-    drive       3, 5 .. 2K+1      P: `scaled` plus the bias, then `echo` again and again
+    drive       3, 5 .. 2K+1      P, the input current: `scaled` plus the bias, then `echo` again and again
     echo        4, 6 .. 2K        P, for as long as a clock lets it through
     prediction  4, 6 .. 2K+2      from `drive` and `error`
     error       5, 7 .. 2K+1      from `echo` and `prediction`; the first iteration has none, as Z starts as P

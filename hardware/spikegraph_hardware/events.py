@@ -90,14 +90,14 @@ def binary_columns(columns: NDArray, values: NDArray, width: int) -> NDArray:
 
 
 def add_populations(
-    operations: Operations, neurons: Neurons, pairs: int, driven: int, prediction_spikes: int, error_spikes: int
+    operations: Operations, neurons: Neurons, cells: int, driven: int, prediction_spikes: int, error_spikes: int
 ) -> None:
-    """So many pairs of neurons run from rest, of which `driven` have a drive that is not zero."""
-    # The drive reaches the prediction neuron at every iteration, and the error neuron at all but the first.
+    """So many cells of two neurons run from rest, of which `driven` have an input current that is not zero."""
+    # The input current reaches the prediction neuron at every iteration, and the error neuron at all but the first.
     operations.adds += driven * (2 * neurons.iterations - 1)
     # A spike crosses to the other population. To be counted, a prediction spike takes one more add.
     operations.adds += error_spikes + prediction_spikes * (1 + (neurons.emit == "count"))
-    operations.add_updates(2 * pairs * neurons.iterations, prediction_spikes + error_spikes)
+    operations.add_updates(2 * cells * neurons.iterations, prediction_spikes + error_spikes)
 
 
 class _LayerCounter:

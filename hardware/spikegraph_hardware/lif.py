@@ -19,7 +19,7 @@ TICKS_PER_ITERATION = 2
 
 
 class Outcome(NamedTuple):
-    """For each neuron: the level it emitted, and both populations' spike counts."""
+    """For each neuron: the spike count it emitted, and both populations' spike counts."""
 
     counts: NDArray
     prediction_spikes: NDArray
@@ -69,12 +69,12 @@ def settle(current: NDArray, neurons: Neurons) -> Outcome:
 
 
 def silent_currents(neurons: Neurons) -> tuple[int, int]:
-    """The ends of a range of drives that lift neither population over its threshold."""
+    """The ends of a range of input currents that lift neither population over its threshold."""
     outcome = settle(np.arange(max(neurons.threshold, neurons.error_threshold) + 2), neurons)
     first_to_fire = int(np.flatnonzero(outcome.prediction_spikes | outcome.error_spikes)[0])
     return -(CURRENT_LIMIT // neurons.iterations) + 1, first_to_fire - 1
 
 
 def error_bound(current: int, neurons: Neurons) -> int:
-    """No error current is further from 0 at this drive, or at one nearer to 0."""
+    """No error current is further from 0 at this input current, or at one nearer to 0."""
     return int((abs(current) + UNIT) * sum((neurons.alpha / UNIT) ** age for age in range(neurons.iterations - 1)))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-UNIT = 256  # the integer that stands for a drive of 1.0
+UNIT = 256  # the integer that stands for an input current of 1.0
 TOP_EDGE = 255  # eight bits without a sign
 
 
@@ -57,7 +57,7 @@ class StaticLayer(LayerParameters):
 
         message = (S @ weight).reshape(-1, group) >> message_shift
         total   = (adjacency @ message) >> sum_shift
-        drive   = ((total * gain) >> gain_shift).reshape(-1, width) + bias
+        current = ((total * gain) >> gain_shift).reshape(-1, width) + bias
 
     For a GCN, `group` is the width, and the adjacency joins nodes. GraphSAGE sends two groups from a node, and
     GAT has one for each head at both ends. Each row has a gain of its own, so that a hub's many weak edges
@@ -84,7 +84,7 @@ class StaticLayer(LayerParameters):
         return self.adjacency.shape[1] // self.source_groups
 
     def current(self, total: NDArray, rows: NDArray | slice) -> NDArray:
-        """From the totals of some whole nodes' rows to their drives."""
+        """From the totals of some whole nodes' rows to their input currents."""
         return ((total * self.gain[rows, None]) >> self.gain_shift).reshape(-1, len(self.bias)) + self.bias
 
 

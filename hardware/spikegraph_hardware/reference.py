@@ -30,7 +30,7 @@ class StaticRecord(LayerRecord):
 
 @cache
 def outcomes(neurons: Neurons) -> lif.Outcome:
-    """At every drive that the register holds, from the least."""
+    """At every input current that the register holds, from the least."""
     return lif.settle(np.arange(-INPUT_LIMIT, INPUT_LIMIT), neurons)
 
 

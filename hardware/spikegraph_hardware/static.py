@@ -92,13 +92,13 @@ class WiredStatic(WiredGraph):
     def placement(self) -> Placement:
         return Placement(self.circuit())
 
-    def around(self, nodes: NDArray) -> "Neighbourhood":
+    def around(self, nodes: NDArray) -> "WiredPart":
         network, kept = self.network.around(nodes)
-        return Neighbourhood(self.sizes, self.lengths, self.errors, self.on_host, (), network, self.drawn, kept)
+        return WiredPart(self.sizes, self.lengths, self.errors, self.on_host, (), network, self.drawn, kept)
 
 
 @dataclass(frozen=True)
-class Neighbourhood(WiredStatic):
+class WiredPart(WiredStatic):
     """The part of a wired graph that some nodes' spikes depend on. It leaves out the hops."""
 
     kept: list[NDArray]  # as `StaticNetwork.around` gives them

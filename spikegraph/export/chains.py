@@ -1,5 +1,6 @@
 """What can be exported: a chain of SightConv layers, such as a `Sight`'s."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ from torch import nn
 
 from spikegraph.data.records import Graph
 from spikegraph.data.sets.graphs import side_by_side
-from spikegraph.errors import InputError
+from spikegraph.errors import InputError, SilentLayerWarning
 from spikegraph.export.arrays import array
 from spikegraph.export.quantise import quantise, readout_of
 from spikegraph.export.stateful import quantise_stateful
@@ -91,7 +92,9 @@ class SightChain(Chain):
             yield from zip(*map(array, chunk.levels), strict=True)
 
     def logits(self, task: Task) -> NDArray:
-        return array(task.outputs(self.model, self.seed))
+        with warnings.catch_warnings():  # a silent input is a fair one to compare on
+            warnings.simplefilter("ignore", SilentLayerWarning)
+            return array(task.outputs(self.model, self.seed))
 
 
 class StatefulChain(SightChain):

@@ -27,8 +27,8 @@ _TOP_READOUT = 2**15 - 1  # the readout runs on the host
 _LARGEST_SUM_SHIFT = 8
 _GAIN_BITS = 8
 _CLIP_FRACTIONS = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5)
-_LOST_TO_SHIFTS = 0.75  # of a drive's last unit, on average: all three shifts round down
-_HEADROOM = 2  # a new input may take a message or a drive this many times as far as the graph at export does
+_LOST_TO_SHIFTS = 0.75  # of an input current's last unit, on average: all three shifts round down
+_HEADROOM = 2  # a new input may take a message or an input current this many times as far as the graph at export does
 _MODEST_GAIN = 32  # a least gain up to this leaves a hub's weak edges enough bits
 
 
@@ -84,7 +84,7 @@ class _Rounding:
     def within_registers(self, unshifted: Ranges) -> QuantisedLayer:
         """The finest messages with which they and their totals fit what a synapse hands on.
 
-        A total is the drive over its row's gain, so a floor under the gains bounds it, whatever a node's degree.
+        A total is the current over its row's gain, so a floor under the gains bounds it, whatever a node's degree.
         """
         message, current = (_HEADROOM * max(map(abs, unshifted[name])) for name in ("message", "current"))
         current += _HEADROOM * int(np.abs(self.layer().bias).max())

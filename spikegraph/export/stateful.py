@@ -19,7 +19,7 @@ from spikegraph_hardware.synapses import split_weight
 _TOP_WEIGHT, _TOP_GAIN = 127, 255
 _TRACE_BITS, _TOTAL_BITS = 12, 15  # a trace leaves room for its sum with the others
 _LARGEST_GATHER_SHIFT, _LARGEST_SUM_SHIFT = 8, 7
-_LOST_TO_SHIFTS = 0.5  # of a drive's last unit, on average
+_LOST_TO_SHIFTS = 0.5  # of an input current's last unit, on average
 
 
 def _neurons(conv: SightConv) -> StatefulNeurons:

@@ -1,1 +1,4 @@
-"""The integer network on a graph that changes. It keeps every drive, and passes on only the levels that moved."""
+"""The integer network on a graph that changes.
+
+It keeps every input current, and passes on only the spike counts that moved.
+"""

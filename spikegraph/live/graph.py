@@ -20,7 +20,7 @@ from spikegraph.export.bundling import calibration_notices
 from spikegraph.live.changes import Change
 from spikegraph.live.expiry import Expiry, Pair
 from spikegraph.live.features import FeatureReader
-from spikegraph.live.history import History, Spread, Stage
+from spikegraph.live.history import OperationHistory, Spread, Stage
 from spikegraph.live.inputs import LiveInputs
 from spikegraph.live.layer import Work
 from spikegraph.live.network import LiveNetwork, Ripple
@@ -74,7 +74,7 @@ class LiveGraph:
             self._probabilities.calibrator = calibrator = calibrator.localised(network.readout.logits[rows])
         self._probabilities.update(network.readout.logits, rows, NO_ROWS)
         self.bundle = replace(bundle, examples=None, calibrator=calibrator.to_json())
-        self.history = History(first_pass=network.work.operations)
+        self.history = OperationHistory(first_pass=network.work.operations)
         self._ripple: tuple[Ripple, NDArray, NDArray] | None = None
         network.work.reset()
         self._tell()
@@ -241,7 +241,7 @@ class LiveGraph:
 
     def spikes(self) -> list[NDArray]:
         rows = self._all_rows()
-        return [layer.state.levels[rows].transpose(1, 0, 2) for layer in self.network.layers]
+        return [layer.state.counts[rows].transpose(1, 0, 2) for layer in self.network.layers]
 
     def _places(self, rows: NDArray) -> NDArray:
         places = np.zeros(self._slots.end, np.int64)

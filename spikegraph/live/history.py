@@ -6,7 +6,7 @@ _MOST_POINTS = 1024
 
 
 @dataclass
-class History:
+class OperationHistory:
     """After each update: how many there have been, and the operations so far.
 
     Whenever it is full every other point goes, so it stays one size over any number of updates.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from spikegraph.live import kernels
+from spikegraph.live import layer_kernels
 from spikegraph.live.edges import Edges
 from spikegraph.live.norms import BACKBONES, Factors
 from spikegraph.live.records import NO_ROWS, all_with_rows, union, with_rows
@@ -47,7 +47,7 @@ class LiveLayer:
         group, width, columns = quantised.group, len(quantised.bias), quantised.weight.shape[1]
         attention = np.zeros((2, 0, group)) if quantised.attention is None else quantised.attention
         shifts = ("message_shift", "sum_shift", "gain_shift", "least_gain")
-        self._fixed = kernels.Fixed(
+        self._fixed = layer_kernels.Fixed(
             weight=np.array(quantised.weight, np.int8, order="C"),
             bias=quantised.bias.astype(np.int64),
             attention=np.array(attention, np.float64, order="C"),
@@ -59,14 +59,14 @@ class LiveLayer:
             edge_scale=float(quantised.edge_scale),
             **{name: int(getattr(quantised, name)) for name in shifts},
         )
-        self.state = kernels.State(
+        self.state = layer_kernels.NodeState(
             products=np.zeros((0, steps, columns), np.int32),
             scores=np.zeros((0, *attention.shape[:2])),
             own_strength=np.zeros((0, heads), np.uint8),
             gain=np.zeros((0, heads), np.int32),
             sums=np.zeros((0, steps, width), np.int64),
-            drives=np.zeros((0, steps, width), np.int16),
-            levels=np.zeros((0, steps, width), np.uint8),
+            currents=np.zeros((0, steps, width), np.int16),
+            counts=np.zeros((0, steps, width), np.uint8),
             stale=np.zeros(0, bool),
         )
         self._strengths = np.zeros((0, heads), np.uint8)  # a row for each edge
@@ -85,7 +85,7 @@ class LiveLayer:
         self.largest[register] = max(self.largest[register], value)
 
     def retract(self, edges: NDArray) -> None:
-        self._note(*kernels.retract(self._fixed, self.state, self._strengths, self._edges.links, edges))
+        self._note(*layer_kernels.retract(self._fixed, self.state, self._strengths, self._edges.links, edges))
 
     def forget(self, nodes: NDArray) -> None:
         """Their edges must have been retracted."""
@@ -99,7 +99,7 @@ class LiveLayer:
         self._work.synaptic.add_synaptic(binary * self._weights_from, True)
         self._work.synaptic.add_synaptic((moved - binary) * self._weights_from, False)
         graph = self._strengths, self._edges.lists, self._edges.links
-        stale, operations, largest = kernels.transmit(self._fixed, self.state, *graph, nodes, changes)
+        stale, operations, largest = layer_kernels.transmit(self._fixed, self.state, *graph, nodes, changes)
         self._note(stale, operations)
         self._widen(rules.GRADED_SPIKE, largest)
         if self._fixed.attention.size:
@@ -110,18 +110,18 @@ class LiveLayer:
         if len(self._new_input) > 1:  # attention follows the input
             nodes = union(nodes, self._edges.with_receivers(np.concatenate(self._new_input)))
         graph = self._strengths, self._edges.lists, self._edges.links, factors
-        stale, operations, largest = kernels.rewire(self._fixed, self.state, *graph, nodes)
+        stale, operations, largest = layer_kernels.rewire(self._fixed, self.state, *graph, nodes)
         self._note(stale, operations)
         self._widen(rules.EXCITATORY_WEIGHT, largest)
         stale, self._stale, self._new_input = np.concatenate(self._stale), [NO_ROWS], [NO_ROWS]
         return stale
 
     def settle(self, stale: NDArray) -> Iterator[Changes]:
-        """The levels that changed, a block of nodes at a time."""
-        neurons = self.state.levels.shape[1] * self.state.levels.shape[2]
+        """The spike counts that changed, a block of nodes at a time."""
+        neurons = self.state.counts.shape[1] * self.state.counts.shape[2]
         self._work.synaptic.add_wide(len(stale) * neurons)  # each gain and bias
         for start in range(0, len(stale), size := max(1, CELLS_A_BLOCK // neurons)):
-            nodes, changes, ran, largest = kernels.settle(self._fixed, self.state, stale[start : start + size])
+            nodes, changes, ran, largest = layer_kernels.settle(self._fixed, self.state, stale[start : start + size])
             add_populations(self._work.neurons, self.neurons, *ran.tolist())
             self._widen(rules.LIF_INPUT, largest)
             yield nodes, changes

@@ -22,8 +22,8 @@ class Ripple:
 
     start: NDArray  # with new features, or new edges into them
     rewired: NDArray  # the second kind
-    reached: list[NDArray]  # for each layer, where a drive was corrected
-    changed: list[NDArray]  # and where that changed a level
+    reached: list[NDArray]  # for each layer, where an input current was corrected
+    changed: list[NDArray]  # and where that changed a spike count
     logits: NDArray
 
 

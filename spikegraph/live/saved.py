@@ -1,4 +1,4 @@
-"""A changing graph and its network in one file. Every drive follows from those, so opening it takes one pass."""
+"""A changing graph and its network in one file. Every current follows from those, so opening it takes one pass."""
 
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field, fields
@@ -12,7 +12,7 @@ from spikegraph import atomic, locks
 from spikegraph.errors import InputError
 from spikegraph.live import migrations
 from spikegraph.live.graph import LiveGraph
-from spikegraph.live.history import History
+from spikegraph.live.history import OperationHistory
 from spikegraph.live.inputs import PackedRows
 from spikegraph.live.pace import Pace
 from spikegraph.live.refreshing import Refreshing
@@ -26,7 +26,7 @@ VERSION = 2
 
 
 @dataclass
-class State:
+class SavedState:
     graph: LiveGraph
     model: str | None  # a digest of the network that it started from, before any refit
     start: str | None  # and of the graph. Either may be unknown.
@@ -49,7 +49,7 @@ def fingerprint(path: Path) -> int | None:
         return None
 
 
-def write(path: Path, state: State) -> None:
+def write(path: Path, state: SavedState) -> None:
     graph, parts = state.graph, dict(vars(state.graph.snapshot()))
     x, bundle = parts.pop("x"), np.frombuffer(storage.to_bytes(graph.bundle), np.uint8)
     arrays = {name: parts.pop(name) for name, each in list(parts.items()) if isinstance(each, np.ndarray)}
@@ -62,7 +62,7 @@ def write(path: Path, state: State) -> None:
     )
 
 
-def read(path: Path) -> State:
+def read(path: Path) -> SavedState:
     if not path.is_file():
         raise InputError(f"There is no saved state at {path}.")
     try:
@@ -80,8 +80,8 @@ def read(path: Path) -> State:
     held: dict[str, Any] = {each.name: arrays[each.name] for each in fields(Snapshot) if each.name in arrays}
     snapshot = Snapshot(**held, **manifest["graph"], x=x, pace=Pace(**manifest["pace"]))
     graph = LiveGraph(bundle, snapshot, manifest["window"])
-    graph.history, graph.refreshing = History(**manifest["history"]), Refreshing(**manifest["refreshing"])
+    graph.history, graph.refreshing = OperationHistory(**manifest["history"]), Refreshing(**manifest["refreshing"])
     graph.work.reset(manifest["work"])
     sequences = Sequences.from_json(manifest["sequences"])
     unfinished = manifest["unfinished"] and Progress(**manifest["unfinished"])
-    return State(graph, sequences=sequences, unfinished=unfinished, **manifest["following"])
+    return SavedState(graph, sequences=sequences, unfinished=unfinished, **manifest["following"])

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from spikegraph.live.history import History, Spread
+from spikegraph.live.history import OperationHistory, Spread
 from spikegraph.report.canvas import BESIDE, BLUE, GREY, RED, axes, literal
 
 _MOST_DRAWN, _MOST_NAMED = 150, 30
@@ -53,7 +53,7 @@ def ripple(spread: Spread, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def operations(history: History, ax: Axes | None = None) -> Axes:
+def operations(history: OperationHistory, ax: Axes | None = None) -> Axes:
     """The synaptic operations of an update as the updates came, beside those of one whole pass.
 
     Args:

@@ -76,7 +76,7 @@ def following(
         follower.finish()
 
 
-def _require_its_own(state: saved.State, start: Start, path: Path | None, replays: bool) -> None:
+def _require_its_own(state: saved.SavedState, start: Start, path: Path | None, replays: bool) -> None:
     if state.model not in (None, start.model):
         raise InputError(f"{path} is the state of another model. Name a new file for --state.")
     if start.window != state.graph.window:
@@ -92,7 +92,7 @@ def _require_its_own(state: saved.State, start: Start, path: Path | None, replay
 class Follower:
     """The state on disk is always that after some whole change, and knows of the rows up to that change."""
 
-    def __init__(self, state: saved.State, start: Start, replays: bool, options: Options) -> None:
+    def __init__(self, state: saved.SavedState, start: Start, replays: bool, options: Options) -> None:
         self.graph, self._state, self._options = state.graph, state, options
         self._data, self._replays = start.data, replays
         self.graph.pace = replace(self.graph.pace, format=start.time_format)

@@ -17,7 +17,7 @@ from spikegraph.errors import InputError
 from spikegraph.live import saved
 from spikegraph.live.changes import Change, changes_after
 from spikegraph.live.graph import LiveGraph, Moved
-from spikegraph.live.history import History, Spread
+from spikegraph.live.history import OperationHistory, Spread
 from spikegraph.profiling.costs import COST_MODELS, HEADLINE
 from spikegraph.store.run import Run
 from spikegraph.tasks.target import Classes
@@ -30,8 +30,8 @@ Id = str | int
 class Live:
     """The integer network on a graph that changes. docs/changes.md says more.
 
-    An update corrects the drives that it touches, and passes a message on only where a level changed. The spikes stay
-    those of a fresh pass over the graph as it then is.
+    An update corrects the input currents that it touches, and passes a message on only where a spike count changed.
+    The spikes stay those of a fresh pass over the graph as it then is.
 
     Args:
         run: A run, a bundle, or the path of either.
@@ -133,7 +133,7 @@ class Live:
         return self._graph.spread()
 
     @property
-    def history(self) -> History:
+    def history(self) -> OperationHistory:
         """The operations as the updates came, for `plots.operations`."""
         return self._graph.history
 

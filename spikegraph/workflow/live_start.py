@@ -14,7 +14,7 @@ from spikegraph.errors import InputError
 from spikegraph.live.digest import model_digest
 from spikegraph.live.graph import LiveGraph
 from spikegraph.live.pace import Pace
-from spikegraph.live.saved import State
+from spikegraph.live.saved import SavedState
 from spikegraph.live.snapshot import Snapshot
 from spikegraph.store.run import Run
 from spikegraph.tasks.nodes import graph_like, stand_in
@@ -31,7 +31,7 @@ class Start:
         graph: GraphLike | None,
         reading: dict[str, Any],
         window: Any,
-        saved: State | None = None,
+        saved: SavedState | None = None,
     ) -> None:
         """Left out, `window` is that of the saved state, or else of the graph or the run."""
         source = sources.opened(run)
@@ -106,10 +106,10 @@ class Start:
         terminal.notice("Refitting the run to this window, on the past alone. Training with `window=` does that once.")
         return sources.network_of(models.train(data, start_from=run, seed=run.seed, progress=False)).bundle
 
-    def state(self, rewind: bool) -> State:
+    def state(self, rewind: bool) -> SavedState:
         start = self.snapshot(rewind)
         start = replace(start, pace=replace(start.pace, format=self.time_format))
-        return State(LiveGraph(self._network(), start, self.window), self.model, start.digest())
+        return SavedState(LiveGraph(self._network(), start, self.window), self.model, start.digest())
 
 
 def _same_edges(one: Data, other: Data) -> bool:

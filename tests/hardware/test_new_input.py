@@ -17,6 +17,7 @@ from spikegraph.data.records import Graph
 from spikegraph.export.arrays import as_arrays
 from spikegraph.export.chains import SightChain
 from spikegraph.nn import aggregations
+from spikegraph.workflow.sources import exported
 from spikegraph_hardware import BundleError, RegisterWarning, read_bundle, rules
 from spikegraph_hardware.aggregations import BACKBONES
 from spikegraph_hardware.chip import LOIHI_2
@@ -88,7 +89,7 @@ def test_a_run_on_a_new_graph_is_scored_where_that_has_labels(run):
 def test_values_between_0_and_1_reach_a_network_exported_on_binary_features(run, bundle):
     new = unlabelled()
     new.x = torch.cat([new.x[:75], 0.4 * new.x[75:]])
-    assert max(bundle_of(run, new).spikes_differing) < 0.06
+    assert max(exported(run, new, {}).spikes_differing) < 0.06
     # And they leave the spikes of the nodes with binary features as they were.
     assert (bundle.rates(new.x, NO_EDGES)[:75] == bundle.rates(new.x[:75], NO_EDGES)).all()
 

@@ -13,7 +13,7 @@ from torch_geometric.data import Data
 import spikegraph as sg
 from graphs import bundle_of, communities, people, trained
 from spikegraph.live import sequences
-from spikegraph.live.history import History
+from spikegraph.live.history import OperationHistory
 from spikegraph_hardware import RegisterWarning
 from spikegraph_hardware.encoder import InputEncoder
 from spikegraph_hardware.network import QuantisationError
@@ -250,7 +250,7 @@ def test_what_comes_and_goes_takes_no_more_room(staff):
         live.update([(number, "p0")], nodes={number: {}}, remove_nodes=[number - 1] if number else [])
     graph = live._graph
     assert (len(graph._ids), graph.network.edges.rows) == (staff.data.num_nodes + 1, staff.data.num_edges + 3)
-    history = History()
+    history = OperationHistory()
     for number in range(1, 5001):
         history.add(10 * number)
     assert len(history.points) <= 1024 and history.points[-1] == (5000, 50_000)

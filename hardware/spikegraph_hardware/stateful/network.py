@@ -115,7 +115,7 @@ class StatefulRecord(LayerRecord):
     prediction: NDArray
 
 
-class LayerState(NamedTuple):
+class IntegerState(NamedTuple):
     """All that a layer keeps from one step to the next."""
 
     traces: NDArray  # [nodes, time constants, channels]
@@ -126,14 +126,14 @@ class LayerState(NamedTuple):
     prediction: NDArray
 
     @classmethod
-    def at_rest(cls, layer: StatefulLayer, nodes: int) -> "LayerState":
+    def at_rest(cls, layer: StatefulLayer, nodes: int) -> "IntegerState":
         traces = np.zeros((nodes, len(layer.keep), len(layer.weight) // len(layer.keep)), np.int64)
         return cls(traces, *np.zeros((5, nodes, len(layer.bias)), np.int64))
 
 
 def step_layer(
-    layer: StatefulLayer, edges: csr_matrix, received: NDArray, state: LayerState, running: NDArray | bool = True
-) -> tuple[StatefulRecord, LayerState]:
+    layer: StatefulLayer, edges: csr_matrix, received: NDArray, state: IntegerState, running: NDArray | bool = True
+) -> tuple[StatefulRecord, IntegerState]:
     """`running`, [nodes, 1], says whose recordings have not ended."""
     neurons, nodes = layer.neurons, len(received)
     gathered = (edges @ received.astype(np.int64)).reshape(nodes, -1) >> layer.gather_shift
@@ -157,4 +157,4 @@ def step_layer(
     }
     sent = dict(zip(POPULATIONS, (gathered != 0, traces != 0, scaled != 0, error, prediction), strict=True))
     record = StatefulRecord(prediction & running, sent, ranges, received, gathered, traces, current, error, prediction)
-    return record, LayerState(by_constant, error_current, error_voltage, error, voltage, prediction)
+    return record, IntegerState(by_constant, error_current, error_voltage, error, voltage, prediction)

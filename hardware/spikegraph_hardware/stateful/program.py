@@ -15,13 +15,19 @@ from spikegraph_hardware.graph import ArrayGraph
 from spikegraph_hardware.program import Program, WiredGraph
 from spikegraph_hardware.stateful.circuit import StatefulCircuit
 from spikegraph_hardware.stateful.events import count_by_window
-from spikegraph_hardware.stateful.network import LayerState, StatefulLayer, StatefulNetwork, StatefulRecord, step_layer
+from spikegraph_hardware.stateful.network import (
+    IntegerState,
+    StatefulLayer,
+    StatefulNetwork,
+    StatefulRecord,
+    step_layer,
+)
 from spikegraph_hardware.stateful.placement import StatefulPlacement
 
 # The error's current stays in its LIF. With a bit more, the inhibition between recordings could not clear it.
 _DECLARED_BITS = {"trace": 16, "error_current": 17} | {name: DECLARED_BITS[name] for name in ("total", "neuron_input")}
 
-NetworkState = tuple[int, list[LayerState]]  # how many steps have passed, and each layer's state
+NetworkState = tuple[int, list[IntegerState]]  # how many steps have passed, and each layer's state
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,7 @@ class WiredStateful(WiredGraph):
 
     def step(self, spikes: NDArray, state: NetworkState | None = None) -> tuple[list[StatefulRecord], NetworkState]:
         network, records, after = self.network, list[StatefulRecord](), []
-        passed, states = state or (0, [LayerState.at_rest(layer, network.nodes) for layer in network.layers])
+        passed, states = state or (0, [IntegerState.at_rest(layer, network.nodes) for layer in network.layers])
         running = (passed < self.lengths).repeat(self.sizes)[:, None]
         for layer, edges, before in zip(network.layers, network.edges, states, strict=True):
             record, now = step_layer(layer, edges, records[-1].prediction if records else spikes, before, running)

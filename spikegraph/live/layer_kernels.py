@@ -25,7 +25,7 @@ class Fixed(NamedTuple):
     weight: NDArray
     bias: NDArray
     attention: NDArray  # [2, heads, group], or with no heads
-    outcomes: NDArray  # [drives, 3]: the level, and the prediction and error spikes
+    outcomes: NDArray  # [input currents, 3]: the spike count, and the prediction and error spikes
     heads: int
     group: int
     own_column: int  # where a node's message to itself starts
@@ -37,7 +37,7 @@ class Fixed(NamedTuple):
     least_gain: int
 
 
-class State(NamedTuple):
+class NodeState(NamedTuple):
     """A row for each node."""
 
     products: NDArray  # [steps, columns]: its messages, before their shift
@@ -45,9 +45,9 @@ class State(NamedTuple):
     own_strength: NDArray  # [heads]
     gain: NDArray  # [heads]
     sums: NDArray  # [steps, width]
-    drives: NDArray  # [steps, width]
-    levels: NDArray  # [steps, width]
-    stale: NDArray  # whether its sums or gain changed since its drives were worked out
+    currents: NDArray  # [steps, width]
+    counts: NDArray  # [steps, width]
+    stale: NDArray  # whether its sums or gain changed since its input currents were worked out
 
 
 @kernel
@@ -82,7 +82,7 @@ def _score(scores: NDArray, products: NDArray, attention: NDArray, shift: int) -
 
 @kernel
 def transmit(
-    fixed: Fixed, state: State, strengths: NDArray, lists: Lists, links: Links, nodes: NDArray, changes: NDArray
+    fixed: Fixed, state: NodeState, strengths: NDArray, lists: Lists, links: Links, nodes: NDArray, changes: NDArray
 ) -> tuple[NDArray, int, int]:
     """Add `changes`, [nodes, steps, channels], to these nodes' input, and send on what that does to their messages.
 
@@ -124,7 +124,7 @@ def transmit(
 
 
 @kernel
-def retract(fixed: Fixed, state: State, strengths: NDArray, links: Links, edges: NDArray) -> tuple[NDArray, int]:
+def retract(fixed: Fixed, state: NodeState, strengths: NDArray, links: Links, edges: NDArray) -> tuple[NDArray, int]:
     """Take back what these edges carry, before they are removed. Returns as `transmit` does."""
     marked, operations = [0][:0], 0
     for edge in edges:
@@ -152,7 +152,7 @@ def _attend(real: NDArray, senders: NDArray, scores: NDArray, node: int, head: i
 
 @kernel
 def rewire(
-    fixed: Fixed, state: State, strengths: NDArray, lists: Lists, links: Links, factors: Factors, nodes: NDArray
+    fixed: Fixed, state: NodeState, strengths: NDArray, lists: Lists, links: Links, factors: Factors, nodes: NDArray
 ) -> tuple[NDArray, int, int]:
     """Round the edges into these nodes afresh, as `QuantisedLayer.wire` does, and correct the sums for each that moved.
 
@@ -196,29 +196,29 @@ def rewire(
 
 
 @kernel
-def settle(fixed: Fixed, state: State, nodes: NDArray) -> tuple[NDArray, NDArray, NDArray, int]:
-    """Work out these stale nodes' drives, and run the populations wherever one moved.
+def settle(fixed: Fixed, state: NodeState, nodes: NDArray) -> tuple[NDArray, NDArray, NDArray, int]:
+    """Work out these stale nodes' input currents, and run the populations wherever one moved.
 
-    Returns the nodes where a level changed, and by how much; how many neurons ran, how many of them had a drive, and
-    their prediction and error spikes; and the size of the largest drive.
+    Returns the nodes where a spike count changed, and by how much; how many neurons ran, how many of them had
+    an input current, and their prediction and error spikes; and the size of the largest input current.
     """
-    changed, changes = np.empty(len(nodes), np.int64), np.zeros((len(nodes), *state.levels.shape[1:]), np.int32)
+    changed, changes = np.empty(len(nodes), np.int64), np.zeros((len(nodes), *state.counts.shape[1:]), np.int32)
     count, ran, largest = 0, np.zeros(4, np.int64), 0
     for node in nodes:
         state.stale[node], any_changed = False, False
         for step in range(state.sums.shape[1]):
-            sums, drives, levels = state.sums[node, step], state.drives[node, step], state.levels[node, step]
+            sums, currents, counts = state.sums[node, step], state.currents[node, step], state.counts[node, step]
             for head in range(fixed.heads):
                 gain = state.gain[node, head]
                 for neuron in range(head * fixed.group, (head + 1) * fixed.group):
-                    drive = (((sums[neuron] >> fixed.sum_shift) * gain) >> fixed.gain_shift) + fixed.bias[neuron]
-                    largest, drive = max(largest, abs(drive)), min(max(drive, -INPUT_LIMIT), INPUT_LIMIT - 1)
-                    row = drive + INPUT_LIMIT
-                    change = np.int32(fixed.outcomes[row, 0]) - np.int32(levels[neuron])
-                    if change or drive != drives[neuron]:
-                        drives[neuron], levels[neuron] = drive, fixed.outcomes[row, 0]
+                    current = (((sums[neuron] >> fixed.sum_shift) * gain) >> fixed.gain_shift) + fixed.bias[neuron]
+                    largest, current = max(largest, abs(current)), min(max(current, -INPUT_LIMIT), INPUT_LIMIT - 1)
+                    row = current + INPUT_LIMIT
+                    change = np.int32(fixed.outcomes[row, 0]) - np.int32(counts[neuron])
+                    if change or current != currents[neuron]:
+                        currents[neuron], counts[neuron] = current, fixed.outcomes[row, 0]
                         changes[count, step, neuron], any_changed = change, any_changed or change != 0
-                        ran[0], ran[1] = ran[0] + 1, ran[1] + (drive != 0)
+                        ran[0], ran[1] = ran[0] + 1, ran[1] + (current != 0)
                         ran[2], ran[3] = ran[2] + fixed.outcomes[row, 1], ran[3] + fixed.outcomes[row, 2]
         if any_changed:
             changed[count], count = node, count + 1
