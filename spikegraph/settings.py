@@ -1,79 +1,77 @@
-"""A model's settings and the named presets. docs/model.md explains each. Free of torch, so `--help` can list them."""
+"""A model's settings and the named presets. docs/model.md explains each.
 
-import math
-from collections.abc import Callable, Iterable, Mapping
+`--help` lists them, so this file imports no torch, and pydantic only when a value is first checked.
+"""
+
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
-from functools import partial
-from numbers import Integral, Real
+from functools import cache
 from operator import ne
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
+
+from annotated_types import Ge, Gt, Interval, MinLen
 
 from spikegraph.errors import InputError, require_choice
 
-BACKBONES = ("gcn", "gat", "sage", "sum")
+Backbone = Literal["gcn", "gat", "sage", "sum"]
+BACKBONES: tuple[str, ...] = get_args(Backbone)
 ENGINES = ("auto", "snntorch", "tensor", "fused", "triton")
 G = TypeVar("G", bound="Group")
 
-
-def _number(rule: str, holds: Callable[[Any], bool], kind: Any = Real) -> Callable[[str, Any], Any]:
-    def checked(name: str, value: Any) -> Any:
-        if not (isinstance(value, kind) and holds(value)):
-            raise InputError(f"{name} must be {rule}, not {value!r}.")
-        # NumPy's scalars cannot be saved as JSON.
-        return value if kind is bool else int(value) if isinstance(value, Integral) else float(value)
-
-    return checked
-
-
-require_count = _number("a whole number of at least 1", lambda value: value >= 1, Integral)
-
-
-def _widths(name: str, value: Any) -> tuple[int, ...]:
-    widths = tuple(value) if isinstance(value, Iterable) else (value,)
-    if not widths:
-        raise InputError(f"{name} needs at least one layer width.")
-    return tuple(require_count(f"each {name} width", width) for width in widths)
+Count = Annotated[int, Ge(1)]
+Whole = Annotated[int, Ge(0)]
+Weight = Annotated[float, Ge(0)]
+Positive = Annotated[float, Gt(0)]
+Positives = tuple[Positive, ...]
+Fraction = Annotated[float, Interval(ge=0, lt=1)]
+Decay = Annotated[float, Interval(ge=0, le=1)]
+# Input currents are clipped at 8, and the clip must not change which neurons fire.
+Threshold = Annotated[float, Interval(gt=0, le=4)]
+Gamma = Annotated[float, Interval(ge=0, le=4)]
+Iterations = Annotated[int, Interval(ge=1, le=255)]  # a graded spike is one byte
+Emission = Literal["last", "count"]
 
 
-require_positive = _number("above 0", lambda value: 0 < value < math.inf)
+@cache
+def _validator(kind: Any) -> Any:
+    from pydantic import ConfigDict, TypeAdapter
+
+    return TypeAdapter(kind, config=ConfigDict(strict=True, allow_inf_nan=False))
 
 
-def require_positives(name: str, value: Any) -> tuple[float, ...]:
-    values = value if isinstance(value, Iterable) else (value,)
-    return tuple(float(require_positive(f"each of {name}", each)) for each in values)
+def _plain(value: Any) -> Any:
+    """NumPy's numbers as Python's, which JSON can hold, and any sequence as a tuple."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return tuple(map(_plain, value)) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else value
 
 
-def _class_weights(name: str, value: Any) -> str | tuple[float, ...]:
-    if isinstance(value, str):
-        return require_choice(name, value, ("none", "balanced"))
-    if isinstance(value, Mapping):
-        raise InputError(f"{name} is 'balanced', or a weight for each class in the order of the classes.")
-    return require_positives(name, value)
+def checked(name: str, value: Any, kind: Any) -> Any:
+    """The value as this type holds it. A single number serves for a tuple of one."""
+    from pydantic import ValidationError
+
+    try:
+        return _validator(kind).validate_python(plain := _plain(value))
+    except ValidationError as error:
+        faults = error.errors()
+    if any(each["type"] == "tuple_type" for each in faults) and isinstance(plain, int | float):
+        return checked(name, (plain,), kind)
+    faults = [each for each in faults if each["input"] != plain][:1] or faults  # an item's fault says more
+    rules = " or ".join(each["msg"].partition(" should ")[2].partition(" after ")[0] for each in faults)
+    raise InputError(f"{name} must {rules}, not {faults[0]['input']!r}.")
 
 
-Count = Annotated[int, require_count]
-Whole = Annotated[int, _number("a whole number of at least 0", lambda value: value >= 0, Integral)]
-Weight = Annotated[float, _number("a finite number of at least 0", lambda value: 0 <= value < math.inf)]
-Positive = Annotated[float, require_positive]
-Flag = Annotated[bool, _number("true or false", lambda value: True, bool)]
-Fraction = Annotated[float, _number("at least 0 and below 1", lambda value: 0 <= value < 1)]
-Decay = Annotated[float, _number("from 0 to 1", lambda value: 0 <= value <= 1)]
-# Drives are clipped at 8, and the clip must not change which neurons fire.
-Threshold = Annotated[float, _number("above 0 and at most 4", lambda value: 0 < value <= 4)]
-Gamma = Annotated[float, _number("from 0 to 4", lambda value: 0 <= value <= 4)]
-# A graded spike is one byte.
-Iterations = Annotated[int, _number("a whole number from 1 to 255", lambda value: 1 <= value <= 255, Integral)]
-Emission = Annotated[str, partial(require_choice, choices=("last", "count"))]
+def require_count(name: str, value: Any) -> int:
+    return checked(name, value, Count)
 
 
 @dataclass(frozen=True)
 class Group:
-    """A record whose fields are checked by the rules that they are annotated with."""
+    """A record whose fields are checked against the types that they are annotated with."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            for rule in getattr(field.type, "__metadata__", ()):
-                object.__setattr__(self, field.name, rule(field.name, getattr(self, field.name)))
+            if not isinstance(value := getattr(self, field.name), Group):
+                object.__setattr__(self, field.name, checked(field.name, value, field.type))
 
     @classmethod
     def of(cls: type[G], flat: Mapping[str, Any]) -> G:
@@ -83,21 +81,21 @@ class Group:
 @dataclass(frozen=True)
 class InputSettings(Group):
     steps: Count
-    encoding: Annotated[str, partial(require_choice, choices=("graded", "bernoulli", "stratified"))]
-    keyed_by: Annotated[str, partial(require_choice, choices=("id", "row"))]
-    peak_rate: Annotated[float, _number("above 0 and at most 1", lambda value: 0 < value <= 1)]
+    encoding: Literal["graded", "bernoulli", "stratified"]
+    keyed_by: Literal["id", "row"]
+    peak_rate: Annotated[float, Interval(gt=0, le=1)]
     range_sd: Weight
 
 
 @dataclass(frozen=True)
 class LayerSettings(Group):
-    hidden: Annotated[tuple[int, ...], _widths]
-    backbone: Annotated[str, partial(require_choice, choices=BACKBONES)]
+    hidden: Annotated[tuple[Count, ...], MinLen(1)]
+    backbone: Backbone
     heads: Count
     readout_hops: Whole
-    spiking: Flag
-    predictive_coding: Flag
-    fixed_attention_errors: Flag
+    spiking: bool
+    predictive_coding: bool
+    fixed_attention_errors: bool
 
 
 @dataclass(frozen=True)
@@ -107,13 +105,13 @@ class NeuronSettings(Group):
     beta: Decay
     threshold: Threshold
     gamma: Gamma
-    error_neuron: Annotated[str, partial(require_choice, choices=("integrating", "leaky"))]
+    error_neuron: Literal["integrating", "leaky"]
     alpha: Decay
 
 
 @dataclass(frozen=True)
 class LearningSettings(Group):
-    rule: Annotated[str, partial(require_choice, choices=("local", "bptt"))]
+    rule: Literal["local", "bptt"]
     input_dropout: Fraction
     hidden_dropout: Fraction
     label_smoothing: Fraction
@@ -123,9 +121,9 @@ class LearningSettings(Group):
     input_decay: Weight
     drive_gain: Positive
     rate_penalty: Weight
-    normalise: Flag
-    residual: Flag
-    class_weights: Annotated[str | tuple[float, ...], _class_weights]
+    normalise: bool
+    residual: bool
+    class_weights: Literal["none", "balanced"] | Positives  # one for each class, in their order
 
 
 @dataclass(frozen=True)
@@ -141,19 +139,51 @@ class ScheduleSettings(Group):
 class SetSettings(Group):
     """For many graphs or recordings, with a label each."""
 
-    readout: Annotated[str, partial(require_choice, choices=("auto", "by-node", "pooled"))]
+    readout: Literal["auto", "by-node", "pooled"]
     readout_dropout: Fraction
-    time_constants: Annotated[tuple[float, ...], require_positives]
-    learn_time_constants: Flag
+    time_constants: Positives
+    learn_time_constants: bool
     most_steps: Count
     windows: Count
     early_weight: Weight
 
 
-@dataclass(frozen=True)
-class Settings:
-    """Everything that defines a network and how it learns. Each setting also answers to its flat name."""
+_GROUPS: tuple[Any, ...] = InputSettings, LayerSettings, NeuronSettings, LearningSettings, ScheduleSettings, SetSettings
+_TYPES = {field.name: field.type for group in _GROUPS for field in fields(group)}
 
+# Only a stored model has other values of these, so they are offered to no one.
+_UNLISTED = {"keyed_by": "id", "fixed_attention_errors": False}
+NAMES = tuple(name for name in _TYPES if name not in _UNLISTED)
+
+# The settings that each kind of model lacks. Its groups hold the values that it behaves as if it had.
+_NO_TIME = {"time_constants": (), "learn_time_constants": False, "most_steps": 1, "windows": 1, "early_weight": 0.0}
+_NO_NODE_ROWS = {"readout_hops": 0, "normalise": False, "residual": False}
+_NO_NODE_ROWS |= {"input_decay": 1, "drive_gain": 1, "neighbours": 1}
+_LACKS: dict[str, dict[str, Any]] = {
+    "nodes": _NO_TIME | {"readout": "auto", "readout_dropout": 0.0},
+    "graphs": _NO_NODE_ROWS | _NO_TIME,
+    "recordings": _NO_NODE_ROWS
+    | {"steps": 1, "encoding": "graded", "iterations": 1, "emit": "count", "error_neuron": "integrating"}
+    | {"heads": 1, "spiking": True, "input_dropout": 0.0, "hidden_dropout": 0.0},
+}
+
+
+def applicable(flat: Mapping[str, Any], kind: str) -> dict[str, Any]:
+    """Those of these settings that a model of this kind has."""
+    return {name: value for name, value in flat.items() if name not in _LACKS[kind]}
+
+
+def check_each(given: Mapping[str, Any]) -> None:
+    """All that can be checked before the kind of data is known."""
+    for name, value in given.items():
+        checked(name, value, _TYPES[require_choice("setting", name, NAMES)])
+
+
+@dataclass(frozen=True, repr=False)
+class Settings:
+    """Everything that defines a network and how it learns. Each setting that it has also answers to its flat name."""
+
+    kind: str  # what the model classifies: "nodes", "graphs" or "recordings"
     inputs: InputSettings
     layers: LayerSettings
     neurons: NeuronSettings
@@ -162,10 +192,14 @@ class Settings:
     sets: SetSettings
 
     @classmethod
-    def of(cls, flat: Mapping[str, Any]) -> "Settings":
+    def of(cls, flat: Mapping[str, Any], kind: str = "nodes") -> "Settings":
         for name in flat:
-            require_choice("setting", name, RELEASED["default"])
-        return cls(*(group.of(flat) for group in cls.__annotations__.values()))
+            if name in _LACKS[kind]:
+                others = " and ".join(other for other, lacked in _LACKS.items() if name not in lacked)
+                raise InputError(f"The setting {name} does not apply to {kind}. It is for {others}.")
+            if name not in _TYPES:
+                require_choice("setting", name, [each for each in NAMES if each not in _LACKS[kind]])
+        return cls(kind, *(group.of(_UNLISTED | _LACKS[kind] | dict(flat)) for group in _GROUPS))
 
     def __post_init__(self) -> None:
         layers = self.layers
@@ -181,11 +215,23 @@ class Settings:
         """Whether it learns in another form, which is folded into its weights."""
         return self.learning.normalise or self.learning.residual
 
+    def recorded(self) -> dict[str, Any]:
+        """All that a stored model needs."""
+        groups = (vars(each) for each in vars(self).values() if isinstance(each, Group))
+        return applicable({name: value for group in groups for name, value in group.items()}, self.kind)
+
     def flat(self) -> dict[str, Any]:
-        return {name: value for group in vars(self).values() for name, value in vars(group).items()}
+        """The model's settings by name."""
+        return {name: value for name, value in self.recorded().items() if name not in _UNLISTED}
+
+    def changed(self, overrides: Mapping[str, Any]) -> "Settings":
+        return Settings.of(self.recorded() | dict(overrides), self.kind)
 
     def __getattr__(self, name: str) -> Any:
-        return self.flat()[name] if name in RELEASED["default"] else object.__getattribute__(self, name)
+        return self.recorded()[name] if name in _TYPES and name in self.recorded() else self.__getattribute__(name)
+
+    def __repr__(self) -> str:
+        return f"Settings({', '.join(f'{name}={value!r}' for name, value in self.flat().items())})"
 
     @property
     def layer_neurons(self) -> NeuronSettings:
@@ -198,77 +244,115 @@ class Settings:
         return self.learning.rule == "bptt" or not self.layers.predictive_coding
 
 
-# What a setting means in a run or a state_dict that does not record it. Never change a value here.
-# A new setting goes in with the value that leaves the released results as they are.
-_DEFAULT: dict[str, Any] = (
-    {"steps": 12, "encoding": "stratified", "peak_rate": 0.8, "range_sd": 2.0}
-    | {"hidden": (128, 64), "backbone": "gcn", "heads": 4}
-    | {"spiking": True, "predictive_coding": True, "fixed_attention_errors": False}
-    | {"iterations": 15, "emit": "count", "beta": 0.9, "threshold": 1.0, "gamma": 0.5}
-    | {"rule": "local", "input_dropout": 0.7, "hidden_dropout": 0.6, "label_smoothing": 0.0}
-    | {"learning_rate": 0.004, "weight_decay": 0.004, "rate_penalty": 0.0}
-    | {"epochs": 300, "patience": 60, "batch_size": 0, "neighbours": 10}
-    | {"keyed_by": "row", "readout_hops": 0, "error_neuron": "leaky", "alpha": 1.0}
-    | {"input_decay": 3.0, "drive_gain": 1.0, "decay_falloff": 1.0, "least_progress": 0.0}
-    | {"readout": "auto", "readout_dropout": 0.0, "time_constants": ()}
-    | {"learn_time_constants": False, "most_steps": 50, "windows": 1, "early_weight": 0.0}
-    | {"class_weights": "none", "normalise": False, "residual": False}
-)
-RELEASED = {
-    "default": _DEFAULT,
-    "paper": _DEFAULT
-    | {"steps": 25, "encoding": "bernoulli", "peak_rate": 0.4, "range_sd": 0, "hidden": (128, 128, 64)}
-    | {"iterations": 20, "emit": "last", "learning_rate": 0.003, "weight_decay": 0.003},
-    "lean": _DEFAULT
-    | {"steps": 1, "peak_rate": 1.0, "hidden": (64, 32), "iterations": 3, "input_dropout": 0.8}
-    | {"hidden_dropout": 0.0, "label_smoothing": 0.2, "learning_rate": 0.03, "rate_penalty": 6.0},
-}
-RELEASED_LAYER = vars(NeuronSettings.of(_DEFAULT | {"iterations": 20}))  # of a SightConv by itself
+def _columns(presets: tuple[str, ...], **rows: tuple[Any, ...]) -> dict[str, dict[str, Any]]:
+    return {preset: {name: row[column] for name, row in rows.items()} for column, preset in enumerate(presets)}
 
-# What a new model gets. Retune these.
-_CLOSED = {"error_neuron": "integrating", "gamma": 1.0}
-_GRADED = _CLOSED | {"keyed_by": "id", "encoding": "graded", "steps": 1, "peak_rate": 1.0}
-PRESETS: dict[str, dict[str, Any]] = {
-    "default": RELEASED["default"]
-    | _GRADED
-    | {"iterations": 7, "input_dropout": 0.5, "label_smoothing": 0.1, "patience": 28, "least_progress": 0.005}
-    | {"learning_rate": 0.015, "weight_decay": 0.01, "input_decay": 1.0, "drive_gain": 2.5, "rate_penalty": 1.2}
-    | {"decay_falloff": 2.0},
-    "paper": RELEASED["paper"]
-    | _CLOSED
-    | {"keyed_by": "id", "decay_falloff": 2.0}
-    | {"learning_rate": 0.01, "weight_decay": 0.01, "input_decay": 0.5, "drive_gain": 2.0},
-    "lean": RELEASED["lean"]
-    | _GRADED
-    | {"input_dropout": 0.7, "hidden_dropout": 0.5}
-    | {"learning_rate": 0.02, "input_decay": 2.0, "drive_gain": 1.3, "rate_penalty": 4.0},
-    "tiny": RELEASED["default"]
-    | _GRADED
-    | {"hidden": (12,), "readout_hops": 2, "iterations": 3}
-    | {"epochs": 200, "hidden_dropout": 0.4, "label_smoothing": 0.1}
-    | {"learning_rate": 0.04, "weight_decay": 0.0024, "input_decay": 2.0, "drive_gain": 4.0, "rate_penalty": 0.15},
-}
-LAYER_PRESET = RELEASED_LAYER | _CLOSED
-CARRIED_ALPHA = 0.95  # at 1, a long negative drive winds the error neuron up
 
-_SETS = (
-    RELEASED["default"]
-    | _GRADED
-    | {"input_dropout": 0.0, "hidden_dropout": 0.0, "label_smoothing": 0.1, "decay_falloff": 0.0, "range_sd": 3.0}
+# What a new model gets. These may be retuned, since a stored model records its own.
+PRESETS = _columns(
+    ("default", "paper", "lean", "tiny"),
+    steps=(1, 25, 1, 1),
+    encoding=("graded", "bernoulli", "graded", "graded"),
+    peak_rate=(1.0, 0.4, 1.0, 1.0),
+    range_sd=(2.0, 0.0, 2.0, 2.0),
+    hidden=((128, 64), (128, 128, 64), (64, 32), (12,)),
+    backbone=("gcn", "gcn", "gcn", "gcn"),
+    heads=(4, 4, 4, 4),
+    readout_hops=(0, 0, 0, 2),
+    spiking=(True, True, True, True),
+    predictive_coding=(True, True, True, True),
+    iterations=(7, 20, 3, 3),
+    emit=("count", "last", "count", "count"),
+    beta=(0.9, 0.9, 0.9, 0.9),
+    threshold=(1.0, 1.0, 1.0, 1.0),
+    gamma=(1.0, 1.0, 1.0, 1.0),
+    error_neuron=("integrating", "integrating", "integrating", "integrating"),
+    alpha=(1.0, 1.0, 1.0, 1.0),
+    rule=("local", "local", "local", "local"),
+    input_dropout=(0.5, 0.7, 0.7, 0.7),
+    hidden_dropout=(0.6, 0.6, 0.5, 0.4),
+    label_smoothing=(0.1, 0.0, 0.2, 0.1),
+    learning_rate=(0.015, 0.01, 0.02, 0.04),
+    weight_decay=(0.01, 0.01, 0.004, 0.0024),
+    decay_falloff=(2.0, 2.0, 1.0, 1.0),
+    input_decay=(1.0, 0.5, 2.0, 2.0),
+    drive_gain=(2.5, 2.0, 1.3, 4.0),
+    rate_penalty=(1.2, 0.0, 4.0, 0.15),
+    normalise=(False, False, False, False),
+    residual=(False, False, False, False),
+    class_weights=("none", "none", "none", "none"),
+    epochs=(300, 300, 300, 200),
+    patience=(28, 60, 60, 60),
+    least_progress=(0.005, 0.0, 0.0, 0.0),
+    batch_size=(0, 0, 0, 0),
+    neighbours=(10, 10, 10, 10),
 )
-_GRAPHS = (
-    _SETS
-    | {"hidden": (64, 64, 64, 64), "backbone": "sum", "iterations": 7, "readout_dropout": 0.2}
-    | {"learning_rate": 0.003, "weight_decay": 0.001, "batch_size": 64, "epochs": 100, "patience": 1000}
-)
-_RECORDINGS = (
-    _SETS
-    | {"hidden": (32,), "backbone": "sage", "iterations": 1, "alpha": CARRIED_ALPHA}
-    | {"time_constants": (1.0, 3.0, 10.0), "learn_time_constants": True, "most_steps": 30, "windows": 8}
-    | {"learning_rate": 0.003, "weight_decay": 0.003, "readout_dropout": 0.5, "label_smoothing": 0.3}
-    | {"early_weight": 0.15}
-    | {"batch_size": 32, "epochs": 200, "patience": 150, "least_progress": 0.005}
-)
+LAYER_PRESET = {"iterations": 20, "emit": "count", "beta": 0.9, "threshold": 1.0}  # of a SightConv by itself
+LAYER_PRESET |= {"gamma": 1.0, "error_neuron": "integrating", "alpha": 1.0}
+STATEFUL_ALPHA = 0.95  # at 1, a long negative input current winds the error neuron up
+
+_GRAPHS = {
+    "steps": 1,
+    "encoding": "graded",
+    "peak_rate": 1.0,
+    "range_sd": 3.0,
+    "hidden": (64, 64, 64, 64),
+    "backbone": "sum",
+    "heads": 4,
+    "spiking": True,
+    "predictive_coding": True,
+    "iterations": 7,
+    "emit": "count",
+    "beta": 0.9,
+    "threshold": 1.0,
+    "gamma": 1.0,
+    "error_neuron": "integrating",
+    "alpha": 1.0,
+    "rule": "local",
+    "input_dropout": 0.0,
+    "hidden_dropout": 0.0,
+    "label_smoothing": 0.1,
+    "learning_rate": 0.003,
+    "weight_decay": 0.001,
+    "decay_falloff": 0.0,
+    "rate_penalty": 0.0,
+    "class_weights": "none",
+    "epochs": 100,
+    "patience": 1000,
+    "least_progress": 0.0,
+    "batch_size": 64,
+    "readout": "auto",
+    "readout_dropout": 0.2,
+}
+_RECORDINGS = {
+    "peak_rate": 1.0,
+    "range_sd": 3.0,
+    "hidden": (32,),
+    "backbone": "sage",
+    "predictive_coding": True,
+    "beta": 0.9,
+    "threshold": 1.0,
+    "gamma": 1.0,
+    "alpha": STATEFUL_ALPHA,
+    "rule": "local",
+    "label_smoothing": 0.3,
+    "learning_rate": 0.003,
+    "weight_decay": 0.003,
+    "decay_falloff": 0.0,
+    "rate_penalty": 0.0,
+    "class_weights": "none",
+    "epochs": 200,
+    "patience": 150,
+    "least_progress": 0.005,
+    "batch_size": 32,
+    "readout": "auto",
+    "readout_dropout": 0.5,
+    "time_constants": (1.0, 3.0, 10.0),
+    "learn_time_constants": True,
+    "most_steps": 30,
+    "windows": 8,
+    "early_weight": 0.15,
+}
 SET_PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "graphs": {"default": _GRAPHS, "tiny": _GRAPHS | {"hidden": (16, 16)}},
     "recordings": {"default": _RECORDINGS, "tiny": _RECORDINGS | {"hidden": (8,)}},
@@ -305,10 +389,11 @@ def candidates(given: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     return dict(valid.values())
 
 
-def from_preset(name: str, **overrides: Any) -> Settings:
+def from_preset(name: str, kind: str = "nodes", /, **overrides: Any) -> Settings:
     if name == BEST:
         raise InputError(f"The {BEST} preset is chosen on a graph's labels, so only `train` takes it.")
-    return Settings.of(PRESETS[require_choice("preset", name, PRESETS)] | overrides)
+    presets, what = (PRESETS, "preset") if kind == "nodes" else (SET_PRESETS[kind], f"preset for {kind}")
+    return Settings.of(presets[require_choice(what, name, presets)] | overrides, kind)
 
 
 # `nodes` and `target` mean something else to `deploy`, so there these keywords of `load` take other names.

@@ -12,7 +12,7 @@ from spikegraph.data.loading import load
 from spikegraph.data.named import data_root
 from spikegraph.data.sets.graphs import Graphs
 from spikegraph.errors import InputError
-from spikegraph.settings import SET_PRESETS, Settings
+from spikegraph.settings import from_preset
 from spikegraph.store.ledger import Ledger, Row, summarise
 from spikegraph.training.plain_sets import Gin, fit_plain
 from spikegraph.training.sets import GraphSetLearner
@@ -30,7 +30,7 @@ def _fold(graphs: Graphs, name: str, number: int) -> Graphs:
 
 
 def _one_run(graphs: Graphs, method: str, seed: int) -> Row:
-    started, settings = perf_counter(), Settings.of(SET_PRESETS["graphs"]["default"])
+    started, settings = perf_counter(), from_preset("default", "graphs")
     if method == "gin":
         accuracy = fit_plain(
             partial(Gin, graphs, settings.hidden), graphs, settings, seed, GraphSetLearner.average_over

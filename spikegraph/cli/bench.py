@@ -12,7 +12,7 @@ from spikegraph.cli import bench_text, graphs, output
 from spikegraph.cli.app import Device, Force, Json, Overrides, Pictures, parse_overrides
 from spikegraph.data.named import NAMES
 from spikegraph.errors import require_choice
-from spikegraph.settings import BACKBONES, PRESETS, from_preset
+from spikegraph.settings import BACKBONES, PRESETS, check_each, from_preset
 
 app = typer.Typer(no_args_is_help=True, help="Reproduce the published tables.")
 
@@ -97,6 +97,7 @@ def accuracy(
     own = reading | ({"graph": graph} if graph else {})
     usual = ("gcn", *(("gcn-scaled", "label-propagation", "sight-default") if own else _SIGHTS[:2]))
     chosen, settings = _chosen("method", methods, usual, _METHODS), parse_overrides(overrides)
+    check_each(settings)
     from_preset("default", **settings)
     named = [{"graph": name} for name in _chosen("dataset", datasets, () if own else _CITATIONS, NAMES)]
     from spikegraph.benchmarks import accuracy

@@ -10,7 +10,7 @@ from spikegraph import outputs
 from spikegraph.cli import bench_text, graphs, output
 from spikegraph.cli.app import Device, Force, Json, parse_overrides
 from spikegraph.errors import InputError, require_choice
-from spikegraph.settings import PRESETS
+from spikegraph.settings import NAMES, PRESETS
 
 _VALUE = re.compile(r"\[[^]]*]|[^,]+")
 
@@ -22,7 +22,7 @@ def parse_grid(pairs: list[str]) -> dict[str, list[Any]]:
         name, _, text = pair.partition("=")
         if not (values := _VALUE.findall(text)):
             raise InputError(f"--set takes NAME=A,B,C, not {pair!r}.")
-        name = require_choice("setting", name.replace("-", "_"), PRESETS["default"])
+        name = require_choice("setting", name.replace("-", "_"), NAMES)
         grid[name] = [parse_overrides([f"{name}={re.sub(r'(?<=[0-9])x', ',', each.strip())}"])[name] for each in values]
     return grid
 

@@ -11,7 +11,7 @@ from spikegraph.cli import chip_text, claims, graphs, output, paths, run_text
 from spikegraph.cli.app import CALIBRATORS, Device, Engine, Force, Json, Overrides, parse_overrides
 from spikegraph.cli.hardware import require_exact
 from spikegraph.errors import DivergenceError, require_choice
-from spikegraph.settings import BACKBONES, BEST, PRESETS, candidates, from_preset
+from spikegraph.settings import BACKBONES, BEST, PRESETS, check_each
 from spikegraph.store import folder
 from spikegraph.terminal import notice
 
@@ -107,10 +107,8 @@ def train(
     overrides = [*(overrides or []), *([f"class_weights={class_weights}"] if class_weights else [])]
     settings = parse_overrides(overrides) | {name: value for name, value in flags.items() if value is not None}
     preset = preset or (None if start_from else BEST)
-    if preset and require_choice("preset", preset, (BEST, *PRESETS)) == BEST:
-        candidates(settings)
-    elif preset:
-        from_preset(preset, **settings)
+    require_choice("preset", preset or BEST, (BEST, *PRESETS))
+    check_each(settings)
     require_choice("calibrator", calibrator or calibration.DEFAULT, calibration.names())
     settings |= {"preset": preset, "calibrator": calibrator, "seed": seed, "engine": engine, "cross_fit": cross_fit}
     folder.check_writable(out, force)

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from spikegraph import state_records
+from spikegraph import migrations, state_records
 from spikegraph.errors import InputError, require_choice
 from spikegraph.neurons import dynamics, modules
 from spikegraph.neurons.dynamics import grid_index
 from spikegraph.neurons.pair import Integrator, Neuron, Pair
-from spikegraph.settings import LAYER_PRESET, RELEASED_LAYER, NeuronSettings
+from spikegraph.settings import LAYER_PRESET, NeuronSettings
 
 _RECORDED = ("gamma", "iterations", "emit")  # the modules' own buffers hold the rest
 
@@ -80,12 +80,12 @@ class Populations(nn.Module):
         return state_records.encode({name: getattr(self.pair, name) for name in _RECORDED})
 
     def set_extra_state(self, state: Tensor) -> None:
-        settings = RELEASED_LAYER | state_records.decode(state) | self.given
+        settings = state_records.decode(state) | self.given
         self.gamma, self.iterations, self.emit = (settings[name] for name in _RECORDED)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        migrations.update_cell(state, prefix)
         if f"{prefix}error.beta" in state:
-            state.setdefault(prefix + state_records.KEY, state_records.encode({}))
             # The stored buffers are those of one kind of error neuron, and it is loaded next.
             if (integrating := f"{prefix}error.alpha" in state) != hasattr(self.error, "alpha"):
                 kind = Integrator if integrating else Neuron

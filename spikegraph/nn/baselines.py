@@ -12,12 +12,14 @@ from spikegraph.engines.matrices import DenseMatrix, Matrix, Pattern, SparseMatr
 from spikegraph.nn.encoder import mostly_present, nonzero_entries
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.model import Model
-from spikegraph.settings import RELEASED, Settings
+from spikegraph.settings import from_preset
 
 _NORMS = {"unit-length": 2, "unit-sum": 1}
-# On the same graphs and nodes as SIGHT's presets.
-_TUNED = {"hidden": (64,), "heads": 8, "peak_rate": 1.0, "range_sd": 0.0, "learning_rate": 0.01}
-_TUNED |= {"input_dropout": 0.5, "hidden_dropout": 0.5, "weight_decay": 0.002}
+# On the same graphs and nodes as SIGHT's presets. It gives all that a plain network reads.
+_TUNED = {"backbone": "gcn", "readout_hops": 0, "batch_size": 0, "neighbours": 10, "class_weights": "none"}
+_TUNED |= {"hidden": (64,), "heads": 8, "peak_rate": 1.0, "range_sd": 0.0, "learning_rate": 0.01}
+_TUNED |= {"input_dropout": 0.5, "hidden_dropout": 0.5, "weight_decay": 0.002, "decay_falloff": 1.0}
+_TUNED |= {"label_smoothing": 0.0, "epochs": 300, "patience": 60, "least_progress": 0.0}
 _TUNED_LINEAR: dict[str, Any] = {"readout_hops": 1, "learning_rate": 0.1, "weight_decay": 0.0002}
 
 
@@ -30,7 +32,7 @@ class Baseline(Model):
     _INPUTS_A_FEATURE = 1
 
     def __init__(self, in_channels: int, out_channels: int, features: str = "unit-length", **settings: Any) -> None:
-        super().__init__(in_channels, out_channels, Settings.of(RELEASED["default"] | _TUNED | settings))
+        super().__init__(in_channels, out_channels, from_preset("default", **_TUNED | settings))
         layers, self.scaling, self.readout = self.settings.layers, features, nn.Identity()
         *hidden, last = pairwise((in_channels * self._INPUTS_A_FEATURE, *self._hidden_widths(), out_channels))
         self.convs: Any = nn.ModuleList(self.aggregation.plain_layer(*widths, layers.heads) for widths in hidden)

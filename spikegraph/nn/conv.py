@@ -15,7 +15,7 @@ from spikegraph.neurons.populations import Populations
 from spikegraph.nn import aggregations
 from spikegraph.nn.pyg import PygLayer, Sides, without_autocast
 from spikegraph.nn.traces import Traces
-from spikegraph.settings import CARRIED_ALPHA, require_count, require_positives
+from spikegraph.settings import STATEFUL_ALPHA, Positives, checked, require_count
 
 START_DRIVE = 0.1  # in units of `Pair.unit`. A layer starts at about the drive where its populations begin to fire.
 _WINDOW_SHARPNESS = 10
@@ -51,11 +51,11 @@ class SightConv(PygLayer):
     ) -> None:
         self.out_channels, self.backbone = require_count("out_channels", out_channels), backbone
         aggregation = aggregations.create(backbone)
-        constants = require_positives("time_constants", time_constants)
+        constants = checked("time_constants", time_constants, Positives)
         super().__init__(in_channels, out_channels * aggregation.source_groups * max(1, len(constants)), aggregation)
         self.traces = Traces(constants, learn_time_constants) if constants else None
         shape = aggregation.attention_shape(out_channels, require_count("heads", heads))
-        self.populations = Populations(({"alpha": CARRIED_ALPHA} if constants else {}) | neurons)
+        self.populations = Populations(({"alpha": STATEFUL_ALPHA} if constants else {}) | neurons)
         self.attention = None if shape is None else nn.Parameter(torch.empty(shape))
         self.bias = nn.Parameter(torch.empty(out_channels))
         self.reset_parameters()

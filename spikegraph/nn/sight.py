@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from spikegraph import engines, state_records
+from spikegraph import engines, migrations, state_records
 from spikegraph.data.records import Graph, NodeIds
 from spikegraph.data.sets.graphs import Graphs, side_by_side
 from spikegraph.engines.matrices import DenseMatrix, SparseMatrix
@@ -22,7 +22,7 @@ from spikegraph.nn.heads import GraphHead
 from spikegraph.nn.model import Model
 from spikegraph.nn.passes import Dropout, LearningPass, Pass, RatePass, SpikingPass, warn_if_silent
 from spikegraph.nn.pyg import plain_edges, without_autocast
-from spikegraph.settings import RELEASED, Settings, from_preset, require_count
+from spikegraph.settings import Settings, from_preset, require_count
 from spikegraph_hardware.binning import Binning, Layout, Timing, binned, compressed
 from spikegraph_hardware.sets import in_batches
 
@@ -59,18 +59,15 @@ class Sight(Model):
         stateful: bool = False,
         **settings: Any,
     ) -> None:
-        super().__init__(in_channels, out_channels, from_preset(preset, **settings))
+        kind = "nodes" if layout is None else "recordings" if stateful else "graphs"
+        super().__init__(in_channels, out_channels, from_preset(preset, kind, **settings))
         layers, neurons = self.settings.layers, vars(self.settings.layer_neurons)
         self.layout, self.stateful = layout, stateful
-        for name, value in vars(self.settings.sets).items() if layout is None else ():
-            if value != RELEASED["default"][name]:
-                raise InputError(f"The setting {name} is for many graphs or recordings, and this is one graph.")
-        if self.settings.folds and layout is not None:
-            raise InputError("The settings normalise and residual are for the nodes of one graph.")
         self._preset = preset
-        self._given = {name: getattr(self.settings, name) for name in (*settings, "hidden", "backbone", "heads")}
-        self._given.pop("error_neuron", None)  # a state_dict holds the buffers of its own kind
-        traces: Any = {name: getattr(self.settings, name) for name in ("time_constants", "learn_time_constants")}
+        # The weights' shapes fix three settings. A state_dict holds the buffers of its own kind of error neuron.
+        kept = {*settings, "hidden", "backbone", "heads"} - {"error_neuron"}
+        self._given = {name: value for name, value in self.settings.recorded().items() if name in kept}
+        traces = {name: vars(self.settings.sets)[name] for name in ("time_constants", "learn_time_constants")}
         self.convs = nn.ModuleList(
             SightConv(*widths, backbone=layers.backbone, heads=layers.heads, **neurons | ({} if depth else traces))
             for depth, widths in enumerate(pairwise((self.in_channels, *layers.hidden)))
@@ -233,20 +230,19 @@ class Sight(Model):
         return kind(self.layers, graph, self.settings.inputs, int(seed), chosen, silenced if dropout else Dropout())
 
     def get_extra_state(self) -> Tensor:
-        return state_records.encode({"settings": self.settings.flat(), "sturdiness": self.encoder.sturdiness})
+        return state_records.encode({"settings": self.settings.recorded(), "sturdiness": self.encoder.sturdiness})
 
     def set_extra_state(self, state: Tensor) -> None:
         record = state_records.decode(state)
-        recorded = RELEASED.get(self._preset, RELEASED["default"]) | record.get("settings", {})
-        self.settings = Settings.of(recorded | self._given)
+        recorded = Settings.of(record["settings"], self.settings.kind)
+        self.settings = recorded.changed(self._given)
         self.encoder.peak_rate, self.encoder.range_sd = self.settings.peak_rate, self.settings.range_sd
-        self.encoder.sturdiness = record.get("sturdiness", 1.0)
-        # The layers are loaded next. Each keeps its own record, unless that is missing or overridden.
-        before = vars(Settings.of(recorded).layer_neurons) if record else {}
+        self.encoder.sturdiness = record["sturdiness"]
+        # The layers are loaded next. Each keeps its own record, except where that is overridden.
+        overridden = vars(self.settings.layer_neurons).items() - vars(recorded.layer_neurons).items()
         for layer in self.layers:
-            layer.populations.given = dict(vars(self.settings.layer_neurons).items() - before.items())
+            layer.populations.given = dict(overridden)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        if f"{prefix}convs.0.populations.error.beta" in state:
-            state.setdefault(prefix + state_records.KEY, state_records.encode({}))
+        migrations.update_model(state, prefix, self._preset, self.settings.kind)
         super()._load_from_state_dict(state, prefix, *rest)

@@ -121,7 +121,7 @@ def write_run(run: Run, path: Path, force: bool, over: bytes | None = None) -> N
     if sum(each.nodes for each in task.members) <= _MOST_NODES_SCORED_AT_ONCE:
         run.fitted_scorers()
     manifest: dict[str, Any] = {"format_version": migrations.RUN_VERSION, "row": task.row}
-    manifest |= {"spikegraph_version": metadata.version("spikegraph"), "settings": model.settings.flat()}
+    manifest |= {"spikegraph_version": metadata.version("spikegraph"), "settings": model.settings.recorded()}
     manifest |= {"features": model.in_channels, "classes": model.out_channels, "stateful": model.stateful}
     manifest |= {"layout": model.layout and asdict(model.layout)}
     names, tensors, features = task.packed()

@@ -14,10 +14,10 @@ from spikegraph.data.loading import load
 from spikegraph.data.readers.source import some
 from spikegraph.data.records import Graph
 from spikegraph.data.sets.graphs import PARTS, Graphs, as_arrays
-from spikegraph.errors import InputError, require_choice
+from spikegraph.errors import InputError
 from spikegraph.nn.sight import Sight
 from spikegraph.nn.windows import timing_for
-from spikegraph.settings import SET_PRESETS, Settings
+from spikegraph.settings import from_preset
 from spikegraph.tasks.base import Batch, Batches, Packing, Part, Split, Task, conformal_places, is_given
 from spikegraph.tasks.target import Classes
 from spikegraph.uncertainty.explanation import Explanation, Question
@@ -30,14 +30,6 @@ from spikegraph_hardware.sets import Packed
 _STARTING_GRAPHS = 128
 _FINER_FOR_READINGS = 4  # a mean over steps keeps a count, but wipes out an oscillation
 _NAMES = "ids", "class_names", "feature_names", "node_names", "name", "schema"
-# Settings that mean nothing for a kind of data must keep its preset's value.
-_FIXED = {
-    "graphs": ("readout_hops", "time_constants", "learn_time_constants", "most_steps", "windows", "early_weight"),
-    "recordings": (
-        *("readout_hops", "spiking", "input_dropout", "hidden_dropout"),
-        *("steps", "encoding", "iterations", "emit", "error_neuron"),
-    ),
-}
 
 
 class GraphBatches(Batches):
@@ -164,23 +156,22 @@ class GraphTask(Task):
 
     def network(self, preset: str, settings: Mapping[str, Any]) -> Sight:
         kind, trained_on = self.data.kind, self.data.part("train")
-        usual = SET_PRESETS[kind][require_choice(f"preset for {kind}", preset, SET_PRESETS[kind])]
-        if kind == "recordings" and any(each.x.is_floating_point() for each in self.members):
-            usual = usual | {"most_steps": _FINER_FOR_READINGS * usual["most_steps"]}
         chosen, sizes, timing = (
-            Settings.of(usual | dict(settings)),
+            from_preset(preset, kind, **settings),
             [each.nodes for each in trained_on.members],
             Timing(),
         )
-        for name in (name for name in _FIXED[kind] if getattr(chosen, name) != usual[name]):
-            raise InputError(f"The setting {name} does not apply to {kind}. See docs/recordings.md.")
+        if kind == "recordings" and any(each.x.is_floating_point() for each in self.members):
+            chosen = chosen.changed({"most_steps": _FINER_FOR_READINGS * chosen.most_steps} | dict(settings))
         by_node = chosen.sets.readout == "by-node" or (chosen.sets.readout == "auto" and self.data.share_a_graph)
         if by_node and len(set(sizes)) > 1:
             raise InputError(f"readout=by-node needs the same nodes in each graph, not {min(sizes)} to {max(sizes)}.")
         if kind == "recordings":
             timing = timing_for([each.x for each in trained_on.members], trained_on.labels, chosen.sets, by_node)
         layout, classes = Layout(sizes[0] * by_node, float(np.mean(sizes)), timing), len(self.target.names)
-        return Sight(len(self.feature_names), classes, layout=layout, stateful=kind == "recordings", **chosen.flat())
+        return Sight(
+            len(self.feature_names), classes, layout=layout, stateful=kind == "recordings", **chosen.recorded()
+        )
 
     def takes_calibrator(self, name: str) -> bool:
         return name not in calibration.NEED_NEIGHBOURS

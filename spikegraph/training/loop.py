@@ -72,7 +72,7 @@ def fit_task(
     with terminal.progress("Training", progress) as update:
         fit = Fit(model, task, seed, engine, epochs, earlier)
         if checkpoint is not None:
-            job = model.settings.flat() | {"seed": int(seed), "epochs": fit.epochs, "classes": model.out_channels}
+            job = model.settings.recorded() | {"seed": int(seed), "epochs": fit.epochs, "classes": model.out_channels}
             job |= {} if earlier is None else {"earlier run": digest(earlier.parameters())}
             fit.checkpoint = Checkpoint(Path(checkpoint), job, task)
             fit.checkpoint.restore(fit.state, progress)

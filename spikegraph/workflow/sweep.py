@@ -38,7 +38,9 @@ def _ours(data: Any, preset: str, settings: dict[str, Any], seed: int, device: t
         rows, labels = output.task.split("validation")
         row |= {"validation_loss": validation_losses(output.logits[rows], labels).mean().item()}
         row |= {"accuracy": test["accuracy"], "auroc": test["auc"], "ece": test["ece"]}
-        row["energy_joules"] = chips.profile(run).summary()["energy_joules"] if run.model.settings.spiking else None
+        row["energy_joules"] = (
+            chips.profile(run).summary()["energy_joules"] if run.model.settings.layers.spiking else None
+        )
     except (DivergenceError, BundleError) as error:  # the rest of the grid still stands
         terminal.notice(f"Warning: {' '.join(words(settings))}, seed {seed}: {error}")
     return row

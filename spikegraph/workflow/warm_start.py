@@ -9,7 +9,6 @@ from torch import nn
 
 from spikegraph.errors import InputError
 from spikegraph.nn.sight import Sight
-from spikegraph.settings import Settings
 from spikegraph.store.run import Run
 from spikegraph.workflow import sources
 
@@ -24,9 +23,9 @@ def earlier_run(source: Run | str | Path, preset: str | None) -> Run:
 def model_of(run: Run, overrides: dict[str, Any], classes: int) -> Sight:
     """A copy, which may learn in another way but is the same network. Its classifier grows to so many classes."""
     model, before = deepcopy(run.model), run.model.settings
-    model.settings = Settings.of(before.flat() | overrides)
+    model.settings = before.changed(overrides)
     fixed = vars(before.inputs) | vars(before.layers) | vars(before.neurons)
-    if changed := [name for name, value in fixed.items() if model.settings.flat()[name] != value]:
+    if changed := [name for name, value in fixed.items() if model.settings.recorded().get(name, value) != value]:
         raise InputError(f"The earlier run's weights were learnt with its {', '.join(changed)}, which must stay.")
     if new := classes - model.out_channels:  # each starts as the average class
         for name, known in model.readout.state_dict().items():

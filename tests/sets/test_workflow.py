@@ -143,7 +143,7 @@ def test_the_wrong_kind_of_input_is_named(timed_run, graphs_run, run, data):
         r"trained on \[nodes, 2\]": lambda: sg.predict(graphs_run, ordered(2)),
         "classifies the nodes of one": lambda: sg.predict(run, rings_and_paths(2)),
         "one recording": lambda: sg.train(ordered(1)[0]),
-        "windows is for many graphs": lambda: sg.train(data, windows=3),
+        "windows does not apply to nodes": lambda: sg.train(data, windows=3),
         "iterations does not apply to recordings": lambda: sg.train(ordered(20), iterations=5),
         "preset for graphs": lambda: sg.train(rings_and_paths(20), preset="paper"),
         "the run's order": lambda: sg.predict(timed_run, Data(ordered(1)[0].x, PATH, node_ids=[3, 2, 1, 0])),
