@@ -14,9 +14,8 @@ from spikegraph.benchmarks.methods import untrained
 from spikegraph.data.records import Graph, class_names
 from spikegraph.engines.base import Layer
 from spikegraph.engines.loop import LoopEngine
-from spikegraph.neurons.dynamics import emitted, iterate
-from spikegraph.neurons.modules import Step
-from spikegraph.neurons.pair import Integrator, Neuron, Pair
+from spikegraph.neurons.cell import Cell
+from spikegraph.neurons.spec import CellSpec, Integrator, Neuron
 from spikegraph.nn.baselines import Baseline
 from spikegraph.nn.sight import Sight
 from spikegraph.settings import PRESETS
@@ -27,30 +26,33 @@ Works = dict[str, Callable[[], object]]
 _WARM_EPOCHS = 20  # so that the spike rates are those of a network that is learning
 
 
-class JellyEngine(LoopEngine):
-    """The same loop on SpikingJelly's neurons."""
+class JellyNeurons(nn.Module):
+    """A population of SpikingJelly's neurons, called as snnTorch's are. It keeps its own voltage."""
 
-    def __init__(self, pair: Pair) -> None:
-        self.pair = pair
-
-    @staticmethod
-    def _from_rest(neuron: Neuron | Integrator) -> Step:
+    def __init__(self, neuron: Neuron | Integrator) -> None:
         from spikingjelly.activation_based.neuron import LIFNode
 
+        super().__init__()
         # Theirs fire at the threshold, and ours above it. They have no synaptic current, and need a tau above 1.
-        beta, alpha = (1e-9, neuron.alpha) if isinstance(neuron, Integrator) else (neuron.beta, 0.0)
-        node, current = LIFNode(1 / (1 - beta), False, neuron.threshold + 1e-6, 0.0).eval(), torch.zeros(())
+        beta, self.alpha = (1e-9, neuron.alpha) if isinstance(neuron, Integrator) else (neuron.beta, 0.0)
+        self.node = LIFNode(1 / (1 - beta), False, neuron.threshold + 1e-6, 0.0).eval()
 
-        def step(received: Tensor) -> Tensor:
-            nonlocal current
-            current = alpha * current + received if alpha else received
-            return node(current)
+    def forward(self, received: Tensor, current: Tensor) -> tuple[Tensor, Tensor]:
+        current = self.alpha * current + received if self.alpha else received
+        return self.node(current), current
 
-        return step
 
-    def _settle(self, drive: Tensor) -> Tensor:
-        steps = map(self._from_rest, (self.pair.error, self.pair.prediction))
-        return emitted(self.pair, iterate(self.pair, drive, *steps))
+class JellyEngine(LoopEngine):
+    """The same cell on SpikingJelly's neurons."""
+
+    def __init__(self, spec: CellSpec) -> None:
+        self.cell, self.neurons = Cell(spec), (JellyNeurons(spec.error), JellyNeurons(spec.prediction))
+        self.cell.error, self.cell.prediction = self.neurons
+
+    def _settle(self, current: Tensor) -> Tensor:
+        for population in self.neurons:
+            population.node.reset()
+        return self.cell(current)
 
     def respond(self, layer: Layer, messages: Tensor) -> Tensor:
         return super().respond(replace(layer, settle=self._settle), messages)

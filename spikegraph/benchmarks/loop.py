@@ -13,8 +13,9 @@ from spikegraph.benchmarks.methods import scores_on, tuned
 from spikegraph.data.loading import load
 from spikegraph.data.records import Graph
 from spikegraph.engines.loop import LoopEngine
-from spikegraph.neurons import dynamics, modules
-from spikegraph.neurons.pair import Pair
+from spikegraph.neurons.cell import Cell
+from spikegraph.neurons.grid import GRID
+from spikegraph.neurons.spec import CellSpec
 from spikegraph.nn.sight import Sight
 from spikegraph.settings import PRESETS, from_preset
 from spikegraph.store.ledger import Ledger, Row, summarise
@@ -33,26 +34,25 @@ _CANDIDATES = [
 ]
 
 
-def varied_levels(pair: Pair, percent: float, generator: torch.Generator, drive: Tensor) -> Tensor:
+def varied_levels(pair: CellSpec, percent: float, generator: torch.Generator, drive: Tensor) -> Tensor:
     """Each neuron of both populations has its own threshold and leak, with this standard deviation."""
 
     def factors() -> Tensor:
         return (1 + percent / 100 * torch.randn(drive.shape, generator=generator)).clamp_min(_LEAST_FACTOR)
 
-    steps = []
-    for neuron in (pair.error, pair.prediction):
-        module, decay = modules.build(neuron), "alpha" if hasattr(neuron, "alpha") else "beta"
+    cell = Cell(pair)
+    for module, neuron in ((cell.error, pair.error), (cell.prediction, pair.prediction)):
+        decay = "alpha" if hasattr(neuron, "alpha") else "beta"
         module.threshold = neuron.threshold * factors()
         setattr(module, decay, 1 - (1 - getattr(neuron, decay)) * factors())
-        steps.append(modules.from_rest(module, drive))
-    return dynamics.emitted(pair, dynamics.iterate(pair, drive, *steps))
+    return cell(drive)
 
 
 def _code(iterations: int, gamma: float, seed: int) -> Row:
-    pair = Pair.from_settings(from_preset("default", iterations=iterations, gamma=gamma).neurons)
-    drive, generator = torch.linspace(0, 1, dynamics.GRID + 1).expand(100, -1), torch.Generator().manual_seed(seed)
+    pair = CellSpec.from_settings(from_preset("default", iterations=iterations, gamma=gamma).neurons)
+    drive, generator = torch.linspace(0, 1, GRID + 1).expand(100, -1), torch.Generator().manual_seed(seed)
     exact, *varied = (varied_levels(pair, percent, generator, drive) / iterations for percent in (0, *_VARIATIONS))
-    row = {"levels": len(dynamics.tabulate(pair, drive.device).levels.unique()), "rms": _rms(exact - drive)}
+    row = {"levels": len(Cell(pair).table().unique()), "rms": _rms(exact - drive)}
     return row | {
         f"rms_change_at_{percent}": _rms(rates - exact) for percent, rates in zip(_VARIATIONS, varied, strict=True)
     }

@@ -8,10 +8,10 @@ from itertools import chain, count
 import torch
 from torch import Tensor
 
-from spikegraph.engines.carried import CarriedLayer, LayerState, Tally, Trains, step_through
+from spikegraph.engines.carried import CarriedLayer, LayerState, Tally, step_through
 from spikegraph.engines.matrices import Full, Pattern, SparseMatrix
-from spikegraph.neurons.dynamics import grid_index
-from spikegraph.neurons.populations import Populations
+from spikegraph.neurons.cell import Cell, CellSpikes
+from spikegraph.neurons.grid import grid_index, look_up
 from spikegraph_hardware import hashing
 
 # Steps are independent, so they run in chunks of about this many spikes, and memory does not grow with T.
@@ -160,11 +160,11 @@ class Engine(ABC):
         """Add the sum of `levels` over their steps to `total`."""
         total += levels.sum(0, dtype=total.dtype)
 
-    def look_up(self, populations: Populations, drive: Tensor) -> Tensor:
+    def look_up(self, cell: Cell, drive: Tensor) -> Tensor:
         """The levels at drives that have been summed already, as uint8."""
-        return populations.table().index_select(0, grid_index(drive).flatten()).view_as(drive)
+        return look_up(cell.table(), grid_index(drive))
 
-    def carry(self, layer: CarriedLayer, gathered: Tensor, state: LayerState) -> tuple[Trains, LayerState]:
+    def carry(self, layer: CarriedLayer, gathered: Tensor, state: LayerState) -> tuple[CellSpikes, LayerState]:
         """Some steps in time, from `gathered`, [nodes, steps, groups, features]. Here snnTorch takes them."""
         return step_through(layer, gathered, state)
 

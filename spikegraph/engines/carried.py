@@ -6,9 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from spikegraph.neurons.dynamics import Carried, advance
-from spikegraph.neurons.pair import Pair
-from spikegraph.neurons.populations import Populations
+from spikegraph.neurons.cell import Cell, CellSpikes, CellState
 
 
 class LayerState(NamedTuple):
@@ -21,15 +19,8 @@ class LayerState(NamedTuple):
     prediction_spikes: Tensor
 
     @property
-    def populations(self) -> Carried:
-        return Carried(*self[1:])
-
-
-class Trains(NamedTuple):
-    """Each is [steps, nodes, width]."""
-
-    error: Tensor
-    prediction: Tensor
+    def cell(self) -> CellState:
+        return CellState(*self[1:])
 
 
 class Tally(NamedTuple):
@@ -50,7 +41,7 @@ class CarriedLayer:
     decays: Tensor  # [traces]
     weight: Tensor  # [traces * channels, width]
     bias: Tensor
-    populations: Populations
+    cell: Cell
 
     def at_rest(self, nodes: int) -> LayerState:
         traces = self.bias.new_zeros(nodes, len(self.decays), len(self.weight) // len(self.decays))
@@ -63,17 +54,12 @@ class CarriedLayer:
     def drive(self, traces: Tensor) -> Tensor:
         return torch.nn.functional.linear(traces.flatten(-2), self.weight.t(), self.bias)
 
-    def advance(self, drive: Tensor, before: Carried, pair: Pair | None = None) -> Carried:
-        """Giving the populations' `pair` saves reading it again."""
-        pair = pair or self.populations.pair
-        assert pair.integrator
-        return advance(pair, self.populations.error, self.populations.prediction, drive, before)
 
-
-def step_through(layer: CarriedLayer, gathered: Tensor, state: LayerState) -> tuple[Trains, LayerState]:
-    pair, traces, populations, spikes = layer.populations.pair, state.traces, state.populations, []
+def step_through(layer: CarriedLayer, gathered: Tensor, state: LayerState) -> tuple[CellSpikes, LayerState]:
+    """The spike trains, [steps, nodes, width], and the state after them."""
+    traces, held, trains = state.traces, state.cell, []
     for step in gathered.flatten(2).unbind(1):
         traces = layer.filtered(traces, step)
-        populations = layer.advance(layer.drive(traces), populations, pair)
-        spikes.append((populations.error_spikes, populations.prediction_spikes))
-    return Trains(*map(torch.stack, zip(*spikes, strict=True))), LayerState(traces, *populations)
+        spikes, held = layer.cell.step(layer.drive(traces), held, delayed=True)
+        trains.append(spikes)
+    return CellSpikes(*map(torch.stack, zip(*trains, strict=True))), LayerState(traces, *held)

@@ -80,7 +80,7 @@ def _transform(_: Any, history: Any, weight: Any, drives: Any, tile: Any) -> Any
 
 @intrinsic
 def _advance(_: Any, drives: Any, neurons: Any, state: Any, spikes: Any, first: Any) -> Any:
-    """`dynamics.advance` at each step, rounded as snnTorch rounds, for 32 neurons of `state`, [4, neurons].
+    """A delayed `Cell.step` at each step, rounded as snnTorch rounds, for 32 neurons of `state`, [4, neurons].
 
     It fills `spikes`, [2, steps, 32], and leaves in `drives` each neuron's prediction spikes so far.
     """

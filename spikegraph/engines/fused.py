@@ -17,12 +17,12 @@ from torch.nn.functional import pad
 
 from spikegraph.engines import carried_kernel, kernels
 from spikegraph.engines.base import Draws, Engine, Inputs, Layer, SparseSpikes, Stack
-from spikegraph.engines.carried import CarriedLayer, LayerState, Tally, Trains
+from spikegraph.engines.carried import CarriedLayer, LayerState, Tally
 from spikegraph.engines.matrices import Full, Pattern
 from spikegraph.engines.simd import LANES
 from spikegraph.engines.threads import run_parallel, spans
-from spikegraph.neurons.dynamics import GRID
-from spikegraph.neurons.populations import Populations
+from spikegraph.neurons.cell import Cell, CellSpikes
+from spikegraph.neurons.grid import GRID
 from spikegraph_hardware import hashing
 
 SMALL_GRAPH_MESSAGES = 2**16  # 16 MB a tile
@@ -126,7 +126,7 @@ def _padded(width: int) -> int:
 
 
 def _carried(layer: CarriedLayer, gathered: Tensor, state: LayerState, trains: NDArray, tally: Tally) -> LayerState:
-    pair, width = layer.populations.pair, len(layer.bias)
+    pair, width = layer.cell.pair, len(layer.bias)
     constants = pair.integrator.alpha, pair.error.threshold, pair.gamma, pair.prediction.beta, pair.prediction.threshold
     weight = np.zeros((len(layer.weight) + 1, _padded(width)), np.float32)
     weight[:-1, :width], weight[-1, :width] = _array(layer.weight), _array(layer.bias)
@@ -136,7 +136,7 @@ def _carried(layer: CarriedLayer, gathered: Tensor, state: LayerState, trains: N
         torch.empty(4, len(gathered), _padded(width), dtype=torch.float32).numpy(),
     )
     populations[..., width:] = 0
-    for held, before in zip(populations, state.populations, strict=True):
+    for held, before in zip(populations, state.cell, strict=True):
         held[:, :width] = before.detach().numpy()
     synapses = _array(gathered.transpose(1, 2)), _array(layer.decays), weight, np.array(constants, np.float32)
     outputs = traces, populations.reshape(4, -1), trains, *map(_array, tally)
@@ -179,17 +179,17 @@ class FusedEngine(Engine):
         arrays = total.view(-1).numpy(), _array(levels.flatten(1))
         run_parallel(kernels.add_steps, ((*arrays, *span) for span in spans(total.numel(), _ENTRIES_A_JOB // 4)))
 
-    def look_up(self, populations: Populations, drive: Tensor) -> Tensor:
-        drives, table, levels = _array(drive).ravel(), _array(populations.table()), _empty_levels(drive.numel())
+    def look_up(self, cell: Cell, drive: Tensor) -> Tensor:
+        drives, table, levels = _array(drive).ravel(), _array(cell.table()), _empty_levels(drive.numel())
         parts = (slice(*span) for span in spans(len(levels), _ENTRIES_A_JOB))
         run_parallel(kernels.look_up, ((drives[part], GRID, table, levels[part]) for part in parts))
         return torch.from_numpy(levels).view(drive.shape)
 
-    def carry(self, layer: CarriedLayer, gathered: Tensor, state: LayerState) -> tuple[Trains, LayerState]:
+    def carry(self, layer: CarriedLayer, gathered: Tensor, state: LayerState) -> tuple[CellSpikes, LayerState]:
         (nodes, steps), width = gathered.shape[:2], len(layer.bias)
         trains, none = _empty_levels(2, steps, nodes * _padded(width)), torch.zeros(0, dtype=torch.long)
         after = _carried(layer, gathered, state, trains, Tally(layer.bias.new_zeros(0, 0, 0), none, none))
-        return Trains(*torch.from_numpy(trains.reshape(2, steps, nodes, -1)[..., :width]).unbind()), after
+        return CellSpikes(*torch.from_numpy(trains.reshape(2, steps, nodes, -1)[..., :width]).unbind()), after
 
     def tally(self, layer: CarriedLayer, gathered: Tensor, state: LayerState, tally: Tally) -> LayerState:
         return _carried(layer, gathered, state, _empty_levels(0, 0, 0), tally)

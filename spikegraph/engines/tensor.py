@@ -3,10 +3,9 @@
 from torch import Tensor
 
 from spikegraph.engines.base import Engine, Layer
-from spikegraph.neurons.dynamics import grid_index
+from spikegraph.neurons.grid import grid_index, look_up
 
 
 class TensorEngine(Engine):
     def respond(self, layer: Layer, messages: Tensor) -> Tensor:
-        index = grid_index(layer.drives(messages))
-        return layer.table.index_select(0, index.flatten()).view_as(index).transpose(0, 1)
+        return look_up(layer.table, grid_index(layer.drives(messages))).transpose(0, 1)

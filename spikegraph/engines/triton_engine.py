@@ -9,7 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 from spikegraph.engines.base import Engine, Layer
-from spikegraph.neurons.dynamics import GRID, ZERO_INDEX
+from spikegraph.neurons.grid import GRID, ZERO_INDEX
 from spikegraph_hardware import hashing
 
 _ENTRIES_A_PROGRAM = 1024

@@ -1,1 +1,1 @@
-"""A pair of populations: its description, and the snnTorch modules, tables and integers derived from that."""
+"""The cell: its snnTorch neurons and equations, its description, and the table and integers derived from those."""

@@ -1,6 +1,6 @@
-"""A pair of populations in the chip's fixed-point registers."""
+"""A cell in the chip's fixed-point registers."""
 
-from spikegraph.neurons.pair import Integrator, Neuron, Pair
+from spikegraph.neurons.spec import CellSpec, Integrator, Neuron
 from spikegraph_hardware import lif
 from spikegraph_hardware.network import UNIT, Neurons
 from spikegraph_hardware.synapses import split_weight
@@ -13,7 +13,7 @@ def _registers(neuron: Neuron | Integrator) -> tuple[int, int]:
     return round(lif.DECAY_UNIT * (1 - kept_each_tick)), round(UNIT * neuron.threshold)
 
 
-def to_integers(pair: Pair) -> Neurons:
+def to_integers(pair: CellSpec) -> Neurons:
     weight, exponent = split_weight(round(UNIT * pair.gamma))
     alpha = round(UNIT * pair.error.alpha) if isinstance(pair.error, Integrator) else 0
     return Neurons(

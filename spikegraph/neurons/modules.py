@@ -1,6 +1,5 @@
 """From a neuron's description to its snnTorch module, and back."""
 
-from collections.abc import Callable
 from typing import Any
 
 import snntorch
@@ -9,9 +8,8 @@ from snntorch.surrogate import ATan
 from torch import Tensor, nn
 
 from spikegraph.errors import InputError
-from spikegraph.neurons.pair import Integrator, Neuron
+from spikegraph.neurons.spec import Integrator, Neuron
 
-Step = Callable[[Tensor], Tensor]  # one iteration of a population: its input to its spikes
 _SWITCHED_OFF = {"init_hidden": False, "inhibition": False, "state_quant": False}
 
 
@@ -70,23 +68,11 @@ def fingerprint(module: nn.Module) -> tuple[object, ...]:
     return module, values, [getattr(module, name, None) for name in (*_SWITCHED_OFF, "reset_mechanism", "spike_grad")]
 
 
-def _state_names(module: nn.Module) -> tuple[str, ...]:
-    return ("syn", "mem") if isinstance(module, snntorch.Synaptic) else ("mem",)
-
-
-def stateless(module: nn.Module, current: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
-    """The spikes, then the new state. A module would keep that, and an autograd graph that deepcopy refuses."""
-    outcome = module(current, *state)
-    for name in (*_state_names(module), "reset"):
-        setattr(module, name, current.new_zeros(0))
-    return outcome
-
-
-def from_rest(module: nn.Module, like: Tensor) -> Step:
-    state = [torch.zeros_like(like) for _ in _state_names(module)]
-
-    def step(current: Tensor) -> Tensor:
-        spikes, *state[:] = stateless(module, current, *state)
-        return spikes
-
-    return step
+def advance(module: nn.Module, received: Tensor, held: Tensor) -> tuple[Tensor, Tensor]:
+    """One update of a population: its spikes, and the one value that each neuron holds afterwards."""
+    # An integrator's beta is 0, so its voltage is its current.
+    names = ("syn", "mem") if isinstance(module, snntorch.Synaptic) else ("mem",)
+    spikes, held, *_ = module(received, *[held] * len(names))
+    for name in (*names, "reset"):  # the module would keep them, with an autograd graph that deepcopy refuses
+        setattr(module, name, received.new_zeros(0))
+    return spikes, held

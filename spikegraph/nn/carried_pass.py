@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from spikegraph.engines.base import Engine
-from spikegraph.engines.carried import CarriedLayer, Tally, Trains
+from spikegraph.engines.carried import CarriedLayer, Tally
 from spikegraph.engines.threads import spans
+from spikegraph.neurons.cell import CellSpikes
 from spikegraph.nn.conv import SightConv
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph_hardware.binning import Timing
@@ -24,7 +25,7 @@ class Chunk(NamedTuple):
     start: int
     stop: int
     inputs: Tensor  # [nodes, steps, features], as rates
-    trains: list[Trains]  # for each layer
+    trains: list[CellSpikes]  # for each layer
     running: Tensor  # [steps, nodes, 1]: whether the node's recording still goes on
 
 
@@ -76,7 +77,7 @@ class CarriedPass:
                     states[depth] = self.engine.tally(*given, Tally(counts, windows, lengths - start))
                     continue
                 trains, states[depth] = self.engine.carry(*given)
-                chunk.trains.append(trains if running.all() else Trains(*(each * running for each in trains)))
+                chunk.trains.append(trains if running.all() else CellSpikes(*(each * running for each in trains)))
             yield chunk
 
     def counts(self) -> Tensor:

@@ -11,13 +11,13 @@ from spikegraph.engines.base import Layer, by_source
 from spikegraph.engines.carried import CarriedLayer, LayerState
 from spikegraph.engines.matrices import SparseMatrix
 from spikegraph.errors import InputError
-from spikegraph.neurons.populations import Populations
+from spikegraph.neurons.cell import Cell
 from spikegraph.nn import aggregations
 from spikegraph.nn.pyg import PygLayer, Sides, without_autocast
 from spikegraph.nn.traces import Traces
 from spikegraph.settings import STATEFUL_ALPHA, Positives, checked, require_count
 
-START_DRIVE = 0.1  # in units of `Pair.unit`. A layer starts at about the drive where its populations begin to fire.
+START_DRIVE = 0.1  # in units of `CellSpec.unit`. A layer starts at about the drive where its populations begin to fire.
 _WINDOW_SHARPNESS = 10
 _WINDOW_REACH = 20  # further out the window would give subnormal floats, which are slow
 
@@ -55,7 +55,7 @@ class SightConv(PygLayer):
         super().__init__(in_channels, out_channels * aggregation.source_groups * max(1, len(constants)), aggregation)
         self.traces = Traces(constants, learn_time_constants) if constants else None
         shape = aggregation.attention_shape(out_channels, require_count("heads", heads))
-        self.populations = Populations(({"alpha": STATEFUL_ALPHA} if constants else {}) | neurons)
+        self.populations = Cell.of(**({"alpha": STATEFUL_ALPHA} if constants else {}) | neurons)
         self.attention = None if shape is None else nn.Parameter(torch.empty(shape))
         self.bias = nn.Parameter(torch.empty(out_channels))
         self.reset_parameters()
@@ -131,6 +131,7 @@ class SightConv(PygLayer):
 
     def carried(self) -> CarriedLayer:
         """The layer as an engine steps it through time."""
+        assert self.populations.pair.integrator  # which refuses any other neuron
         decays = self.bias.new_zeros(1) if self.traces is None else self.traces.decays()
         weight = self.weight.unflatten(1, (-1, self.out_channels)).transpose(0, 1).flatten(0, 1)
         return CarriedLayer(decays.float(), weight.float(), self.bias.float(), self.populations)
@@ -166,8 +167,8 @@ class SightConv(PygLayer):
         before = rest if state is None else LayerState(*state)
         drive = layer.drive(traces := layer.filtered(before.traces, gathered))
         with torch.no_grad():
-            after = layer.advance(drive, before.populations)
-        return self.with_gradient(after.prediction_spikes, drive).to(self.bias.dtype), LayerState(traces, *after)
+            spikes, after = layer.cell.step(drive, before.cell, delayed=True)
+        return self.with_gradient(spikes.prediction, drive).to(self.bias.dtype), LayerState(traces, *after)
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, backbone={self.backbone!r}"

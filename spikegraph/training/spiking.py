@@ -18,7 +18,7 @@ from spikegraph.training.learner import Learner
 from spikegraph.training.rules import backpropagate, local_update
 from spikegraph_hardware.hashing import derive_seed
 
-START_SPREAD = 0.05  # of a neuron's drive over the nodes, in units of `Pair.unit`
+START_SPREAD = 0.05  # of a neuron's drive over the nodes, in units of `CellSpec.unit`
 
 
 def start_at_the_edge_of_firing(model: Sight, graph: EncodedGraph, wanted: float, seed: int, engine: str) -> None:

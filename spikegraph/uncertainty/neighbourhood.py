@@ -10,7 +10,7 @@ from torch_geometric.utils import k_hop_subgraph
 from spikegraph.data.records import Graph
 from spikegraph.engines.matrices import DenseMatrix, Full, Matrix
 from spikegraph.engines.tensor import TensorEngine
-from spikegraph.neurons.dynamics import grid_drive, grid_index
+from spikegraph.neurons.grid import grid_current, grid_index
 from spikegraph.nn.encoder import rows_of, sample_of_rows
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.sight import Sight
@@ -102,4 +102,4 @@ class Neighbourhood:
         for depth, layer, inputs in simulated.engine.layer_inputs(simulated.stack):
             own = layer.targets(int(rows[depth]), int(rows[depth]) + 1)
             drives[depth].append(own.drives(TensorEngine().transform(layer, inputs))[0])
-        return [grid_drive(grid_index(torch.cat(each))) for each in drives]
+        return [grid_current(grid_index(torch.cat(each))) for each in drives]

@@ -6,8 +6,8 @@ import torch
 import spikegraph as sg
 from graphs import NO_EDGES, fitted, levels
 from spikegraph.benchmarks.loop import varied_levels
+from spikegraph.neurons.cell import Cell
 from spikegraph.neurons.integers import to_integers
-from spikegraph.neurons.populations import Populations
 from spikegraph.settings import PRESETS
 from spikegraph_hardware import lif
 
@@ -26,19 +26,32 @@ STRONG = [0, 1, 1, 1, 0, 1, 1, 1]
 
 @pytest.mark.parametrize(("drive", "expected"), [(13, WEAK), (26, STRONG)])
 def test_the_float_and_the_integer_loop_give_the_trace_worked_out_by_hand(drive, expected):
-    populations = Populations({"iterations": 8})
+    populations = Cell.of(iterations=8)
     floats = populations.trace(torch.tensor([drive / 32]))
     for trace in (floats, lif.iterations(np.array([8 * drive]), to_integers(populations.pair))):
         errors, predictions = zip(*((int(error[0]), int(spike[0])) for error, spike in trace), strict=True)
         assert list(errors) == list(predictions) == expected
 
 
+def test_a_step_gives_the_voltages_worked_out_by_hand_and_keeps_nothing():
+    # At P = 3/8 with beta = 1/2. The first update predicts P itself, so the error neuron receives nothing.
+    cell, current, states = Cell.of(beta=0.5), torch.tensor(0.375), [None]
+    for _ in range(5):
+        states.append(cell.step(current, states[-1])[1])
+    found = {name: [getattr(each, name).item() for each in states[1:]] for name in states[1]._fields}
+    assert found["current"] == [0, 0.375, -0.25, 0.125, 0.5]
+    assert found["error_spikes"] == found["prediction_spikes"] == [0, 1, 0, 0, 1]
+    assert found["voltage"] == [0.375, 1.5625, 0.375, 0.5625, 1.65625]
+    assert cell.step(current, states[1])[1] == states[2]
+    assert cell.step(current)[1] == states[1]
+
+
 def test_the_prediction_neuron_starts_from_zero_after_a_spike():
     # With a threshold of 1/2 and P = 5/16 the voltage is .31, 1.59, .31, .59, .31, .59, while the error's current
     # is 0, 5, -6, -1, -12, -7 sixteenths. A reset by subtraction would keep 1.09 and fire again at the third.
-    trace = list(Populations({"iterations": 6, "threshold": 0.5}).trace(torch.tensor([5 / 16])))
-    assert [int(each.prediction_spikes) for each in trace] == [0, 1, 0, 1, 0, 1]
-    assert [int(each.error_spikes) for each in trace] == [0, 1, 0, 0, 0, 0]
+    trace = list(Cell.of(iterations=6, threshold=0.5).trace(torch.tensor([5 / 16])))
+    assert [int(each.prediction) for each in trace] == [0, 1, 0, 1, 0, 1]
+    assert [int(each.error) for each in trace] == [0, 1, 0, 0, 0, 0]
 
 
 @pytest.mark.parametrize("engine", ["snntorch", "tensor", "fused"])
@@ -67,14 +80,14 @@ def test_each_population_changes_every_presets_output(preset, role, data):
 
 @pytest.mark.parametrize("iterations", [3, 7, 15, 20])
 def test_the_integer_loop_gives_the_float_ones_levels(iterations):
-    populations, drives = Populations({"iterations": iterations}), np.arange(-2048, 2048)
+    populations, drives = Cell.of(iterations=iterations), np.arange(-2048, 2048)
     assert (lif.settle(drives, to_integers(populations.pair)).levels == populations.table().numpy()).all()
 
 
 def test_the_closed_loop_hides_differences_between_neurons():
     changes = {}
     for gamma in (0, 1):
-        pair, generator = Populations({"iterations": 15, "gamma": gamma}).pair, torch.Generator().manual_seed(0)
+        pair, generator = Cell.of(iterations=15, gamma=gamma).pair, torch.Generator().manual_seed(0)
         exact, varied = (varied_levels(pair, percent, generator, DRIVES.expand(20, -1)) for percent in (0, 20))
         changes[gamma] = (exact - varied).square().mean().sqrt()
     assert 0 < changes[1] < changes[0] / 2

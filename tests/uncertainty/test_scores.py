@@ -40,7 +40,7 @@ def test_a_nodes_own_drives_give_its_error_rate(backbone, data):
         Neighbourhood(model, Graph.of(data), 9, 0).drives(),
     )
     rates = [
-        torch.stack([each.error_spikes for each in layer.populations.trace(drive)]).mean().item()
+        torch.stack([each.error for each in layer.populations.trace(drive)]).mean().item()
         for layer, drive in zip(model.layers, drives, strict=True)
     ]
     assert rates == pytest.approx(observed.error_rate[9].tolist())

@@ -26,10 +26,8 @@ class Integrator(Group):
 
 
 @dataclass(frozen=True)
-class Pair(Group):
-    """Two populations that start from rest with Z = P, the drive, and run `iterations` times:
-
-    E = P - Z;   U = P + gamma * error(E);   Z = prediction(U)
+class CellSpec(Group):
+    """Two populations, which a static layer updates `iterations` times from rest. `Cell.step` has the equations.
 
     An integrating error neuron holds what the prediction still owes, so the prediction's rate follows clip(P, 0, 1).
     A leaky one with the prediction's threshold fires only when that would have fired anyway.
@@ -42,7 +40,7 @@ class Pair(Group):
     emit: Emission
 
     @classmethod
-    def from_settings(cls, settings: NeuronSettings) -> "Pair":
+    def from_settings(cls, settings: NeuronSettings) -> "CellSpec":
         neuron = Neuron(settings.beta, settings.threshold)
         error = neuron if settings.error_neuron == "leaky" else Integrator(settings.alpha, ERROR_THRESHOLD)
         return cls(error, neuron, settings.gamma, settings.iterations, settings.emit)
@@ -58,9 +56,9 @@ class Pair(Group):
 
     @property
     def integrator(self) -> Integrator:
-        """The error neuron, of the one kind that can be carried from step to step."""
+        """The error neuron, of the one kind that a stateful layer can have."""
         if not isinstance(self.error, Integrator):
-            raise InputError("A leaky error neuron cannot be carried across steps. Use error_neuron='integrating'.")
+            raise InputError("A leaky error neuron cannot keep its state across steps. Use error_neuron='integrating'.")
         return self.error
 
     @property

@@ -4,21 +4,21 @@ import torch
 
 import spikegraph as sg
 from graphs import levels, trained
-from spikegraph.neurons.dynamics import grid_index
-from spikegraph.neurons.populations import Populations
+from spikegraph.neurons.cell import Cell
+from spikegraph.neurons.grid import grid_index
 from spikegraph_hardware import read_bundle, reference
 
 
 def populations(emit="count", iterations=8):
-    return Populations({"iterations": iterations, "emit": emit, "gamma": 0.5, "error_neuron": "leaky"})
+    return Cell.of(iterations=iterations, emit=emit, gamma=0.5, error_neuron="leaky")
 
 
 def test_with_a_leaky_error_neuron_a_constant_drive_gives_the_spike_train_worked_out_by_hand():
     # At P = 0.5 the prediction voltage is .5, .95, then .855 + .5 = 1.355, a spike. The error voltage is 0, .5, .95,
     # then .855 - .5 = .355 after that spike, .82, and 1.238, a spike. Its half lifts the prediction to 1.855.
     trace = list(populations(iterations=6).trace(torch.tensor([0.5])))
-    assert [int(each.prediction_spikes) for each in trace] == [0, 0, 1, 0, 0, 1]
-    assert [int(each.error_spikes) for each in trace] == [0, 0, 0, 0, 0, 1]
+    assert [int(each.prediction) for each in trace] == [0, 0, 1, 0, 0, 1]
+    assert [int(each.error) for each in trace] == [0, 0, 0, 0, 0, 1]
 
 
 @pytest.mark.parametrize(("emit", "expected"), [("count", [0, 0, 2, 6]), ("last", [0, 0, 1, 1])])
