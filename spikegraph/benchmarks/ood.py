@@ -62,7 +62,7 @@ def _unfamiliar_on_a_gcn(source: Data, target: Data, seed: int) -> list[Tensor]:
     weight, bias, _ = model.aggregation.plain_parameters(model.convs[0])
     for data in (source, target):
         graph, unread = model.encode(Graph.of(data)), torch.zeros(0)
-        sent, logits = graph.rates @ weight, model.run(graph)
+        sent, logits = graph.rates @ weight, model.propagate(graph)
         observed = Observation(logits, (graph.adjacencies[0] @ sent + bias).relu(), unread, unread, unread)
         readout = checked_readout(logits, data.edge_index)
         evidence.append(Evidence(observed, readout, graph.rates, unread, likeness(readout, sent)))

@@ -8,8 +8,8 @@ from itertools import chain, count
 import torch
 from torch import Tensor
 
-from spikegraph.engines.carried import CarriedLayer, LayerState, Tally, step_through
 from spikegraph.engines.matrices import Full, Pattern, SparseMatrix
+from spikegraph.engines.stateful import CarriedLayer, LayerState, Tally, step_through
 from spikegraph.neurons.cell import Cell, CellSpikes
 from spikegraph.neurons.grid import grid_index, look_up
 from spikegraph_hardware import hashing
@@ -164,12 +164,12 @@ class Engine(ABC):
         """The levels at drives that have been summed already, as uint8."""
         return look_up(cell.table(), grid_index(drive))
 
-    def carry(self, layer: CarriedLayer, gathered: Tensor, state: LayerState) -> tuple[CellSpikes, LayerState]:
+    def advance(self, layer: CarriedLayer, gathered: Tensor, state: LayerState) -> tuple[CellSpikes, LayerState]:
         """Some steps in time, from `gathered`, [nodes, steps, groups, features]. Here snnTorch takes them."""
         return step_through(layer, gathered, state)
 
     def tally(self, layer: CarriedLayer, gathered: Tensor, state: LayerState, tally: Tally) -> LayerState:
-        trains, after = self.carry(layer, gathered, state)
+        trains, after = self.advance(layer, gathered, state)
         running = torch.arange(len(tally.windows), device=gathered.device)[:, None, None] < tally.lengths[:, None]
         tally.counts.index_add_(0, tally.windows, trains.prediction * running)
         return after

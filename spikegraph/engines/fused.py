@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from spikegraph.engines import carried_kernel, kernels
+from spikegraph.engines import kernels, stateful_kernel
 from spikegraph.engines.base import Draws, Engine, Inputs, Layer, SparseSpikes, Stack
-from spikegraph.engines.carried import CarriedLayer, LayerState, Tally
 from spikegraph.engines.matrices import Full, Pattern
 from spikegraph.engines.simd import LANES
+from spikegraph.engines.stateful import CarriedLayer, LayerState, Tally
 from spikegraph.engines.threads import run_parallel, spans
 from spikegraph.neurons.cell import Cell, CellSpikes
 from spikegraph.neurons.grid import GRID
@@ -28,7 +28,7 @@ from spikegraph_hardware import hashing
 SMALL_GRAPH_MESSAGES = 2**16  # 16 MB a tile
 _NODES_A_JOB = 2**12
 _ENTRIES_A_JOB = 2**19
-_CARRIED_NODES_A_JOB = 2**10
+_STATEFUL_NODES_A_JOB = 2**10
 _scratch = threading.local()
 
 
@@ -122,15 +122,15 @@ def _fit_in_cache(layers: Sequence[Layer]) -> bool:
 
 
 def _padded(width: int) -> int:
-    return width + -width % carried_kernel.LANES
+    return width + -width % stateful_kernel.LANES
 
 
-def _carried(layer: CarriedLayer, gathered: Tensor, state: LayerState, trains: NDArray, tally: Tally) -> LayerState:
+def _advanced(layer: CarriedLayer, gathered: Tensor, state: LayerState, trains: NDArray, tally: Tally) -> LayerState:
     pair, width = layer.cell.pair, len(layer.bias)
     constants = pair.integrator.alpha, pair.error.threshold, pair.gamma, pair.prediction.beta, pair.prediction.threshold
     weight = np.zeros((len(layer.weight) + 1, _padded(width)), np.float32)
     weight[:-1, :width], weight[-1, :width] = _array(layer.weight), _array(layer.bias)
-    weight = np.ascontiguousarray(weight.reshape(len(weight), -1, carried_kernel.LANES).swapaxes(0, 1))
+    weight = np.ascontiguousarray(weight.reshape(len(weight), -1, stateful_kernel.LANES).swapaxes(0, 1))
     traces, populations = (
         _array(state.traces).copy(),
         torch.empty(4, len(gathered), _padded(width), dtype=torch.float32).numpy(),
@@ -140,7 +140,7 @@ def _carried(layer: CarriedLayer, gathered: Tensor, state: LayerState, trains: N
         held[:, :width] = before.detach().numpy()
     synapses = _array(gathered.transpose(1, 2)), _array(layer.decays), weight, np.array(constants, np.float32)
     outputs = traces, populations.reshape(4, -1), trains, *map(_array, tally)
-    run_parallel(partial(carried_kernel.carry, *synapses, *outputs), spans(len(gathered), _CARRIED_NODES_A_JOB))
+    run_parallel(partial(stateful_kernel.advance, *synapses, *outputs), spans(len(gathered), _STATEFUL_NODES_A_JOB))
     return LayerState(*map(torch.from_numpy, (traces, *populations[..., :width])))
 
 
@@ -185,14 +185,14 @@ class FusedEngine(Engine):
         run_parallel(kernels.look_up, ((drives[part], GRID, table, levels[part]) for part in parts))
         return torch.from_numpy(levels).view(drive.shape)
 
-    def carry(self, layer: CarriedLayer, gathered: Tensor, state: LayerState) -> tuple[CellSpikes, LayerState]:
+    def advance(self, layer: CarriedLayer, gathered: Tensor, state: LayerState) -> tuple[CellSpikes, LayerState]:
         (nodes, steps), width = gathered.shape[:2], len(layer.bias)
         trains, none = _empty_levels(2, steps, nodes * _padded(width)), torch.zeros(0, dtype=torch.long)
-        after = _carried(layer, gathered, state, trains, Tally(layer.bias.new_zeros(0, 0, 0), none, none))
+        after = _advanced(layer, gathered, state, trains, Tally(layer.bias.new_zeros(0, 0, 0), none, none))
         return CellSpikes(*torch.from_numpy(trains.reshape(2, steps, nodes, -1)[..., :width]).unbind()), after
 
     def tally(self, layer: CarriedLayer, gathered: Tensor, state: LayerState, tally: Tally) -> LayerState:
-        return _carried(layer, gathered, state, _empty_levels(0, 0, 0), tally)
+        return _advanced(layer, gathered, state, _empty_levels(0, 0, 0), tally)
 
     def transform(self, layer: Layer, inputs: Inputs) -> Tensor:
         pattern, values = _pattern_and_values(inputs)

@@ -53,7 +53,7 @@ class AnchoredBaseline(Baseline):
         picks = torch.randint(_POOL, (features.pattern.height,), generator=generator, device=device)
         return _AnchoredFeatures(features, anchors, picks)
 
-    def run(self, graph: EncodedGraph, dropout: torch.Generator | None = None) -> Tensor:
+    def propagate(self, graph: EncodedGraph, dropout: torch.Generator | None = None) -> Tensor:
         """One anchor in training. Otherwise the mean over several, softened by how much they disagree."""
         anchor = partial(self._anchor, generator=dropout or torch.Generator(self.mean.device).manual_seed(0))
         if dropout is not None:

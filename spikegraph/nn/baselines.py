@@ -24,7 +24,7 @@ _TUNED_LINEAR: dict[str, Any] = {"readout_hops": 1, "learning_rate": 0.1, "weigh
 
 
 class Baseline(Model):
-    """A stack of PyG's layers. `forward` calls those; `run` computes the same by sparse products, several times faster.
+    """A stack of PyG's layers. `forward` calls those; `propagate` is the same by sparse products, and faster.
 
     `features` is "unit-length" or "unit-sum" for each row, "scaled" for the encoder's scaling, or "raw".
     """
@@ -74,10 +74,10 @@ class Baseline(Model):
         weights = graph.edge_weight if self.aggregation.plain_reads_weights else None
         return self.aggregation.adjacency(graph.edge_index, weights, graph.nodes)
 
-    def embed(self, graph: EncodedGraph, seed: int, engine: str = "auto") -> Tensor:
-        return self.run(graph)
+    def _through_layers(self, batch: EncodedGraph, *_: Any, **__: Any) -> tuple[Tensor, None]:
+        return self.propagate(batch), None
 
-    def run(self, graph: EncodedGraph, dropout: torch.Generator | None = None) -> Tensor:
+    def propagate(self, graph: EncodedGraph, dropout: torch.Generator | None = None) -> Tensor:
         return self._layers(graph, dropout, lambda features: features)
 
     def _layers(self, graph: EncodedGraph, dropout: torch.Generator | None, prepare: Callable[[Matrix], Any]) -> Tensor:

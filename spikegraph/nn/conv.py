@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from spikegraph import engines
 from spikegraph.engines.base import Layer, by_source
-from spikegraph.engines.carried import CarriedLayer, LayerState
 from spikegraph.engines.matrices import SparseMatrix
+from spikegraph.engines.stateful import CarriedLayer, LayerState
 from spikegraph.errors import InputError
 from spikegraph.neurons.cell import Cell
 from spikegraph.nn import aggregations

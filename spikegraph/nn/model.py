@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import cast
 
@@ -14,6 +15,8 @@ from spikegraph.memory import require_room
 from spikegraph.nn import aggregations
 from spikegraph.nn.encoder import Encoder
 from spikegraph.nn.graph import EncodedGraph
+from spikegraph.nn.observers import Observer
+from spikegraph.nn.stateful_pass import NetworkState
 from spikegraph.settings import Settings, require_count
 from spikegraph_hardware.binning import Layout
 
@@ -63,8 +66,31 @@ class Model(nn.Module, ABC):
     def adjacency(self, graph: Graph) -> SparseMatrix: ...
 
     @abstractmethod
+    def _through_layers(
+        self, batch: EncodedGraph, state: NetworkState | None, observers: Sequence[Observer], seed: int, engine: str
+    ) -> tuple[Tensor, NetworkState | None]:
+        """What the readout reads, without dropout, and the new state."""
+
+    def run(
+        self,
+        batch: EncodedGraph,
+        state: NetworkState | None = None,
+        observers: Sequence[Observer] = (),
+        *,
+        seed: int = 0,
+        engine: str = "auto",
+    ) -> tuple[Tensor, NetworkState | None]:
+        """The outputs, [rows, windows, outputs], and the state after them. Each observer is told what each layer did.
+
+        A static model's state is None. A stateful one starts from rest, or goes on from `state`, which it leaves as it
+        is: recordings that are run in pieces end with exactly the outputs of one piece.
+        """
+        embedding, state = self._through_layers(batch, state, observers, seed, engine)
+        return self.head(embedding, batch if state is None else replace(batch, steps=state.steps)), state
+
     def embed(self, graph: EncodedGraph, seed: int, engine: str = "auto") -> Tensor:
-        """The last layer's output, without dropout."""
+        """`run` without the readout: the last layer's rates, or in time its spike counts in each window."""
+        return self._through_layers(graph, None, (), seed, engine)[0]
 
     def classify(self, embedding: Tensor, adjacencies: Sequence[SparseMatrix]) -> Tensor:
         """Logits from `embed`'s output."""
@@ -81,7 +107,8 @@ class Model(nn.Module, ABC):
         return logits
 
     def run_on(self, graph: EncodedGraph, seed: int, engine: str = "auto") -> Tensor:
-        return self.classify(self.embed(graph, seed, engine), graph.adjacencies)
+        """The final outputs, [rows, outputs]."""
+        return self.run(graph, seed=seed, engine=engine)[0][:, -1]
 
     @torch.no_grad()
     def logits(self, graph: Graph, seed: int, engine: str = "auto") -> Tensor:

@@ -1,4 +1,4 @@
-"""A pass through a stack of layers: the one walk up through them, and the one sweep back down."""
+"""A pass through a stack of static layers: the one walk up through them, and the one sweep back down."""
 
 import warnings
 from abc import ABC, abstractmethod
@@ -18,6 +18,7 @@ from spikegraph.errors import InputError, SilentLayerWarning
 from spikegraph.nn.conv import SightConv
 from spikegraph.nn.encoder import spike_source, top_level
 from spikegraph.nn.graph import EncodedGraph, own_columns
+from spikegraph.nn.observers import LayerActivity, Observer
 from spikegraph.settings import InputSettings
 from spikegraph_hardware.hashing import derive_seed
 
@@ -129,9 +130,20 @@ class Pass(ABC):
         """Each layer's rates, with the gradient through every step and iteration."""
         return self.activity[1:]
 
-    def error_rates(self) -> Tensor:
-        """[nodes, layers] of a whole graph: the fraction of the error population's updates that end in a spike."""
-        return self.input_rates.new_zeros(len(self.graph.ids), len(self.convs))
+    def error_rate(self, depth: int, current: Tensor) -> Tensor:
+        """At each node of a whole graph, the fraction of a layer's error updates that end in a spike."""
+        return current.new_zeros(len(current))
+
+    def report(self, observers: Sequence[Observer]) -> None:
+        """Tell them of each layer in turn."""
+        for depth, conv in enumerate(self.convs if observers else ()):
+            below, rates = self.activity[depth : depth + 2]
+            current = conv.propagate(below @ conv.weight, self.graph.adjacencies[depth])
+            activity = LayerActivity(
+                depth, current[None], self.error_rate(depth, current)[None, :, None], rates[None], 1
+            )
+            for observer in observers:
+                observer(activity)
 
     def _sums(self, depth: int, below: Any, fixed_attention: bool = False) -> Sums:
         conv, adjacency = self.convs[depth], self.graph.adjacencies[depth]
@@ -224,8 +236,14 @@ class SpikingPass(Pass):
         inputs = by_source(as_inputs(self.graph.rates.pattern, fired * self.scales[0]))
         return [by_step.mean(1) for by_step in self._differentiable(inputs, respond)[1:]]
 
-    def error_rates(self) -> Tensor:
-        rates = super().error_rates()
+    def error_rate(self, depth: int, current: Tensor) -> Tensor:
+        if self.settings.steps == 1:  # then the mean input current is the only one, and needs no second pass
+            return self.convs[depth].populations.error_rate(current)
+        return self._error_rates[:, depth]
+
+    @cached_property
+    def _error_rates(self) -> Tensor:
+        rates = self.input_rates.new_zeros(len(self.graph.ids), len(self.convs))
         for depth, layer, inputs in self.engine.layer_inputs(self.stack):
             populations = self.convs[depth].populations
             errors = self.engine.run(layer.emitting(populations.error_table()), inputs)

@@ -1,37 +1,34 @@
 """SIGHT: spiking graph predictive coding."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, cast
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from spikegraph import engines, migrations, state_records
 from spikegraph.data.records import Graph, NodeIds
-from spikegraph.data.sets.graphs import Graphs, side_by_side
-from spikegraph.engines.matrices import DenseMatrix, SparseMatrix
+from spikegraph.data.sets.graphs import Graphs
+from spikegraph.engines.matrices import SparseMatrix
 from spikegraph.errors import InputError
-from spikegraph.nn.carried_pass import CarriedPass
+from spikegraph.nn.batching import BatchingModel
 from spikegraph.nn.chunked import ChunkedPass
 from spikegraph.nn.conv import SightConv
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.heads import GraphHead
-from spikegraph.nn.model import Model
+from spikegraph.nn.observers import Observer
 from spikegraph.nn.passes import Dropout, LearningPass, Pass, RatePass, SpikingPass, warn_if_silent
 from spikegraph.nn.pyg import plain_edges, without_autocast
+from spikegraph.nn.stateful_pass import CarriedPass, NetworkState
 from spikegraph.settings import Settings, from_preset, require_count
-from spikegraph_hardware.binning import Binning, Layout, Timing, binned, compressed
-from spikegraph_hardware.sets import in_batches
+from spikegraph_hardware.binning import Layout
 
 CHUNK_SIZE = 2**16
-_BATCH_NODES = 2**13
-_SAMPLED_CELLS = 2**22
 
 
-class Sight(Model):
+class Sight(BatchingModel):
     """An encoder, a stack of `SightConv` layers, and a linear classifier on the last layer's spike rate.
 
     Its `state_dict` records its settings, and loading one takes them over, except those given here by keyword.
@@ -47,7 +44,6 @@ class Sight(Model):
     """
 
     readout: Any
-    origin: Tensor  # of a stateful model: each input's value at rest
 
     def __init__(
         self,
@@ -76,10 +72,6 @@ class Sight(Model):
         self.readout = nn.Linear(*widths) if layout is None else GraphHead(*widths, layout)
         if stateful:
             self.register_buffer("origin", torch.zeros(in_channels))
-
-    @property
-    def timing(self) -> Timing:
-        return Timing() if self.layout is None else self.layout.timing
 
     @property
     def layers(self) -> list[SightConv]:
@@ -166,54 +158,22 @@ class Sight(Model):
     def adjacency(self, graph: Graph) -> SparseMatrix:
         return self.layers[0].adjacency(graph.edge_index, graph.edge_weight, graph.nodes)
 
-    def embed(self, graph: EncodedGraph, seed: int, engine: str = "auto") -> Tensor:
-        return self.carry(graph, engine).counts() if self.stateful else self.simulate(graph, seed, engine).activity[-1]
+    def _through_layers(
+        self, batch: EncodedGraph, state: NetworkState | None, observers: Sequence[Observer], seed: int, engine: str
+    ) -> tuple[Tensor, NetworkState | None]:
+        if self.stateful:
+            state = replace(self.carry(batch, engine), before=state).run(observers)
+            return state.counts, state
+        if state is not None:
+            raise InputError("This model starts each pass from rest, so its state is None.")
+        (simulated := self.simulate(batch, seed, engine)).report(observers)
+        return simulated.activity[-1], None
 
     def head(self, embedding: Tensor, graph: EncodedGraph, gain: Tensor | None = None) -> Tensor:
         return super().head(embedding, graph) if self.layout is None else self.readout(embedding, graph, gain)
 
-    def require_fit(self, member: Graph, name: str) -> Graph:
-        if self.layout and (wanted := self.layout.misfit(member.x.shape, self.in_channels, self.stateful)):
-            raise InputError(f"{name} has x of shape {list(member.x.shape)}, and the model was trained on {wanted}.")
-        return member
-
-    def fit_inputs(self, members: Sequence[Graph]) -> None:
-        """Fit the encoder to several graphs."""
-        if not self.stateful:
-            return self.encoder.fit(torch.cat([each.x for each in members]).to(self.device))
-        stride = self.timing.stride
-        sample = members[:: max(1, sum(each.x.numel() for each in members) // stride // _SAMPLED_CELLS)]
-        rows = np.concatenate([binned(each.x.numpy(), stride).reshape(-1, self.in_channels) for each in sample])
-        origin = np.where(rows.min(0) < 0, np.median(rows, axis=0), 0).astype(np.float32)
-        self.origin.copy_(torch.from_numpy(origin))
-        return self.encoder.fit(torch.from_numpy(compressed(rows, origin)).float().to(self.device))
-
-    def binning(self) -> Binning:
-        origin, low, high = (each.cpu().numpy().copy() for each in (self.origin, self.encoder.low, self.encoder.high))
-        return Binning(self.timing.stride, origin, low, high, self.encoder.peak_rate)
-
-    def prepared(self, member: Graph) -> Graph:
-        """The form that `batch` takes, which for a recording is its input spikes. It is worth keeping."""
-        return replace(member, x=torch.from_numpy(self.binning()(member.x.numpy()))) if self.stateful else member
-
-    def batch(self, members: Sequence[Graph]) -> EncodedGraph:
-        """Prepared graphs side by side, as one."""
-        joined = side_by_side(members).to(self.device)
-        rates = DenseMatrix.of(joined.x.flatten(1)) if self.stateful else self.features(joined.x)
-        ids, lengths = self.ids(joined), [each.x.shape[1] if self.stateful else 1 for each in members]
-        sizes, steps = [each.nodes for each in members], self.timing.steps_in_windows(np.array(lengths))
-        return EncodedGraph(rates, ids, self.adjacencies(self.adjacency(joined)), *map(ids.new_tensor, (sizes, steps)))
-
-    def batches(self, members: Sequence[Graph]) -> Iterator[EncodedGraph]:
-        """Of graphs as they were loaded, in their order, some thousands of nodes at a time."""
-        return (self.batch([*map(self.prepared, members[batch])]) for batch in in_batches(members, _BATCH_NODES))
-
-    @torch.no_grad()
-    def outputs(self, members: Sequence[Graph], seed: int, engine: str = "auto") -> Tensor:
-        """[rows, windows, classes] on the CPU."""
-        return torch.cat([self.head(self.embed(each, seed, engine), each).cpu() for each in self.batches(members)])
-
     def carry(self, graphs: EncodedGraph, engine: str = "auto", layers: int | None = None) -> CarriedPass:
+        """One pass through stateful layers, from rest."""
         return CarriedPass(self.layers[:layers], graphs, self.timing, engines.select(engine, self.device))
 
     @property
@@ -221,7 +181,7 @@ class Sight(Model):
         return SpikingPass if self.settings.layers.spiking else RatePass
 
     def simulate(self, graph: EncodedGraph, seed: int, engine: str = "auto", *, dropout: bool = False) -> Pass:
-        """One pass through the layers. Training, export, profiling and uncertainty all read the model through it."""
+        """One pass through static layers, with all that learning and export need of it."""
         if self.readout.weight.dtype != torch.float32:
             raise InputError(f"Sight computes in float32, and is {self.readout.weight.dtype}. Call model.float().")
         learning, chosen = self.settings.learning, engines.select(engine, self.device)

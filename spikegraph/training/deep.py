@@ -4,7 +4,6 @@ Both fold into the weights and biases after every step, so the model is a plain 
 A closed loop's rate follows its drive, so to add the rate is to add that drive, clipped.
 """
 
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -20,9 +19,9 @@ from spikegraph.nn.model import Model
 from spikegraph.nn.passes import walk
 from spikegraph.nn.sight import Sight
 from spikegraph.tasks import Task
+from spikegraph.tasks.base import Batch
 from spikegraph.training.footprint import require_room_to_train
 from spikegraph.training.learner import Learner
-from spikegraph_hardware.hashing import derive_seed
 
 # A drive's spread and mean at the start, as fractions of a full one. What is added to a shortcut starts small.
 _START, _START_BESIDE_SHORTCUT = (0.3, 0.3), (0.1, 0.0)
@@ -117,18 +116,10 @@ class DeepLearner(Learner):
         rates = walk(self.model.layers, graph.adjacencies, simulated.graded_input(), step)[-1]
         return rates * simulated.gain(len(self.unfolded) - 1)
 
-    def updates(self, seed: int) -> Iterator[None]:
-        parameters = [each for group in self.groups for each in group["params"]]
+    @torch.enable_grad()
+    def learn(self, batch: Batch, seed: int) -> None:
         momentum = _MOMENTUM * self.model.settings.learning.normalise
-        for number, batch in enumerate(self.batches.training(seed)):
-            for parameter in parameters:
-                parameter.grad = None
-            if batch is not None:
-                with torch.enable_grad():
-                    spike_seed = derive_seed(seed, number * ranks.count() + ranks.rank())
-                    self.loss(batch, self._top_rates(batch.graph, spike_seed, momentum, dropout=True)).backward()
-            ranks.average_updates(parameters, 0 if batch is None else len(batch.targets))
-            yield
+        self.loss(batch, self._top_rates(batch.graph, seed, momentum, dropout=True)).backward()
 
     def after_step(self) -> None:
         ranks.copy_from_first(list(self.unfolded.buffers()))

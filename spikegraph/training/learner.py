@@ -7,8 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from spikegraph import ranks
 from spikegraph.nn.model import Model
 from spikegraph.tasks.base import Batch, Task
+from spikegraph_hardware.hashing import derive_seed
 
 # Up to this many training rows weight decay is as set. Beyond it falls, at a `decay_falloff` of 1 as a prior does.
 FULL_DECAY_ROWS = 150
@@ -25,6 +27,8 @@ class Learner(ABC):
     groups: list[dict[str, Any]]  # the optimiser's parameter groups
     unfolded = nn.Module()  # what it learns in place of the model's own parameters, if anything
     average_over = 10  # the updates that the running average of the weights spans
+    temperatures: Sequence[float] = (1.0,)  # the validation loss is at the best of these
+    generator: torch.Generator  # of this epoch, for any dropout that is not keyed by node
 
     def __init__(self, model: Model, task: Task, seed: int, engine: str) -> None:
         self.model, self.task, self.seed, self.engine = model, task, seed, engine
@@ -33,8 +37,20 @@ class Learner(ABC):
         self.class_weights = None if weights is None else weights.to(model.device)
 
     @abstractmethod
+    def learn(self, batch: Batch, seed: int) -> None:
+        """Write every parameter's `grad`. The seed fixes the spikes and their dropout."""
+
     def updates(self, seed: int) -> Iterator[None]:
-        """One epoch. Writes every parameter's `grad`, then yields for the optimiser's step, once a batch."""
+        """One epoch. It yields for the optimiser's step, once a batch."""
+        self.generator = torch.Generator(self.model.device).manual_seed(seed)
+        parameters = [each for group in self.groups for each in group["params"]]
+        for number, batch in enumerate(self.batches.training(seed)):
+            for parameter in parameters:
+                parameter.grad = None
+            if batch is not None:  # another rank may have one
+                self.learn(batch, derive_seed(seed, number * ranks.count() + ranks.rank()))
+            ranks.average_updates(parameters, 0 if batch is None else len(batch.targets))
+            yield
 
     def after_step(self) -> None:  # noqa: B027
         """Runs between the optimiser's step and the average."""
@@ -48,7 +64,10 @@ class Learner(ABC):
     def validate(self, model: Model) -> Tensor:
         """Over this rank's validation rows, under a copy of the model: how many are right, their loss, their number."""
         logits, targets = self.validation_logits(model)
-        loss = self.task.target.loss(logits, targets, weights=self.class_weights) if len(targets) else logits.sum()
+        losses = (
+            self.task.target.loss(logits / each, targets, weights=self.class_weights) for each in self.temperatures
+        )
+        loss = torch.stack(list(losses)).min() if len(targets) else logits.sum()
         return torch.stack(
             [self.task.target.right(logits, targets), loss * len(logits), loss.new_full((), len(logits))]
         )
@@ -57,8 +76,7 @@ class Learner(ABC):
         """Of this rank's validation rows, and their targets."""
         parts = [(torch.zeros(0, model.out_channels, device=model.device), torch.zeros(0, device=model.device).long())]
         for batch in self.batches.validation():
-            embedding = model.embed(batch.graph, self.seed, self.engine)
-            parts.append((model.head(embedding, batch.graph)[:, -1], batch.targets))
+            parts.append((model.run_on(batch.graph, self.seed, self.engine), batch.targets))
         logits, targets = map(torch.cat, zip(*parts, strict=True))
         return logits, targets
 

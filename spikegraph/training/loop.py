@@ -18,7 +18,7 @@ from spikegraph.training.deep import DeepLearner
 from spikegraph.training.learner import Learner, copy_parameters
 from spikegraph.training.plain import BaselineLearner
 from spikegraph.training.sets import CarriedLearner, GraphSetLearner
-from spikegraph.training.spiking import SightLearner
+from spikegraph.training.spiking import NodeLearner
 from spikegraph.training.state import History, State
 
 VALIDATE_EVERY = 4  # updates. The average of the weights moves too slowly to need a look at each.
@@ -130,16 +130,15 @@ def _learner_for(model: Model) -> type[Learner]:
         return BaselineLearner
     if model.layout is not None:
         return CarriedLearner if model.stateful else GraphSetLearner
-    return DeepLearner if model.settings.folds else SightLearner
+    return DeepLearner if model.settings.folds else NodeLearner
 
 
 @torch.no_grad()
 def start(model: Model, task: Task, seed: int, engine: str = "auto", earlier: Model | None = None) -> State:
     """The model at its starting weights, ready for the first epoch."""
     model.encoder.keeps_range = earlier is not None
-    learner = _learner_for(model)(
-        model.eval(), task, seed, engine
-    )  # its learning rates are scaled by a fresh start's weights
+    # Its learning rates are scaled by a fresh start's weights, on a warm start too.
+    learner = _learner_for(model)(model.eval(), task, seed, engine)
     model.encoder.keeps_range = False
     if earlier is not None:
         learner.go_on_from(earlier)

@@ -1,12 +1,12 @@
-"""How a non-spiking baseline learns: by backpropagation, in one process."""
+"""How a non-spiking baseline learns: by backpropagation."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from spikegraph.nn.baselines import Baseline
 from spikegraph.tasks import Task
+from spikegraph.tasks.base import Batch
 from spikegraph.training.learner import Learner
 
 
@@ -28,10 +28,6 @@ class BaselineLearner(Learner):
             self.group([each for each in model.parameters() if each.dim() == 1], decay=0),
         ]
 
-    def updates(self, seed: int) -> Iterator[None]:
-        dropout = torch.Generator(self.model.device).manual_seed(seed)
-        for batch in filter(None, self.batches.training(seed)):
-            self.model.zero_grad()
-            with torch.enable_grad():
-                self.loss(batch, self.model.run(batch.graph, dropout)).backward()
-            yield
+    @torch.enable_grad()
+    def learn(self, batch: Batch, seed: int) -> None:
+        self.loss(batch, self.model.propagate(batch.graph, self.generator)).backward()

@@ -6,8 +6,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from spikegraph.nn.carried_pass import CarriedPass
 from spikegraph.nn.passes import Pass
+from spikegraph.nn.stateful_pass import CarriedPass
 
 _BLOCK_NODES = 2**14  # small enough for the allocator to reuse
 
@@ -68,7 +68,7 @@ def carried_update(carried: CarriedPass, loss: Loss, penalty: float) -> None:
     loss(counts.requires_grad_()).backward()
     assert counts.grad is not None
     feedback = counts.grad + _cost_of_a_spike(carried, penalty)
-    for chunk, _, drives in carried.drives():
+    for chunk, _, drives in carried.currents():
         residual = carried.convs[-1].window(drives[-1]).mul_(chunk.running)
         for window, steps in carried.timing.spans(chunk.start, chunk.stop):
             residual[steps] *= feedback[window]

@@ -1,7 +1,6 @@
 """How SIGHT starts and learns on a set of graphs, and on recordings."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -16,8 +15,7 @@ from spikegraph.tasks import Task
 from spikegraph.tasks.base import Batch
 from spikegraph.training import rules
 from spikegraph.training.learner import Learner
-from spikegraph.training.spiking import start_at_the_edge_of_firing
-from spikegraph_hardware.hashing import derive_seed
+from spikegraph.training.spiking import Centring, StaticLearner, standardise, start_at_the_edge_of_firing
 
 _MEASURED_ROWS = 1024  # to start the readout on
 TEMPERATURES = [2 ** (power / 3) for power in range(-6, 4)]
@@ -26,6 +24,7 @@ _USUAL_WEIGHT = 0.07  # the size of weight that `learning_rate` is meant for
 
 class _SetLearner(Learner):
     model: Sight
+    temperatures = TEMPERATURES  # calibration will mend the logits' scale, and nothing else
     _scales_each_feature: bool
 
     def __init__(self, model: Any, task: Task, seed: int, engine: str) -> None:
@@ -42,9 +41,6 @@ class _SetLearner(Learner):
     @abstractmethod
     def _start_layers(self) -> list[dict[str, Any]]:
         """Scale their weights to the data, and return their parameter groups."""
-
-    @abstractmethod
-    def _learn(self, batch: Batch, seed: int) -> None: ...
 
     def _start_readout(self) -> None:
         model, measured = self.model, list[tuple[Tensor, Tensor, Tensor]]()
@@ -66,7 +62,7 @@ class _SetLearner(Learner):
         settings, head, gain = self.model.settings, self.model.readout, None
         if dropped := settings.sets.readout_dropout:
             chances = torch.rand(
-                len(batch.targets), *head.centre.shape, generator=self._dropout, device=head.bias.device
+                len(batch.targets), *head.centre.shape, generator=self.generator, device=head.bias.device
             )
             gain = (chances >= dropped) / (1 - dropped)
         logits = self.model.head(embedding, batch.graph, gain)
@@ -76,28 +72,8 @@ class _SetLearner(Learner):
         early = loss(logits[:, :-1].flatten(0, 1), batch.targets.repeat_interleave(logits.shape[1] - 1))
         return loss(logits[:, -1], batch.targets) + settings.sets.early_weight * early
 
-    def validate(self, model: Any) -> Tensor:
-        """The loss is at the best of a few temperatures: calibration will mend the logits' scale, and nothing else."""
-        logits, targets = self.validation_logits(model)
-        loss = torch.stack(
-            [
-                self.task.target.loss(logits / temperature, targets, weights=self.class_weights)
-                for temperature in TEMPERATURES
-            ]
-        ).min()
-        return torch.stack(
-            [self.task.target.right(logits, targets), loss * len(logits), loss.new_full((), len(logits))]
-        )
 
-    def updates(self, seed: int) -> Iterator[None]:
-        self._dropout = torch.Generator(self.model.device).manual_seed(seed)
-        for number, batch in enumerate(filter(None, self.batches.training(seed))):
-            self.model.zero_grad()
-            self._learn(batch, derive_seed(seed, number))
-            yield
-
-
-class GraphSetLearner(_SetLearner):
+class GraphSetLearner(_SetLearner, StaticLearner):
     average_over, _scales_each_feature = 50, True
     _START_SPREAD = 0.3  # of a neuron's drive
 
@@ -107,14 +83,9 @@ class GraphSetLearner(_SetLearner):
         others = [each for layer in layers for each in (layer.bias, layer.attention) if each is not None]
         return [*(self._relative(layer.weight, 1 / _USUAL_WEIGHT) for layer in layers), self.group(others, decay=0)]
 
-    def _learn(self, batch: Batch, seed: int) -> None:
-        simulated = self.model.simulate(batch.graph, seed, self.engine, dropout=True)
-        rule = rules.backpropagate if self.model.settings.backpropagates else rules.local_update
-        rule(simulated, partial(self.loss, batch), self.model.settings.learning.rate_penalty)
-
 
 class CarriedLearner(_SetLearner):
-    """Each layer learns as if its traces were centred: a step in the weights leaves the mean drive where it was."""
+    """Each layer learns as if its traces were centred."""
 
     average_over, _scales_each_feature = 30, False
     _START_SPREAD = 0.5  # of a neuron's drive
@@ -122,42 +93,34 @@ class CarriedLearner(_SetLearner):
     _WEIGHT_RATE, _BIAS_RATE, _TIME_RATE = 0.5, 0.15, 2.0
 
     def _start_layers(self) -> list[dict[str, Any]]:
-        self._centres = []
+        self._centrings = []
         for depth, layer in enumerate(self.model.layers):
             sums: Any = 0, 0, 0, 0
-            for chunk, traces, drives in self.model.carry(self.batches.start, self.engine, depth + 1).drives():
+            for chunk, traces, drives in self.model.carry(self.batches.start, self.engine, depth + 1).currents():
                 running = chunk.running[..., 0]
                 trace, drive = traces[-1][running].flatten(1), (drives[-1][running] - layer.bias).cpu().double()
                 parts = len(drive), trace.sum(0), drive.sum(0), drive.square().sum(0)
                 sums = [total + part for total, part in zip(sums, parts, strict=True)]
             centre, mean, square = (total / sums[0] for total in sums[1:])
             spread = (square - mean.square()).clamp_min(0).sqrt()
-            gain = torch.where(spread > 1e-3 * mean.abs() + 1e-8, self._START_SPREAD / spread, 1.0)
-            layer.weight.view(-1, layer.out_channels).mul_(gain.to(layer.weight))
-            layer.bias.copy_((-gain * mean).float())
+            standardise(layer, spread, mean, self._START_SPREAD, 0.0)
             # In the order of the weight's own rows, which is by feature first.
-            self._centres.append(centre.view(-1, len(layer.weight)).t().flatten())
+            self._centrings.append(Centring(layer, centre.view(-1, len(layer.weight)).t().flatten()))
         layers = self.model.layers
         constants = list(layers[0].traces.parameters()) if layers[0].traces else []
         biases = self.group([layer.bias for layer in layers], self._BIAS_RATE, decay=0)
         weights = [self._relative(layer.weight, self._WEIGHT_RATE) for layer in layers]
         return [*weights, biases, self.group(constants, self._TIME_RATE, decay=0)]
 
-    def _mean_drives(self) -> list[Tensor]:
-        pairs = zip(self._centres, self.model.layers, strict=True)
-        return [centre @ layer.weight.view(len(centre), -1) for centre, layer in pairs]
-
-    def _learn(self, batch: Batch, seed: int) -> None:
+    def learn(self, batch: Batch, seed: int) -> None:
         loss, penalty = partial(self.loss, batch), self.model.settings.learning.rate_penalty
         if self.model.settings.backpropagates:
             rules.backpropagate_through_time(self.model.carry(batch.graph, "snntorch"), loss, penalty)
         else:
             rules.carried_update(self.model.carry(batch.graph, self.engine), loss, penalty)
-        for centre, layer in zip(self._centres, self.model.layers, strict=True):
-            assert layer.weight.grad is not None and layer.bias.grad is not None
-            layer.weight.grad.view(len(centre), -1).addr_(centre, layer.bias.grad, alpha=-1)
-        self._before = self._mean_drives()
+        for centring in self._centrings:
+            centring.before_step()
 
     def after_step(self) -> None:
-        for layer, before, after in zip(self.model.layers, self._before, self._mean_drives(), strict=True):
-            layer.bias.sub_(after - before)
+        for centring in self._centrings:
+            centring.after_step()

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from spikegraph import ranks
-from spikegraph.nn.conv import START_DRIVE
+from spikegraph.nn.conv import START_DRIVE, SightConv
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.sight import Sight
 from spikegraph.tasks import Task
+from spikegraph.tasks.base import Batch
 from spikegraph.training.footprint import require_room_to_train
 from spikegraph.training.learner import Learner
 from spikegraph.training.rules import backpropagate, local_update
-from spikegraph_hardware.hashing import derive_seed
 
 START_SPREAD = 0.05  # of a neuron's drive over the nodes, in units of `CellSpec.unit`
 
@@ -26,29 +26,69 @@ def start_at_the_edge_of_firing(model: Sight, graph: EncodedGraph, wanted: float
     for depth, layer in enumerate(model.layers):
         below = model.embed(replace(graph, adjacencies=graph.adjacencies[:depth]), seed, engine)
         summed = layer.propagate(below @ layer.weight, graph.adjacencies[depth]) - layer.bias
-        spread, mean = torch.std_mean(summed, dim=0, correction=0)
-        # A neuron whose drive is the same at every node has no spread to scale by.
-        gain = torch.where(spread > 1e-3 * mean.abs() + 1e-8, wanted * layer.populations.pair.unit / spread, 1.0)
-        layer.weight.view(-1, layer.out_channels).mul_(gain)
-        layer.bias.copy_(START_DRIVE * layer.populations.pair.unit - gain * mean)
+        unit = layer.populations.pair.unit
+        standardise(layer, *torch.std_mean(summed, dim=0, correction=0), wanted * unit, START_DRIVE * unit)
 
 
-class SightLearner(Learner):
+def standardise(layer: SightConv, spread: Tensor, mean: Tensor, wanted_spread: float, wanted_mean: float) -> None:
+    """Scale and shift each neuron's input current. `spread` and `mean` are those of its sum, before the bias."""
+    # A neuron whose sum is the same at every node has no spread to scale by.
+    gain = torch.where(spread > 1e-3 * mean.abs() + 1e-8, wanted_spread / spread, 1.0)
+    layer.weight.view(-1, layer.out_channels).mul_(gain.to(layer.weight))
+    layer.bias.copy_(wanted_mean - gain * mean)
+
+
+class Centring:
+    """A layer learns as if its input were centred: a step in the weights leaves the mean input current where it was.
+
+    Only the bias moves that. `centre` is the mean of each input, in the order of the weight's rows.
+    """
+
+    _mean: Tensor | None = None
+
+    def __init__(self, layer: SightConv, centre: Tensor) -> None:
+        self.layer, self.centre = layer, centre
+
+    def _mean_current(self) -> Tensor:
+        weight = self.layer.weight.view(len(self.centre), -1)
+        return (self.centre[None] @ weight).view(-1, self.layer.out_channels).sum(0)
+
+    def before_step(self) -> None:
+        weight, bias = self.layer.weight.grad, self.layer.bias.grad
+        assert weight is not None and bias is not None
+        weight.view(len(self.centre), -1, len(bias)).addcmul_(self.centre[:, None, None], bias, value=-1)
+        self._mean = self._mean_current() if self._mean is None else self._mean
+
+    def after_step(self) -> None:
+        before, self._mean = self._mean, self._mean_current()
+        assert before is not None
+        self.layer.bias.sub_(self._mean - before)
+
+
+class StaticLearner(Learner):
+    """By the local rule, or by backpropagation through the iterations."""
+
+    model: Sight
+
+    def learn(self, batch: Batch, seed: int) -> None:
+        rule = backpropagate if self.model.settings.backpropagates else local_update
+        simulated = self.model.simulate(batch.graph, seed, self.engine, dropout=True)
+        rule(simulated, partial(self.loss, batch), self.model.settings.learning.rate_penalty)
+
+
+class NodeLearner(StaticLearner):
     """The first layer learns as if its input were centred and had unit spread.
 
     One learning rate and one decay then suit twenty words a node and five hundred dense features alike.
     """
-
-    model: Sight
-    _latest_drive: Tensor | None = None
 
     def __init__(self, model: Any, task: Task, seed: int, engine: str) -> None:
         require_room_to_train(model, task.members[0])
         super().__init__(model, task, seed, engine)
         model.reset_parameters(torch.Generator().manual_seed(seed))
         start_at_the_edge_of_firing(model, self.batches.start, START_SPREAD, seed, engine)
-        self.centre = self._mean_input(self.batches.start)
-        ranks.copy_from_first([*model.parameters(), self.centre])
+        self.centring = Centring(model.layers[0], self._mean_input(self.batches.start))
+        ranks.copy_from_first([*model.parameters(), self.centring.centre])
 
         first, *later, readout = (each for each in model.parameters() if each.dim() > 1)
         spread = START_SPREAD * model.settings.neurons.threshold / first.square().mean().sqrt().item()
@@ -69,27 +109,7 @@ class SightLearner(Learner):
         return (graph.rates.t() @ reach).flatten() / total
 
     def updates(self, seed: int) -> Iterator[None]:
-        model, first = self.model, self.model.layers[0]
-        parameters = list(model.parameters())
-        rule = backpropagate if model.settings.backpropagates else local_update
-        for number, batch in enumerate(self.batches.training(seed)):
-            for parameter in parameters:
-                parameter.grad = None
-            if batch is not None:
-                spike_seed = derive_seed(seed, number * ranks.count() + ranks.rank())
-                simulated = model.simulate(batch.graph, spike_seed, self.engine, dropout=True)
-                rule(simulated, partial(self.loss, batch), model.settings.learning.rate_penalty)
-                del simulated  # and its rates, before validation needs the room
-            ranks.average_updates(parameters, 0 if batch is None else len(batch.targets))
-            # A step in the weights leaves the mean drive where it was. Only the bias moves that.
-            assert first.weight.grad is not None and first.bias.grad is not None
-            by_feature = first.weight.grad.view(len(self.centre), -1, first.out_channels)
-            by_feature.addcmul_(self.centre[:, None, None], first.bias.grad, value=-1)
-            before = self._mean_drive() if self._latest_drive is None else self._latest_drive
+        for _ in super().updates(seed):
+            self.centring.before_step()
             yield
-            self._latest_drive = self._mean_drive()
-            first.bias.sub_(self._latest_drive - before)
-
-    def _mean_drive(self) -> Tensor:
-        first = self.model.layers[0]
-        return (self.centre[None] @ first.weight).view(-1, first.out_channels).sum(0)
+            self.centring.after_step()  # which here follows the running average too

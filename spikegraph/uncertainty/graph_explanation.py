@@ -14,11 +14,11 @@ from torch_geometric.utils import subgraph
 
 from spikegraph.data.records import Graph
 from spikegraph.data.sets.graphs import Graphs
-from spikegraph.nn.graph import EncodedGraph
+from spikegraph.nn.observers import ErrorMeter, Recorder
 from spikegraph.nn.sight import Sight
 from spikegraph.uncertainty.explanation import Explanation, Question
-from spikegraph.uncertainty.graph_errors import node_errors
 from spikegraph.uncertainty.stopping import NO_LINKS, Beliefs
+from spikegraph_hardware.encoder import TOP_GRADE
 
 _MOST_TRIED = 128  # of the features, and of the nodes: those with the most input
 
@@ -76,12 +76,10 @@ def _without_node(model: Sight, member: Graph, node: int) -> Graph:
     return Graph(member.x[others], edges, weights)
 
 
-def _timeline(model: Sight, batch: EncodedGraph, beliefs: Beliefs) -> Trace:
-    chunks, _, drives = zip(*model.carry(batch).drives(), strict=True)
-    spikes = ([[trains[population] for trains in chunk.trains] for chunk in chunks] for population in range(2))
-    by_layer = [[torch.cat(each).numpy() for each in zip(*parts, strict=True)] for parts in (drives, *spikes)]
+def _timeline(model: Sight, member: Graph, recorder: Recorder, beliefs: Beliefs) -> Trace:
+    by_layer = [[each.numpy() for each in recorder.whole(name)] for name in ("current", "error", "prediction")]
     decided = int(beliefs.stopped(None).windows) + 1
-    inputs = torch.cat([chunk.inputs for chunk in chunks], dim=1).numpy()
+    inputs = (model.prepared(member).x / TOP_GRADE).numpy()
     steps, probabilities = beliefs.steps[0, :decided].numpy(), beliefs.probabilities[0, :decided].numpy()
     return Trace(model.timing.stride, inputs, by_layer[0], by_layer[1], by_layer[2], steps, probabilities)
 
@@ -90,7 +88,10 @@ def _timeline(model: Sight, batch: EncodedGraph, beliefs: Beliefs) -> Trace:
 def explain_graph(question: Question, graphs: Graphs) -> GraphExplanation:
     """`graphs` holds that one graph."""
     model, seed, engine, calibrator, temperatures, top, _ = question
-    by_time = model.outputs(graphs.members, seed, engine)
+    errors, recorder = ErrorMeter(), Recorder()
+    by_time = model.run(next(model.batches(graphs.members)), None, [errors, recorder], seed=seed, engine=engine)[
+        0
+    ].cpu()
     probabilities = calibrator.predict_proba(by_time[:, -1], NO_LINKS)[0]
     member, classes, names = graphs.members[0], graphs.class_names, graphs.nodes_of(0)
     label, second = probabilities.argsort(descending=True, stable=True)[:2].tolist()
@@ -115,11 +116,10 @@ def explain_graph(question: Question, graphs: Graphs) -> GraphExplanation:
         return replace(member, x=member.x.float().index_copy(1, torch.tensor([feature]), silence[:, [feature]]))
 
     features, nodes = (active.sum(axis).argsort(descending=True, stable=True).tolist() for axis in range(2))
-    batch, timeline, times = next(model.batches(graphs.members)), None, []
-    errors = node_errors(model, batch, seed)
+    timeline, times = None, []
     if temperatures is not None:
         timeline = _timeline(
-            model, batch, Beliefs.of(by_time, graphs.lengths(), model.timing, temperatures, calibrator)
+            model, member, recorder, Beliefs.of(by_time, graphs.lengths(), model.timing, temperatures, calibrator)
         )
         for steps, believed in zip(timeline.decision_steps.tolist(), timeline.probabilities, strict=True):
             times.append(
@@ -138,7 +138,8 @@ def explain_graph(question: Question, graphs: Graphs) -> GraphExplanation:
         nodes=effects("node", names, nodes, lambda node: _without_node(model, member, node)),
         times=times,
         layers=[
-            dict(zip(errors._fields, means, strict=True)) for means in torch.stack(list(errors), 2).mean(0).tolist()
+            {"mismatch": mismatch, "error_rate": rate}
+            for mismatch, rate in torch.stack([errors.mismatch, errors.error_rate], 2).mean(0).tolist()
         ],
         _drawing=SetDrawing(
             names,

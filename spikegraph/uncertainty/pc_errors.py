@@ -45,13 +45,12 @@ def observe(model: Sight, graph: EncodedGraph, seed: int, engine: str = "auto") 
         feedback = hop.t() @ feedback
     feedback = feedback @ model.readout.weight
     mismatch, residual, error_rate = (logits.new_zeros(len(logits), len(model.layers)) for _ in range(3))
-    one_step = model.settings.inputs.steps == 1 and model.settings.layers.spiking  # whose drive the sweep has
+    # The sweep has each layer's input current at hand, which an observer's pass would work out again.
     for each in simulated.sweep(feedback, fixed_attention=model.settings.layers.fixed_attention_errors):
         residual[:, each.depth] = each.at_neurons.norm(dim=1).square()
-        if one_step:
-            error_rate[:, each.depth] = model.layers[each.depth].populations.error_rate(each.drive)
+        error_rate[:, each.depth] = simulated.error_rate(each.depth, each.drive)
         mismatch[:, each.depth] = each.drive.sub_(simulated.activity[each.depth + 1]).square_().mean(1)
-    measured = logits, simulated.activity[-1], mismatch, error_rate if one_step else simulated.error_rates(), residual
+    measured = logits, simulated.activity[-1], mismatch, error_rate, residual
     return Observation(*(each.cpu() for each in measured))
 
 

@@ -12,6 +12,8 @@ from graphs import NO_EDGES, SMALL, accuracy, communities, encoded, fitted
 from spikegraph.engines.matrices import SparseMatrix
 from spikegraph.nn.baselines import Baseline
 from spikegraph.nn.encoder import Encoder
+from spikegraph.nn.observers import ErrorMeter
+from spikegraph.uncertainty.pc_errors import observe
 
 
 def test_no_state_is_kept_between_calls_or_shared_between_models(data):
@@ -84,7 +86,7 @@ def test_the_drive_is_pygs_convolution(backbone, data):
 @pytest.mark.parametrize("features", ["unit-length", "scaled", "raw"])
 def test_the_baselines_fast_path_is_pygs_own_layers(backbone, features, data):
     model = Baseline(24, 3, backbone=backbone, features=features).eval()
-    torch.testing.assert_close(model.run(encoded(model, data)), model(data.x, data.edge_index))
+    torch.testing.assert_close(model.propagate(encoded(model, data)), model(data.x, data.edge_index))
 
 
 def test_a_layer_learns_inside_a_users_own_model(data):
@@ -181,6 +183,16 @@ def test_a_state_dict_carries_its_settings_and_keywords_override_them(data):
             model.train(training)(data.x, data.edge_index, seed=1)
         )
     assert (longer.settings.iterations, longer.layers[1].populations.iterations, longer.settings.emit) == (9, 9, "last")
+
+
+@pytest.mark.parametrize("steps", [1, 3])
+@torch.no_grad()
+def test_a_static_run_has_no_state_and_tells_an_observer_the_errors_of_the_sweep(steps, data):
+    model = fitted(data, epochs=4, steps=steps, encoding="stratified")
+    outputs, state = model.run(graph := encoded(model, data), observers=[meter := ErrorMeter()], seed=2)
+    assert state is None and outputs[:, -1].equal(model.infer(data.x, data.edge_index, seed=2))
+    swept = observe(model, graph, 2)
+    torch.testing.assert_close((meter.mismatch, meter.error_rate), (swept.mismatch, swept.error_rate))
 
 
 def test_a_layers_state_dict_carries_its_neurons(data):

@@ -1,6 +1,7 @@
 """Layers that are carried through time, and how they learn."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -11,7 +12,8 @@ from torch_geometric.data import Data
 import spikegraph as sg
 from graphs import NO_EDGES
 from recordings import PATH, ordered, trained_on
-from spikegraph.nn import carried_pass
+from spikegraph.nn import stateful_pass
+from spikegraph.nn.observers import ErrorMeter, Recorder
 from spikegraph.nn.windows import mixing
 from spikegraph.tasks import task_for
 from spikegraph.training import rules
@@ -105,6 +107,42 @@ def test_every_engine_and_stepping_give_the_same_spikes(backbone, hidden):
             assert (inputs == expected[:, 1, :4])[: batch.steps[0].sum()].float().mean() >= 0.999
 
 
+@pytest.mark.parametrize("engine", ["fused", "snntorch"])
+@pytest.mark.parametrize("observed", [False, True])
+@torch.no_grad()
+def test_recordings_run_in_two_pieces_give_exactly_what_one_piece_gives(engine, observed):
+    model, _ = started(ordered(20, steps=70), hidden=(8, 5), most_steps=70)
+    members = [model.prepared(each) for each in sg.load([*ordered(2, 70), *ordered(2, 45)], quiet=True).members]
+
+    def run(steps, state=None):
+        batch = model.batch([replace(each, x=each.x[:, steps]) for each in members])
+        return model.run(batch, state, [Recorder()] * observed, engine=engine)
+
+    whole, end = model.run(model.batch(members), engine=engine)
+    early, middle = run(slice(31))  # inside a window, and inside a chunk
+    for _ in range(2):  # the state is left as it was
+        outputs, state = run(slice(31, None), middle)
+        assert outputs.equal(whole) and not early.equal(whole)
+        assert all(map(torch.equal, state.layers[-1], end.layers[-1]))
+    with pytest.raises(sg.InputError, match="has ended"):
+        run(slice(5), end)
+    with pytest.raises(sg.InputError, match="state=None"):
+        model.run(model.batch(members[:1]), middle)
+
+
+@torch.no_grad()
+def test_observers_see_the_spikes_and_the_errors_of_stepping():
+    model, batch = started(ordered(8, steps=40), most_steps=40)
+    model.run(batch, observers=[meter := ErrorMeter(), recorder := Recorder()])
+    conv = model.layers[0]
+    states = stepped(conv, batch.rates.values.view(len(batch.ids), -1, 2)[:4].transpose(0, 1) / 255, PATH)
+    fired, erred = (torch.stack([each[field] for each in states]) for field in (4, 3))
+    currents = torch.stack([conv.carried().drive(each.traces) for each in states])
+    assert fired.sum() > 50 and recorder.whole("prediction")[0][:, :4].equal(fired.byte())
+    torch.testing.assert_close(meter.error_rate[:4, 0], erred.mean((0, 2)))
+    torch.testing.assert_close(meter.mismatch[:4, 0], (currents - fired).mean(0).square().mean(1))
+
+
 def test_the_fused_engine_matches_a_loop_written_with_snntorch_alone():
     model, batch = started(ordered(8), backbone="gcn", time_constants=(3,), gamma=0.75, beta=0.8, threshold=1.25)
     conv, kept = model.layers[0], math.exp(-1 / 3)
@@ -125,7 +163,7 @@ def test_the_fused_engine_matches_a_loop_written_with_snntorch_alone():
 
 @pytest.mark.parametrize("hidden", [(8,), (8, 4)])
 def test_the_local_rule_is_the_rate_models_gradient_through_all_steps(hidden, monkeypatch):
-    monkeypatch.setattr(carried_pass, "CHUNK_STEPS", 7)
+    monkeypatch.setattr(stateful_pass, "CHUNK_STEPS", 7)
     model, batch = started(ordered(6), hidden=hidden)
 
     def loss(counts):

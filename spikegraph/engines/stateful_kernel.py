@@ -79,7 +79,7 @@ def _transform(_: Any, history: Any, weight: Any, drives: Any, tile: Any) -> Any
 
 
 @intrinsic
-def _advance(_: Any, drives: Any, neurons: Any, state: Any, spikes: Any, first: Any) -> Any:
+def _step_cells(_: Any, drives: Any, neurons: Any, state: Any, spikes: Any, first: Any) -> Any:
     """A delayed `Cell.step` at each step, rounded as snnTorch rounds, for 32 neurons of `state`, [4, neurons].
 
     It fills `spikes`, [2, steps, 32], and leaves in `drives` each neuron's prediction spikes so far.
@@ -130,7 +130,7 @@ def _add_difference(_: Any, counts: Any, so_far: Any, offset: Any, last: Any, be
 
 
 @kernel
-def carry(
+def advance(
     gathered: NDArray,
     decays: NDArray,
     weight: NDArray,
@@ -168,7 +168,7 @@ def carry(
         for tile in range(len(weight)):
             first = (np.int64(node) * len(weight) + tile) * LANES
             _transform(history, weight, drives, tile)
-            _advance(drives, neurons, state, spikes, first)
+            _step_cells(drives, neurons, state, spikes, first)
             if len(trains):
                 for population in range(2):
                     for step in range(uint64(steps)):
