@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 
 from spikegraph.benchmarks.methods import untrained
 from spikegraph.data.records import Graph, class_names
-from spikegraph.engines.base import Layer
+from spikegraph.engines.base import BoundLayer
 from spikegraph.engines.loop import LoopEngine
 from spikegraph.neurons.cell import Cell
 from spikegraph.neurons.spec import CellSpec, Integrator, Neuron
@@ -54,7 +54,7 @@ class JellyEngine(LoopEngine):
             population.node.reset()
         return self.cell(current)
 
-    def respond(self, layer: Layer, messages: Tensor) -> Tensor:
+    def respond(self, layer: BoundLayer, messages: Tensor) -> Tensor:
         return super().respond(replace(layer, settle=self._settle), messages)
 
 

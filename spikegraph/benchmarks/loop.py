@@ -34,25 +34,25 @@ _CANDIDATES = [
 ]
 
 
-def varied_levels(pair: CellSpec, percent: float, generator: torch.Generator, drive: Tensor) -> Tensor:
+def varied_counts(spec: CellSpec, percent: float, generator: torch.Generator, current: Tensor) -> Tensor:
     """Each neuron of both populations has its own threshold and leak, with this standard deviation."""
 
     def factors() -> Tensor:
-        return (1 + percent / 100 * torch.randn(drive.shape, generator=generator)).clamp_min(_LEAST_FACTOR)
+        return (1 + percent / 100 * torch.randn(current.shape, generator=generator)).clamp_min(_LEAST_FACTOR)
 
-    cell = Cell(pair)
-    for module, neuron in ((cell.error, pair.error), (cell.prediction, pair.prediction)):
+    cell = Cell(spec)
+    for module, neuron in ((cell.error, spec.error), (cell.prediction, spec.prediction)):
         decay = "alpha" if hasattr(neuron, "alpha") else "beta"
         module.threshold = neuron.threshold * factors()
         setattr(module, decay, 1 - (1 - getattr(neuron, decay)) * factors())
-    return cell(drive)
+    return cell(current)
 
 
 def _code(iterations: int, gamma: float, seed: int) -> Row:
-    pair = CellSpec.from_settings(from_preset("default", iterations=iterations, gamma=gamma).neurons)
-    drive, generator = torch.linspace(0, 1, GRID + 1).expand(100, -1), torch.Generator().manual_seed(seed)
-    exact, *varied = (varied_levels(pair, percent, generator, drive) / iterations for percent in (0, *_VARIATIONS))
-    row = {"levels": len(Cell(pair).table().unique()), "rms": _rms(exact - drive)}
+    spec = CellSpec.from_settings(from_preset("default", iterations=iterations, gamma=gamma).neurons)
+    current, generator = torch.linspace(0, 1, GRID + 1).expand(100, -1), torch.Generator().manual_seed(seed)
+    exact, *varied = (varied_counts(spec, percent, generator, current) / iterations for percent in (0, *_VARIATIONS))
+    row = {"levels": len(Cell(spec).table().unique()), "rms": _rms(exact - current)}
     return row | {
         f"rms_change_at_{percent}": _rms(rates - exact) for percent, rates in zip(_VARIATIONS, varied, strict=True)
     }
@@ -68,10 +68,10 @@ def _accuracies(data: Data, iterations: int, gamma: float, seed: int) -> Row:
     model = tuned("sight", data, seed, _CANDIDATES, iterations=iterations, gamma=gamma)
     assert isinstance(model, Sight)
     graph, generator, row = model.encode(Graph.of(data)), torch.Generator().manual_seed(seed), {}
-    stack, pair = model.simulate(graph, seed).stack, model.layers[0].populations.pair
+    stack, spec = model.simulate(graph, seed).stack, model.layers[0].populations.pair
     for percent in (0, *_VARIATIONS):
-        layers = [replace(layer, settle=partial(varied_levels, pair, percent, generator)) for layer in stack.layers]
-        rates = LoopEngine().count(replace(stack, layers=layers))[-1] / (pair.top_level * stack.steps)
+        layers = [replace(layer, settle=partial(varied_counts, spec, percent, generator)) for layer in stack.layers]
+        rates = LoopEngine().count(replace(stack, layers=layers))[-1] / (spec.top_level * stack.steps)
         scores = scores_on(data.test_mask, model.classify(rates, graph.adjacencies).softmax(1), data)
         row[f"varied_{percent}_accuracy" if percent else "accuracy"] = scores["accuracy"]
     return row

@@ -11,7 +11,7 @@ from spikegraph.calibration.fitting import State, random_weights, require_weight
 from spikegraph.calibration.inputs import Labelled, logits_at
 from spikegraph.calibration.temperature_network import Network, TemperatureNetwork, nll_by_node
 from spikegraph.engines.matrices import SparseMatrix
-from spikegraph.nn.aggregations.gcn import Gcn
+from spikegraph.nn.aggregations.gcn import GcnAggregation
 from spikegraph_hardware.calibration.networks import LEAST
 from spikegraph_hardware.calibration.readout import Readout
 
@@ -64,7 +64,7 @@ class CaGcn(TemperatureNetwork):
         }
 
     def _network(self, readout: Readout, known: Labelled) -> Network:
-        adjacency = Gcn().adjacency(torch.from_numpy(readout.edge_index), None, len(readout.logits))
+        adjacency = GcnAggregation().adjacency(torch.from_numpy(readout.edge_index), None, len(readout.logits))
         adjacency = adjacency.with_values(adjacency.values.to(logits_at(readout)))
         near, sources = adjacency.take_rows(known.index).without_empty_columns()
         return partial(_temperatures, near, adjacency.take_rows(sources) @ self._tempered(readout))

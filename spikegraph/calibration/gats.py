@@ -10,7 +10,7 @@ from torch_geometric.utils import softmax
 from spikegraph.calibration.fitting import State
 from spikegraph.calibration.inputs import Labelled, logits_at
 from spikegraph.calibration.temperature_network import Network, TemperatureNetwork
-from spikegraph.nn.aggregations.gat import ATTENTION_SLOPE, Gat
+from spikegraph.nn.aggregations.gat import ATTENTION_SLOPE, GatAggregation
 from spikegraph_hardware.calibration.networks import LEAST, GatsInputs, fingerprint
 from spikegraph_hardware.calibration.readout import Readout, products
 
@@ -22,7 +22,7 @@ class _Attention:
 
     def __init__(self, readout: Readout, targets: Tensor, trained_on: Tensor) -> None:
         logits = logits_at(readout)
-        adjacency = Gat().adjacency(torch.from_numpy(readout.edge_index), None, len(logits))
+        adjacency = GatAggregation().adjacency(torch.from_numpy(readout.edge_index), None, len(logits))
         near, sources = adjacency.take_rows(targets).without_empty_columns()
         self.pattern, self.rows = near.pattern, near.pattern.rows()
         edges = torch.stack([sources[near.pattern.columns], targets[self.rows]])

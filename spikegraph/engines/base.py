@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, count
+from itertools import chain
 
 import torch
 from torch import Tensor
 
 from spikegraph.engines.matrices import Full, Pattern, SparseMatrix
-from spikegraph.engines.stateful import CarriedLayer, LayerState, Tally, step_through
+from spikegraph.engines.stateful import BoundStatefulLayer, LayerState, Tally, step_through
 from spikegraph.neurons.cell import Cell, CellSpikes
 from spikegraph.neurons.grid import grid_index, look_up
 from spikegraph_hardware import hashing
@@ -61,15 +61,15 @@ def aggregate(paths: SparseMatrix, messages: Tensor, width: int) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Layer:
-    """One layer as an engine sees it. Its drive is
+class BoundLayer:
+    """One layer as an engine sees it. Its input current is
 
         scale * (paths @ (input @ weight).reshape(-1, group)).reshape(-1, width) + bias
 
     For a GCN `group` is the width and `paths` is the adjacency. Other backbones cut a node's message, or its
     neurons, into several groups, each with paths of its own.
 
-    A layer emits levels: 0 or 1, or a spike count. `scale` turns the input's levels into rates after
+    A layer emits spike counts, which may be just 0 or 1. `scale` turns the input's counts into rates after
     the sums, which keeps those sums exact on dyadic numbers in any order.
     """
 
@@ -78,7 +78,7 @@ class Layer:
     weight: Tensor
     bias: Tensor
     scale: float
-    settle: Callable[[Tensor], Tensor]  # steps the populations: drives to levels
+    settle: Callable[[Tensor], Tensor]  # steps the cell: from input currents to spike counts
     table: Tensor  # `settle` at every grid value, uint8
 
     @property
@@ -89,14 +89,14 @@ class Layer:
     def shape(self) -> tuple[int, int]:
         return self.paths.pattern.height // self.target_groups, len(self.bias)
 
-    def drives(self, messages: Tensor) -> Tensor:
+    def currents(self, messages: Tensor) -> Tensor:
         """[targets, steps, width], before they are rounded to the grid."""
         return aggregate(self.paths, messages, len(self.bias)).mul_(self.scale).add_(self.bias)
 
-    def emitting(self, table: Tensor) -> "Layer":
-        return replace(self, table=table, settle=lambda drive: table[grid_index(drive)])
+    def emitting(self, table: Tensor) -> "BoundLayer":
+        return replace(self, table=table, settle=lambda current: table[grid_index(current)])
 
-    def targets(self, start: int, stop: int) -> "Layer":
+    def targets(self, start: int, stop: int) -> "BoundLayer":
         return replace(self, paths=self.paths.row_range(start * self.target_groups, stop * self.target_groups))
 
 
@@ -109,7 +109,7 @@ class Draws:
     stratified: bool
 
 
-Source = Draws | Tensor  # a tensor holds graded spikes, [entries] as uint8, which are the same at every step
+SpikeSource = Draws | Tensor  # a tensor holds graded spikes, [entries] as uint8, which are the same at every step
 
 
 @dataclass(frozen=True)
@@ -117,19 +117,19 @@ class Stack:
     """All that fixes the spikes of one pass: the input's, and the layers."""
 
     pattern: Pattern | Full
-    source: Source
+    source: SpikeSource
     steps: int
-    layers: list[Layer]
+    layers: list[BoundLayer]
     kept: list[Tensor]  # each layer's neurons that dropout spares, as uint8; empty without dropout
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
-        """Of one step's input spikes, then of each layer's levels."""
+        """Of one step's input spikes, then of each layer's spike counts."""
         return [(self.pattern.entries,), *(layer.shape for layer in self.layers)]
 
 
 @dataclass(frozen=True)
-class Chunk:
+class SpikeChunk:
     fired: Tensor  # the input spikes, [steps, entries] as uint8
     levels: list[Tensor]  # for each layer, [steps, nodes, width] as uint8
 
@@ -150,39 +150,39 @@ class Engine(ABC):
         chances = rates if isinstance(rates, Tensor) else torch.full((), rates, dtype=torch.float32, device=keys.device)
         return hashing.fires(keys, chances, counters[:, None], stratified).to(torch.uint8)
 
-    def fire(self, source: Source, steps: range) -> Tensor:
+    def fire(self, source: SpikeSource, steps: range) -> Tensor:
         """The input spikes, [steps, entries] as uint8."""
         if isinstance(source, Draws):
             return self.draw(source.keys, source.rates, steps, source.stratified)
         return source.expand(len(steps), -1)
 
-    def add_steps(self, total: Tensor, levels: Tensor) -> None:
-        """Add the sum of `levels` over their steps to `total`."""
-        total += levels.sum(0, dtype=total.dtype)
+    def add_steps(self, total: Tensor, counts: Tensor) -> None:
+        """Add the sum of `counts` over their steps to `total`."""
+        total += counts.sum(0, dtype=total.dtype)
 
-    def look_up(self, cell: Cell, drive: Tensor) -> Tensor:
-        """The levels at drives that have been summed already, as uint8."""
-        return look_up(cell.table(), grid_index(drive))
+    def look_up(self, cell: Cell, current: Tensor) -> Tensor:
+        """The spike counts at input currents that have been summed already, as uint8."""
+        return look_up(cell.table(), grid_index(current))
 
-    def advance(self, layer: CarriedLayer, gathered: Tensor, state: LayerState) -> tuple[CellSpikes, LayerState]:
+    def advance(self, layer: BoundStatefulLayer, gathered: Tensor, state: LayerState) -> tuple[CellSpikes, LayerState]:
         """Some steps in time, from `gathered`, [nodes, steps, groups, features]. Here snnTorch takes them."""
         return step_through(layer, gathered, state)
 
-    def tally(self, layer: CarriedLayer, gathered: Tensor, state: LayerState, tally: Tally) -> LayerState:
+    def tally(self, layer: BoundStatefulLayer, gathered: Tensor, state: LayerState, tally: Tally) -> LayerState:
         trains, after = self.advance(layer, gathered, state)
         running = torch.arange(len(tally.windows), device=gathered.device)[:, None, None] < tally.lengths[:, None]
         tally.counts.index_add_(0, tally.windows, trains.prediction * running)
         return after
 
-    def transform(self, layer: Layer, inputs: Inputs) -> Tensor:
+    def transform(self, layer: BoundLayer, inputs: Inputs) -> Tensor:
         """The sources' messages, [sources * groups, steps, group], in a form that only `respond` need read."""
         return by_group(by_source(inputs) @ layer.weight, layer.group)
 
     @abstractmethod
-    def respond(self, layer: Layer, messages: Tensor) -> Tensor:
-        """Levels, [steps, targets, width] as uint8."""
+    def respond(self, layer: BoundLayer, messages: Tensor) -> Tensor:
+        """Spike counts, [steps, targets, width] as uint8."""
 
-    def run(self, layer: Layer, inputs: Inputs) -> Tensor:
+    def run(self, layer: BoundLayer, inputs: Inputs) -> Tensor:
         return self.respond(layer, self.transform(layer, inputs))
 
     def input_chunks(self, stack: Stack) -> Iterator[Tensor]:
@@ -193,27 +193,32 @@ class Engine(ABC):
             yield self.fire(stack.source, range(start, min(start + size, stack.steps)))
 
     @torch.no_grad()
-    def chunks(self, stack: Stack) -> Iterator[Chunk]:
+    def chunks(self, stack: Stack) -> Iterator[SpikeChunk]:
         for fired in self.input_chunks(stack):
-            chunk, inputs = Chunk(fired, []), as_inputs(stack.pattern, fired)
+            chunk, inputs = SpikeChunk(fired, []), as_inputs(stack.pattern, fired)
             for depth, layer in enumerate(stack.layers):
                 inputs = self.run(layer, inputs)
                 chunk.levels.append(inputs.mul_(stack.kept[depth]) if stack.kept else inputs)
             yield chunk
 
-    def layer_inputs(self, stack: Stack) -> Iterator[tuple[int, Layer, Inputs]]:
+    def layer_inputs(self, stack: Stack) -> Iterator[tuple[int, BoundLayer, Inputs]]:
         """Each layer with its depth and what reaches it, a chunk of steps at a time."""
         for chunk in self.chunks(stack):
-            yield from zip(count(), stack.layers, [as_inputs(stack.pattern, chunk.fired), *chunk.levels], strict=False)
+            yield from zip(
+                range(len(stack.layers)),
+                stack.layers,
+                [as_inputs(stack.pattern, chunk.fired), *chunk.levels],
+                strict=False,
+            )
 
     def count(self, stack: Stack) -> list[Tensor]:
-        """The input spikes, then each layer's levels, summed over all steps as float32."""
+        """The input spikes, then each layer's spike counts, summed over all steps as float32."""
         chunks = self.chunks(stack)
         first = next(chunks)
         if stack.steps == 1:
-            return [levels[0].float() for levels in (first.fired, *first.levels)]
+            return [counts[0].float() for counts in (first.fired, *first.levels)]
         totals = [first.fired.new_zeros(shape, dtype=torch.float32) for shape in stack.shapes]
         for chunk in chain([first], chunks):
-            for total, levels in zip(totals, (chunk.fired, *chunk.levels), strict=True):
-                self.add_steps(total, levels)
+            for total, counts in zip(totals, (chunk.fired, *chunk.levels), strict=True):
+                self.add_steps(total, counts)
         return totals

@@ -16,10 +16,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from spikegraph.engines import kernels, stateful_kernel
-from spikegraph.engines.base import Draws, Engine, Inputs, Layer, SparseSpikes, Stack
+from spikegraph.engines.base import BoundLayer, Draws, Engine, Inputs, SparseSpikes, Stack
 from spikegraph.engines.matrices import Full, Pattern
 from spikegraph.engines.simd import LANES
-from spikegraph.engines.stateful import CarriedLayer, LayerState, Tally
+from spikegraph.engines.stateful import BoundStatefulLayer, LayerState, Tally
 from spikegraph.engines.threads import run_parallel, spans
 from spikegraph.neurons.cell import Cell, CellSpikes
 from spikegraph.neurons.grid import GRID
@@ -51,7 +51,7 @@ def _scratch_messages(size: int) -> NDArray:
     return _scratch.messages
 
 
-def _empty_levels(*shape: int) -> NDArray:
+def _empty_counts(*shape: int) -> NDArray:
     return torch.empty(shape, dtype=torch.uint8, device="cpu").numpy()
 
 
@@ -64,7 +64,7 @@ def _pattern_and_values(inputs: Inputs) -> tuple[Pattern | Full, NDArray]:
 class _Transform:
     """One step's inputs to a tile of messages."""
 
-    def __init__(self, layer: Layer, pattern: Pattern | Full) -> None:
+    def __init__(self, layer: BoundLayer, pattern: Pattern | Full) -> None:
         self.weight, self.nodes = _tiles(layer.weight, layer.group), pattern.height
         self.tiles, self.groups = self.weight.shape[:2]
         self.entries = (_array(pattern.offsets), _array(pattern.columns)) if isinstance(pattern, Pattern) else None
@@ -77,27 +77,27 @@ class _Transform:
                 offsets, columns = self.entries
                 kernels.transform_input(offsets[start : stop + 1], columns, values, weight, target, node_stride)
             elif values.dtype == np.uint8:
-                levels = values.reshape(self.nodes, -1)[start:stop].ravel()
-                kernels.transform_levels(levels, weight, target, node_stride)
+                counts = values.reshape(self.nodes, -1)[start:stop].ravel()
+                kernels.transform_counts(counts, weight, target, node_stride)
             else:
                 rows = np.lib.stride_tricks.as_strided(target, (stop - start, LANES), (4 * node_stride, 4))
                 rows[:] = values[start:stop] @ weight
 
 
 class _Response:
-    """A tile of messages to that tile of one step's levels."""
+    """A tile of messages to that tile of one step's spike counts."""
 
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, layer: BoundLayer) -> None:
         pattern, self.table = layer.paths.pattern, _array(layer.table)
         self.offsets, self.edges = _array(pattern.offsets), (_array(pattern.columns), _array(layer.paths.values))
         self.bias, self.scale = _tiles(layer.bias[None] * GRID, layer.group), float(np.float32(layer.scale)) * GRID
         self.nodes, self.groups, self.group = layer.shape[0], layer.target_groups, layer.group
 
-    def __call__(self, levels: NDArray, tile: int, start: int, stop: int, messages: NDArray, stride: int) -> None:
+    def __call__(self, counts: NDArray, tile: int, start: int, stop: int, messages: NDArray, stride: int) -> None:
         start, stop = start * self.groups, stop * self.groups
         graph = self.offsets[start : stop + 1], *self.edges
         neurons = self.scale, self.bias[tile], self.table, tile * LANES
-        kernels.aggregate_and_look_up(*graph, messages, stride, *neurons, levels.reshape(-1, self.group)[start:stop])
+        kernels.aggregate_and_look_up(*graph, messages, stride, *neurons, counts.reshape(-1, self.group)[start:stop])
 
 
 def _by_ranges(stage: _Transform | _Response, by_step: NDArray, messages: Tensor) -> None:
@@ -111,13 +111,13 @@ def _by_ranges(stage: _Transform | _Response, by_step: NDArray, messages: Tensor
     run_parallel(work, product(range(steps), spans(stage.nodes, _NODES_A_JOB), range(padded // LANES)))
 
 
-def _in_cache(transform: _Transform, respond: _Response, values: NDArray, levels: NDArray, tile: int) -> None:
+def _in_cache(transform: _Transform, respond: _Response, values: NDArray, counts: NDArray, tile: int) -> None:
     messages = _scratch_messages(transform.nodes * transform.groups * LANES)
     transform(values, tile, 0, transform.nodes, messages, LANES)
-    respond(levels, tile, 0, respond.nodes, messages, LANES)
+    respond(counts, tile, 0, respond.nodes, messages, LANES)
 
 
-def _fit_in_cache(layers: Sequence[Layer]) -> bool:
+def _fit_in_cache(layers: Sequence[BoundLayer]) -> bool:
     return all(layer.paths.pattern.width <= SMALL_GRAPH_MESSAGES for layer in layers)
 
 
@@ -125,9 +125,11 @@ def _padded(width: int) -> int:
     return width + -width % stateful_kernel.LANES
 
 
-def _advanced(layer: CarriedLayer, gathered: Tensor, state: LayerState, trains: NDArray, tally: Tally) -> LayerState:
-    pair, width = layer.cell.pair, len(layer.bias)
-    constants = pair.integrator.alpha, pair.error.threshold, pair.gamma, pair.prediction.beta, pair.prediction.threshold
+def _advanced(
+    layer: BoundStatefulLayer, gathered: Tensor, state: LayerState, trains: NDArray, tally: Tally
+) -> LayerState:
+    spec, width = layer.cell.pair, len(layer.bias)
+    constants = spec.integrator.alpha, spec.error.threshold, spec.gamma, spec.prediction.beta, spec.prediction.threshold
     weight = np.zeros((len(layer.weight) + 1, _padded(width)), np.float32)
     weight[:-1, :width], weight[-1, :width] = _array(layer.weight), _array(layer.bias)
     weight = np.ascontiguousarray(weight.reshape(len(weight), -1, stateful_kernel.LANES).swapaxes(0, 1))
@@ -175,47 +177,47 @@ class FusedEngine(Engine):
         run_parallel(work, spans(len(keys), _ENTRIES_A_JOB // 4))
         return fired
 
-    def add_steps(self, total: Tensor, levels: Tensor) -> None:
-        arrays = total.view(-1).numpy(), _array(levels.flatten(1))
+    def add_steps(self, total: Tensor, counts: Tensor) -> None:
+        arrays = total.view(-1).numpy(), _array(counts.flatten(1))
         run_parallel(kernels.add_steps, ((*arrays, *span) for span in spans(total.numel(), _ENTRIES_A_JOB // 4)))
 
-    def look_up(self, cell: Cell, drive: Tensor) -> Tensor:
-        drives, table, levels = _array(drive).ravel(), _array(cell.table()), _empty_levels(drive.numel())
-        parts = (slice(*span) for span in spans(len(levels), _ENTRIES_A_JOB))
-        run_parallel(kernels.look_up, ((drives[part], GRID, table, levels[part]) for part in parts))
-        return torch.from_numpy(levels).view(drive.shape)
+    def look_up(self, cell: Cell, current: Tensor) -> Tensor:
+        currents, table, counts = _array(current).ravel(), _array(cell.table()), _empty_counts(current.numel())
+        parts = (slice(*span) for span in spans(len(counts), _ENTRIES_A_JOB))
+        run_parallel(kernels.look_up, ((currents[part], GRID, table, counts[part]) for part in parts))
+        return torch.from_numpy(counts).view(current.shape)
 
-    def advance(self, layer: CarriedLayer, gathered: Tensor, state: LayerState) -> tuple[CellSpikes, LayerState]:
+    def advance(self, layer: BoundStatefulLayer, gathered: Tensor, state: LayerState) -> tuple[CellSpikes, LayerState]:
         (nodes, steps), width = gathered.shape[:2], len(layer.bias)
-        trains, none = _empty_levels(2, steps, nodes * _padded(width)), torch.zeros(0, dtype=torch.long)
+        trains, none = _empty_counts(2, steps, nodes * _padded(width)), torch.zeros(0, dtype=torch.long)
         after = _advanced(layer, gathered, state, trains, Tally(layer.bias.new_zeros(0, 0, 0), none, none))
         return CellSpikes(*torch.from_numpy(trains.reshape(2, steps, nodes, -1)[..., :width]).unbind()), after
 
-    def tally(self, layer: CarriedLayer, gathered: Tensor, state: LayerState, tally: Tally) -> LayerState:
-        return _advanced(layer, gathered, state, _empty_levels(0, 0, 0), tally)
+    def tally(self, layer: BoundStatefulLayer, gathered: Tensor, state: LayerState, tally: Tally) -> LayerState:
+        return _advanced(layer, gathered, state, _empty_counts(0, 0, 0), tally)
 
-    def transform(self, layer: Layer, inputs: Inputs) -> Tensor:
+    def transform(self, layer: BoundLayer, inputs: Inputs) -> Tensor:
         pattern, values = _pattern_and_values(inputs)
         stage = _Transform(layer, pattern)
         messages = torch.empty(stage.nodes * stage.groups, len(inputs), stage.tiles * LANES, dtype=torch.float32)
         _by_ranges(stage, values, messages)
         return messages
 
-    def respond(self, layer: Layer, messages: Tensor) -> Tensor:
-        levels = _empty_levels(messages.shape[1], *layer.shape)
-        _by_ranges(_Response(layer), levels, messages)
-        return torch.from_numpy(levels)
+    def respond(self, layer: BoundLayer, messages: Tensor) -> Tensor:
+        counts = _empty_counts(messages.shape[1], *layer.shape)
+        _by_ranges(_Response(layer), counts, messages)
+        return torch.from_numpy(counts)
 
-    def run(self, layer: Layer, inputs: Inputs) -> Tensor:
+    def run(self, layer: BoundLayer, inputs: Inputs) -> Tensor:
         too_few_jobs = len(inputs) < torch.get_num_threads() and layer.shape[0] > _NODES_A_JOB
         if too_few_jobs or not _fit_in_cache([layer]):
             return super().run(layer, inputs)
         pattern, values = _pattern_and_values(inputs)
         transform, respond = _Transform(layer, pattern), _Response(layer)
-        levels = _empty_levels(len(values), *layer.shape)
+        counts = _empty_counts(len(values), *layer.shape)
         jobs = product(range(transform.tiles), range(len(values)))
-        run_parallel(_in_cache, ((transform, respond, values[step], levels[step], tile) for tile, step in jobs))
-        return torch.from_numpy(levels)
+        run_parallel(_in_cache, ((transform, respond, values[step], counts[step], tile) for tile, step in jobs))
+        return torch.from_numpy(counts)
 
     def count(self, stack: Stack) -> list[Tensor]:
         """Threads take whole steps, so they wait for each other once a pass, and not at every layer."""
@@ -230,7 +232,7 @@ class FusedEngine(Engine):
         locks = [threading.Lock() for _ in totals]
 
         def work(step: int) -> None:
-            spikes = [_empty_levels(*total.shape) for total in totals]
+            spikes = [_empty_counts(*total.shape) for total in totals]
             kernels.draw(keys, rates, step, source.stratified, spikes[0])
             for depth, (transform, respond) in enumerate(stages):
                 for tile in range(transform.tiles):

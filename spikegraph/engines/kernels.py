@@ -69,13 +69,13 @@ def draw_at_one_rate(keys: NDArray, rate: float, step: int, stratified: bool, fi
 
 
 @kernel
-def add_steps(total: NDArray, levels: NDArray, start: int, stop: int) -> None:
+def add_steps(total: NDArray, counts: NDArray, start: int, stop: int) -> None:
     block = 4096  # a block of the total stays in the first-level cache through all steps
     for first in range(start, stop, block):
         last = min(first + block, stop)
         part = total[first:last]
-        for step in range(len(levels)):
-            added = levels[step][first:last]
+        for step in range(len(counts)):
+            added = counts[step][first:last]
             for position in range(len(part)):
                 part[position] += float32(added[position])
 
@@ -86,13 +86,13 @@ def _first_bits(count: int) -> uint64:
 
 
 @inlined
-def _spiking(levels: NDArray, start: int, stop: int) -> uint64:
-    """One bit for each level above zero among the first 64 of levels[start:stop]."""
-    if start + LANES <= len(levels):
-        return simd.nonzero_bytes(levels, start) & _first_bits(stop - start)
+def _spiking(counts: NDArray, start: int, stop: int) -> uint64:
+    """One bit for each spike count above zero among the first 64 of counts[start:stop]."""
+    if start + LANES <= len(counts):
+        return simd.nonzero_bytes(counts, start) & _first_bits(stop - start)
     bits = uint64(0)
     for lane in range(stop - start):  # a vector load would pass the end of the array
-        bits |= uint64(levels[start + lane] != 0) << uint64(lane)
+        bits |= uint64(counts[start + lane] != 0) << uint64(lane)
     return bits
 
 
@@ -103,7 +103,7 @@ def _spiking(levels: NDArray, start: int, stop: int) -> uint64:
 def transform_input(
     offsets: NDArray, columns: NDArray, fired: NDArray, weight: NDArray, messages: NDArray, stride: int
 ) -> None:
-    """A node's message is the sum of level * weight[feature] over its features that fired."""
+    """A node's message is the sum of count * weight[feature] over its features that fired."""
     for node in range(len(offsets) - 1):
         total = simd.zeros()
         stop = offsets[node + 1]
@@ -117,18 +117,18 @@ def transform_input(
 
 
 @kernel
-def transform_levels(levels: NDArray, weight: NDArray, messages: NDArray, stride: int) -> None:
-    """levels @ weight, visiting only neurons that spiked. `levels` is [nodes, channels], flat."""
+def transform_counts(counts: NDArray, weight: NDArray, messages: NDArray, stride: int) -> None:
+    """counts @ weight, visiting only neurons that spiked. `counts` is [nodes, channels], flat."""
     channels = len(weight)
-    for node in range(len(levels) // channels):
+    for node in range(len(counts) // channels):
         total = simd.zeros()
         row = node * channels
         for first in range(0, channels, LANES):
-            bits = _spiking(levels, row + first, row + channels)
+            bits = _spiking(counts, row + first, row + channels)
             while bits:
                 channel = uint64(first) + simd.lowest_bit(bits)
-                level = float32(levels[uint64(row) + channel])
-                total = simd.add_scaled(total, simd.load(weight, channel * uint64(LANES)), level)
+                count = float32(counts[uint64(row) + channel])
+                total = simd.add_scaled(total, simd.load(weight, channel * uint64(LANES)), count)
                 bits &= bits - uint64(1)
         simd.store(messages, node * stride, total)
 
@@ -144,35 +144,37 @@ def aggregate_and_look_up(
     bias: NDArray,
     table: NDArray,
     first_column: int,
-    levels: NDArray,
+    counts: NDArray,
 ) -> None:
-    """Fill up to 64 columns of `levels`. `scale` and `bias` are in grid units; the rows take the biases in turn."""
-    lanes = min(LANES, levels.shape[1] - first_column)
+    """Fill up to 64 columns of `counts`. `scale` and `bias` are in grid units; the rows take the biases in turn."""
+    lanes = min(LANES, counts.shape[1] - first_column)
     last_edge = uint64(len(sources) - 1)
     places = np.empty(LANES, np.uint32)
     group = 0
-    for row in range(len(levels)):
+    for row in range(len(counts)):
         total = simd.zeros()
         for edge in range(uint64(offsets[row]), uint64(offsets[row + 1])):
             simd.prefetch(messages, sources[min(edge + uint64(_EDGES_AHEAD), last_edge)] * stride)
             total = simd.add_scaled(total, simd.load(messages, sources[edge] * stride), strengths[edge])
-        drive = simd.scale_then_add(total, float32(scale), simd.load(bias, group * LANES))
+        current = simd.scale_then_add(total, float32(scale), simd.load(bias, group * LANES))
         group = 0 if group + 1 == len(bias) else group + 1
-        simd.store_rounded(places, 0, drive, len(table) // 2)
-        emitted = levels[row, first_column:]
+        simd.store_rounded(places, 0, current, len(table) // 2)
+        emitted = counts[row, first_column:]
         for lane in range(uint64(lanes)):
             emitted[lane] = table[places[lane]]
 
 
 @kernel
-def look_up(drives: NDArray, grid: int, table: NDArray, levels: NDArray) -> None:
+def look_up(currents: NDArray, grid: int, table: NDArray, counts: NDArray) -> None:
     places, reach = np.empty(LANES, np.uint32), len(table) // 2
-    whole = len(drives) - len(drives) % LANES
+    whole = len(currents) - len(currents) % LANES
     for first in range(0, whole, LANES):
-        simd.store_rounded(places, 0, simd.scale_then_add(simd.load(drives, first), float32(grid), simd.zeros()), reach)
-        emitted = levels[first:]
+        simd.store_rounded(
+            places, 0, simd.scale_then_add(simd.load(currents, first), float32(grid), simd.zeros()), reach
+        )
+        emitted = counts[first:]
         for lane in range(uint64(LANES)):
             emitted[lane] = table[places[lane]]
-    for last in range(whole, len(drives)):
-        place = np.rint(drives[last] * float32(grid)) + reach
-        levels[last] = table[int(min(place, len(table) - 1)) if place > 0 else 0]
+    for last in range(whole, len(currents)):
+        place = np.rint(currents[last] * float32(grid)) + reach
+        counts[last] = table[int(min(place, len(table) - 1)) if place > 0 else 0]

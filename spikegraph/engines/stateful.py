@@ -1,4 +1,4 @@
-"""A layer that is carried through time, one iteration a step, and the plain way to step it."""
+"""A stateful layer, which takes one iteration a step, and the plain way to step it."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -32,10 +32,10 @@ class Tally(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CarriedLayer:
+class BoundStatefulLayer:
     """The sum over neighbours, the traces and the weights are all linear, so they run in the cheapest order: that one.
 
-    A layer without traces has one that keeps nothing. The drive is not rounded, as no table is looked up.
+    A layer without traces has one that keeps nothing. The input current is not rounded, as no table is looked up.
     """
 
     decays: Tensor  # [traces]
@@ -51,15 +51,15 @@ class CarriedLayer:
         kept = self.decays[:, None]
         return kept * traces + (1 - kept) * gathered[:, None]
 
-    def drive(self, traces: Tensor) -> Tensor:
+    def current(self, traces: Tensor) -> Tensor:
         return torch.nn.functional.linear(traces.flatten(-2), self.weight.t(), self.bias)
 
 
-def step_through(layer: CarriedLayer, gathered: Tensor, state: LayerState) -> tuple[CellSpikes, LayerState]:
+def step_through(layer: BoundStatefulLayer, gathered: Tensor, state: LayerState) -> tuple[CellSpikes, LayerState]:
     """The spike trains, [steps, nodes, width], and the state after them."""
     traces, held, trains = state.traces, state.cell, []
     for step in gathered.flatten(2).unbind(1):
         traces = layer.filtered(traces, step)
-        spikes, held = layer.cell.step(layer.drive(traces), held, delayed=True)
+        spikes, held = layer.cell.step(layer.current(traces), held, delayed=True)
         trains.append(spikes)
     return CellSpikes(*map(torch.stack, zip(*trains, strict=True))), LayerState(traces, *held)

@@ -50,7 +50,7 @@ class _Vectors:
 
 
 @intrinsic
-def _transform(_: Any, history: Any, weight: Any, drives: Any, tile: Any) -> Any:
+def _transform(_: Any, history: Any, weight: Any, currents: Any, tile: Any) -> Any:
     """[steps, rows] times a tile of [tiles, rows + 1, 32], whose last row is the bias, into [steps, 32]."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -75,14 +75,14 @@ def _transform(_: Any, history: Any, weight: Any, drives: Any, tile: Any) -> Any
             for total, step in zip(sums, steps, strict=True):
                 vectors.store(results, index(step, lanes), builder.load(total))
 
-    return types.void(history, weight, drives, types.int64), emit
+    return types.void(history, weight, currents, types.int64), emit
 
 
 @intrinsic
-def _step_cells(_: Any, drives: Any, neurons: Any, state: Any, spikes: Any, first: Any) -> Any:
+def _step_cells(_: Any, currents: Any, neurons: Any, state: Any, spikes: Any, first: Any) -> Any:
     """A delayed `Cell.step` at each step, rounded as snnTorch rounds, for 32 neurons of `state`, [4, neurons].
 
-    It fills `spikes`, [2, steps, 32], and leaves in `drives` each neuron's prediction spikes so far.
+    It fills `spikes`, [2, steps, 32], and leaves in `currents` each neuron's prediction spikes so far.
     """
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -95,15 +95,15 @@ def _step_cells(_: Any, drives: Any, neurons: Any, state: Any, spikes: Any, firs
             cgutils.alloca_once_value(builder, each) for each in (*(vectors.load(held, at) for at in offsets), zeros)
         ]
         with cgutils.for_range(builder, steps) as step:
-            drive = vectors.load(by_step, index(step.index, lanes))
-            current, voltage, erred, fired, count = map(builder.load, slots)
-            current = builder.fadd(builder.fmul(alpha, current), builder.fsub(drive, fired))
+            current = vectors.load(by_step, index(step.index, lanes))
+            owed, voltage, erred, fired, count = map(builder.load, slots)
+            owed = builder.fadd(builder.fmul(alpha, owed), builder.fsub(current, fired))
             kept = builder.select(builder.fcmp_ordered(">", fired, zeros), zeros, builder.fmul(beta, voltage))
-            voltage = builder.fadd(kept, builder.fadd(drive, builder.fmul(gamma, erred)))
-            over = builder.fcmp_ordered(">", current, error_threshold), builder.fcmp_ordered(">", voltage, threshold)
+            voltage = builder.fadd(kept, builder.fadd(current, builder.fmul(gamma, erred)))
+            over = builder.fcmp_ordered(">", owed, error_threshold), builder.fcmp_ordered(">", voltage, threshold)
             erred, fired = (builder.select(each, ones, zeros) for each in over)
             count = builder.fadd(count, fired)
-            for value, slot in zip((current, voltage, erred, fired, count), slots, strict=True):
+            for value, slot in zip((owed, voltage, erred, fired, count), slots, strict=True):
                 builder.store(value, slot)
             vectors.store(by_step, index(step.index, lanes), count)
             for population, each in enumerate(over):
@@ -113,7 +113,7 @@ def _step_cells(_: Any, drives: Any, neurons: Any, state: Any, spikes: Any, firs
         for slot, offset in zip(slots, offsets, strict=False):
             vectors.store(held, offset, builder.load(slot))
 
-    return types.void(drives, neurons, state, spikes, types.int64), emit
+    return types.void(currents, neurons, state, spikes, types.int64), emit
 
 
 @intrinsic
@@ -159,7 +159,7 @@ def advance(
     sources = np.array(
         [(row // features % groups) * steps * features + row % features for row in range(np.int64(rows))], uint64
     )
-    taken, drives = float32(1) - kept, np.zeros((len(history) + 1, LANES), float32)  # its last row stays 0
+    taken, currents = float32(1) - kept, np.zeros((len(history) + 1, LANES), float32)  # its last row stays 0
     for node in range(uint64(start), uint64(stop)):
         for step in range(uint64(steps)):
             for row in range(rows):
@@ -167,8 +167,8 @@ def advance(
                 history[step, row] = latest[node, row] = kept[row] * latest[node, row] + taken[row] * heard
         for tile in range(len(weight)):
             first = (np.int64(node) * len(weight) + tile) * LANES
-            _transform(history, weight, drives, tile)
-            _step_cells(drives, neurons, state, spikes, first)
+            _transform(history, weight, currents, tile)
+            _step_cells(currents, neurons, state, spikes, first)
             if len(trains):
                 for population in range(2):
                     for step in range(uint64(steps)):
@@ -180,8 +180,10 @@ def advance(
                 if at == last or windows[at + 1] != windows[at]:
                     offset = (windows[at] * len(gathered) + np.int64(node)) * width + tile * LANES
                     if lanes == LANES:
-                        _add_difference(counts, drives, offset, at, before)
+                        _add_difference(counts, currents, offset, at, before)
                     else:
                         for lane in range(lanes):
-                            counts[windows[at], node, tile * LANES + lane] += drives[at, lane] - drives[before, lane]
+                            counts[windows[at], node, tile * LANES + lane] += (
+                                currents[at, lane] - currents[before, lane]
+                            )
                     before = at

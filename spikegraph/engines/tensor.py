@@ -2,10 +2,10 @@
 
 from torch import Tensor
 
-from spikegraph.engines.base import Engine, Layer
+from spikegraph.engines.base import BoundLayer, Engine
 from spikegraph.neurons.grid import grid_index, look_up
 
 
 class TensorEngine(Engine):
-    def respond(self, layer: Layer, messages: Tensor) -> Tensor:
-        return look_up(layer.table, grid_index(layer.drives(messages))).transpose(0, 1)
+    def respond(self, layer: BoundLayer, messages: Tensor) -> Tensor:
+        return look_up(layer.table, grid_index(layer.currents(messages))).transpose(0, 1)

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from spikegraph.engines.base import Engine, Layer
+from spikegraph.engines.base import BoundLayer, Engine
 from spikegraph.neurons.grid import GRID, ZERO_INDEX
 from spikegraph_hardware import hashing
 
@@ -18,7 +18,7 @@ _FIRST, _SECOND = tl.constexpr(hashing.FIRST_MULTIPLIER), tl.constexpr(hashing.S
 _STRIDE, _MASK = tl.constexpr(hashing.STRIDE), tl.constexpr(hashing.MASK)
 _GRID, _ZERO_INDEX = tl.constexpr(GRID), tl.constexpr(ZERO_INDEX)
 _RATE_STEPS, _DROPPED_BITS = tl.constexpr(2**hashing.RATE_BITS), tl.constexpr(32 - hashing.RATE_BITS)
-# A fused multiply-add rounds once where the CPU rounds twice, which would move a drive across a threshold.
+# A fused multiply-add rounds once where the CPU rounds twice, which would move an input current across a threshold.
 OPTIONS = {"enable_fp_fusion": False}
 
 # Triton reads a kernel's annotations as its own types, so the kernels carry none of Python's.
@@ -39,9 +39,9 @@ def _draw(keys, rates, fired, entries, first_step, stratified: tl.constexpr, blo
 
 @triton.jit
 def _aggregate_and_look_up(  # type: ignore[no-untyped-def]
-    offsets, sources, strengths, messages, bias, table, levels, scale, rows, steps, group, groups, block: tl.constexpr
+    offsets, sources, strengths, messages, bias, table, counts, scale, rows, steps, group, groups, block: tl.constexpr
 ):
-    """One row of the paths, for a block of its (step, neuron) columns. The drive never leaves the registers."""
+    """One row of the paths, for a block of its (step, neuron) columns. The input current never leaves the registers."""
     row = tl.program_id(0).to(tl.int64)
     column = tl.program_id(1).to(tl.int64) * block + tl.arange(0, block)
     inside = column < steps * group
@@ -53,12 +53,12 @@ def _aggregate_and_look_up(  # type: ignore[no-untyped-def]
         )
         edge += 1
     step, neuron = column // group, column % group
-    drive = (total * scale + tl.load(bias + (row % groups) * group + neuron, inside, 0.0)) * _GRID
-    drive = tl.minimum(tl.maximum(drive, -_ZERO_INDEX), _ZERO_INDEX - 1)
-    below = tl.floor(drive)
+    current = (total * scale + tl.load(bias + (row % groups) * group + neuron, inside, 0.0)) * _GRID
+    current = tl.minimum(tl.maximum(current, -_ZERO_INDEX), _ZERO_INDEX - 1)
+    below = tl.floor(current)
     index = below.to(tl.int32)
-    index += ((drive - below > 0.5) | ((drive - below == 0.5) & ((index & 1) == 1))).to(tl.int32)  # half to even
-    tl.store(levels + (step * rows + row) * group + neuron, tl.load(table + index + _ZERO_INDEX, inside, 0), inside)
+    index += ((current - below > 0.5) | ((current - below == 0.5) & ((index & 1) == 1))).to(tl.int32)  # half to even
+    tl.store(counts + (step * rows + row) * group + neuron, tl.load(table + index + _ZERO_INDEX, inside, 0), inside)
 
 
 class TritonEngine(Engine):
@@ -71,13 +71,13 @@ class TritonEngine(Engine):
             _draw[programs](keys, rates.contiguous(), fired, len(keys), steps.start, stratified, _ENTRIES_A_PROGRAM)
         return fired
 
-    def respond(self, layer: Layer, messages: Tensor) -> Tensor:
+    def respond(self, layer: BoundLayer, messages: Tensor) -> Tensor:
         pattern, steps = layer.paths.pattern, messages.shape[1]
-        levels = torch.empty(steps, *layer.shape, dtype=torch.uint8, device=messages.device)
+        counts = torch.empty(steps, *layer.shape, dtype=torch.uint8, device=messages.device)
         tensors = pattern.offsets, pattern.columns, layer.paths.values, messages, layer.bias, layer.table
         sizes = pattern.height, steps, layer.group, layer.target_groups
         block = min(_COLUMNS_A_PROGRAM, triton.next_power_of_2(steps * layer.group))
         launch = _aggregate_and_look_up[pattern.height, triton.cdiv(steps * layer.group, block)]
         with torch.cuda.device_of(messages):
-            launch(*(each.detach().contiguous() for each in tensors), levels, layer.scale, *sizes, block, **OPTIONS)
-        return levels
+            launch(*(each.detach().contiguous() for each in tensors), counts, layer.scale, *sizes, block, **OPTIONS)
+        return counts

@@ -13,9 +13,9 @@ def _registers(neuron: Neuron | Integrator) -> tuple[int, int]:
     return round(lif.DECAY_UNIT * (1 - kept_each_tick)), round(UNIT * neuron.threshold)
 
 
-def to_integers(pair: CellSpec) -> Neurons:
-    weight, exponent = split_weight(round(UNIT * pair.gamma))
-    alpha = round(UNIT * pair.error.alpha) if isinstance(pair.error, Integrator) else 0
+def to_integers(spec: CellSpec) -> Neurons:
+    weight, exponent = split_weight(round(UNIT * spec.gamma))
+    alpha = round(UNIT * spec.error.alpha) if isinstance(spec.error, Integrator) else 0
     return Neurons(
-        pair.iterations, pair.emit, *_registers(pair.prediction), weight << exponent, *_registers(pair.error), alpha
+        spec.iterations, spec.emit, *_registers(spec.prediction), weight << exponent, *_registers(spec.error), alpha
     )

@@ -6,7 +6,7 @@ from spikegraph.errors import InputError
 from spikegraph.settings import Decay, Emission, Gamma, Group, Iterations, NeuronSettings, Threshold
 
 ERROR_THRESHOLD = 0.25
-_USUAL_ONSET = 0.125  # the drive above which a prediction neuron with many iterations fires unaided
+_USUAL_ONSET = 0.125  # the input current above which a prediction neuron with many iterations fires unaided
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class CellSpec(Group):
 
     @property
     def top_level(self) -> int:
-        """The level that stands for a rate of 1."""
+        """The spike count that stands for a rate of 1."""
         return self.iterations if self.emit == "count" else 1
 
     @property
@@ -62,14 +62,14 @@ class CellSpec(Group):
         return self.error
 
     @property
-    def full_drive(self) -> float:
-        """The drive from which the prediction population fires at every iteration."""
+    def full_current(self) -> float:
+        """The input current from which the prediction population fires at every iteration."""
         return 1.0 if self.closed else self.prediction.threshold
 
     @property
     def unit(self) -> float:
-        """The scale of the drives that matter. An open loop with few iterations needs more than `full_drive`."""
+        """The scale of the currents that matter. An open loop with few iterations needs more than `full_current`."""
         if self.closed:
-            return self.full_drive
+            return self.full_current
         onset = self.prediction.threshold / sum(self.prediction.beta**age for age in range(self.iterations))
-        return max(self.full_drive, onset / _USUAL_ONSET)
+        return max(self.full_current, onset / _USUAL_ONSET)

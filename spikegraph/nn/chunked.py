@@ -9,11 +9,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from spikegraph.engines.base import Engine, Inputs, Layer, as_inputs
+from spikegraph.engines.base import BoundLayer, Engine, Inputs, as_inputs
 from spikegraph.engines.matrices import Matrix, SparseMatrix
 from spikegraph.engines.threads import spans
 from spikegraph.nn.conv import SightConv
-from spikegraph.nn.encoder import Encoder, rows_of, spike_source, top_level
+from spikegraph.nn.encoder import FeatureEncoder, rows_of, spike_source, top_count
 from spikegraph.nn.passes import binding, walk
 from spikegraph.settings import InputSettings
 
@@ -24,14 +24,21 @@ Span = tuple[int, int]
 
 class ChunkedPass:
     def __init__(
-        self, encoder: Encoder, x: Tensor, ids: Tensor, settings: InputSettings, seed: int, engine: Engine, size: int
+        self,
+        encoder: FeatureEncoder,
+        x: Tensor,
+        ids: Tensor,
+        settings: InputSettings,
+        seed: int,
+        engine: Engine,
+        size: int,
     ) -> None:
         self.encoder, self.x, self.ids, self.settings, self.seed, self.engine = encoder, x, ids, settings, seed, engine
         self.spans, self.device = spans(x.shape[0], size), encoder.low.device
 
     def top_rates(self, convs: Sequence[SightConv], adjacency: SparseMatrix) -> Tensor:
         """The last layer's mean rates, [nodes, width]."""
-        scales = [1 / top_level(self.settings), *(1 / conv.populations.pair.top_level for conv in convs)]
+        scales = [1 / top_count(self.settings), *(1 / conv.populations.pair.top_level for conv in convs)]
         step = binding(scales, lambda below: self._rates(below, scales[len(below)]) if below else self)
         return self._rates(walk(convs, [adjacency] * len(convs), [], step)[-1], scales[-1])
 
@@ -50,9 +57,9 @@ class ChunkedPass:
         total: Tensor | float = 0.0
         for rates, fired in self._draws(span, [range(step, step + 1) for step in range(self.settings.steps)]):  # noqa: B007
             total = total + fired[0].float()
-        return rates.with_values(torch.as_tensor(total) * (1 / top_level(self.settings) / self.settings.steps))
+        return rates.with_values(torch.as_tensor(total) * (1 / top_count(self.settings) / self.settings.steps))
 
-    def _messages(self, layer: Layer, inputs_of: Callable[[Span], Inputs]) -> Tensor:
+    def _messages(self, layer: BoundLayer, inputs_of: Callable[[Span], Inputs]) -> Tensor:
         messages, groups = None, layer.paths.pattern.width // self.x.shape[0]
         for start, stop in self.spans:
             part = self.engine.transform(layer, inputs_of((start, stop)))
@@ -61,7 +68,7 @@ class ChunkedPass:
         assert messages is not None
         return messages
 
-    def _spikes(self, layers: Sequence[Layer], steps: range) -> Callable[[Span], Inputs]:
+    def _spikes(self, layers: Sequence[BoundLayer], steps: range) -> Callable[[Span], Inputs]:
         """A function from a chunk of nodes to what the last of `layers`, or the encoder, emits there."""
         if layers:
             messages = self._messages(layers[-1], self._spikes(layers[:-1], steps))
@@ -73,14 +80,14 @@ class ChunkedPass:
 
         return input_spikes
 
-    def _rates(self, layers: Sequence[Layer], scale: float) -> Tensor:
+    def _rates(self, layers: Sequence[BoundLayer], scale: float) -> Tensor:
         total = torch.zeros(layers[-1].shape, dtype=torch.float32, device=self.device)
         widest = max(self.spans[0][1] * self.x.shape[1], *(layer.paths.pattern.width * layer.group for layer in layers))
         for first, last in spans(self.settings.steps, max(1, _MESSAGE_FLOATS // widest)):
-            levels_of = self._spikes(layers, range(first, last))
+            counts_of = self._spikes(layers, range(first, last))
             for start, stop in self.spans:
-                levels = levels_of((start, stop))
-                assert isinstance(levels, Tensor)
-                self.engine.add_steps(total[start:stop], levels)
-            del levels_of  # and its messages, before the next steps make theirs
+                counts = counts_of((start, stop))
+                assert isinstance(counts, Tensor)
+                self.engine.add_steps(total[start:stop], counts)
+            del counts_of  # and its messages, before the next steps make theirs
         return total.mul_(scale / self.settings.steps)

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from spikegraph import engines
-from spikegraph.engines.base import Layer, by_source
+from spikegraph.engines.base import BoundLayer, by_source
 from spikegraph.engines.matrices import SparseMatrix
-from spikegraph.engines.stateful import CarriedLayer, LayerState
+from spikegraph.engines.stateful import BoundStatefulLayer, LayerState
 from spikegraph.errors import InputError
 from spikegraph.neurons.cell import Cell
 from spikegraph.nn import aggregations
@@ -17,15 +17,17 @@ from spikegraph.nn.pyg import PygLayer, Sides, without_autocast
 from spikegraph.nn.traces import Traces
 from spikegraph.settings import STATEFUL_ALPHA, Positives, checked, require_count
 
-START_DRIVE = 0.1  # in units of `CellSpec.unit`. A layer starts at about the drive where its populations begin to fire.
-_WINDOW_SHARPNESS = 10
-_WINDOW_REACH = 20  # further out the window would give subnormal floats, which are slow
+START_CURRENT = (
+    0.1  # in units of `CellSpec.unit`. A layer starts at about the input current where its populations begin to fire.
+)
+_SURROGATE_SHARPNESS = 10
+_SURROGATE_REACH = 20  # further out the slope would give subnormal floats, which are slow
 
 
 class SightConv(PygLayer):
-    """A graph convolution, P = Â X W + b, that drives an error and a prediction population.
+    """A graph convolution, P = Â X W + b, that is the input current of an error and a prediction population.
 
-    Gradients are those of the rate model: the slope of the output against P is taken to be `window(P)`.
+    Gradients are those of the rate model: the slope of the output against P is taken to be `surrogate(P)`.
 
     Args:
         in_channels: Features of each node; a pair for (sources, targets); or -1 to take them from the first input.
@@ -66,33 +68,33 @@ class SightConv(PygLayer):
         self.reset_weight(generator)
         if self.traces is not None:
             self.traces.reset_parameters()
-        self.bias.fill_(START_DRIVE * self.populations.pair.unit)
+        self.bias.fill_(START_CURRENT * self.populations.pair.unit)
         if (attention := self.attention) is not None:
             attention.copy_(torch.empty(attention.shape).normal_(0, attention.shape[-1] ** -0.5, generator=generator))
 
     def propagate(self, messages: Tensor, adjacency: SparseMatrix) -> Tensor:
-        """The drive from messages, X W. It is linear in them, so mean input rates give the mean drive."""
+        """The input current from messages, X W. It is linear in them, so mean input rates give its mean."""
         attention = None if self.attention is None else self.attention.float()
         return self.aggregation(adjacency, attention, messages) + self.bias.float()
 
-    def window(self, drive: Tensor) -> Tensor:
-        """A smooth window over the drives at which the populations respond: 0 to `full_drive`."""
-        pair = self.populations.pair
-        sharpness, top = _WINDOW_SHARPNESS / pair.unit, pair.full_drive
-        sharpened = (drive.detach() * sharpness).clamp_(-_WINDOW_REACH, _WINDOW_SHARPNESS + _WINDOW_REACH)
+    def surrogate(self, current: Tensor) -> Tensor:
+        """The slope of the rate against the input current: a smooth box over those from 0 to `full_current`."""
+        spec = self.populations.pair
+        sharpness, top = _SURROGATE_SHARPNESS / spec.unit, spec.full_current
+        sharpened = (current.detach() * sharpness).clamp_(-_SURROGATE_REACH, _SURROGATE_SHARPNESS + _SURROGATE_REACH)
         return torch.sigmoid(sharpness * top - sharpened).mul_(sharpened.sigmoid_())
 
-    def with_gradient(self, rates: Tensor, drive: Tensor, gain: Tensor | float = 1.0) -> Tensor:
-        """These rates, with the rate model's gradient against the drive."""
-        return rates + (drive - drive.detach()) * (self.window(drive) * gain)
+    def with_gradient(self, rates: Tensor, current: Tensor, gain: Tensor | float = 1.0) -> Tensor:
+        """These rates, with the rate model's gradient against the input current."""
+        return rates + (current - current.detach()) * (self.surrogate(current) * gain)
 
     @torch.no_grad()
-    def bind(self, adjacency: SparseMatrix, scale: float, mean_input: Callable[[], Any]) -> Layer:
-        """The layer on one graph, as an engine takes it. `scale` turns the input's levels into rates."""
+    def bind(self, adjacency: SparseMatrix, scale: float, mean_input: Callable[[], Any]) -> BoundLayer:
+        """The layer on one graph, as an engine takes it. `scale` turns the input's spike counts into rates."""
         weight, attention = self.weight.float(), None if self.attention is None else self.attention.float()
         paths = self.aggregation.paths(adjacency, attention, lambda: mean_input() @ weight)
         group = self.out_channels if attention is None else attention.shape[-1]
-        return Layer(paths, group, weight, self.bias.float(), scale, self.populations, self.populations.table())
+        return BoundLayer(paths, group, weight, self.bias.float(), scale, self.populations, self.populations.table())
 
     @without_autocast
     def forward(
@@ -125,16 +127,16 @@ class SightConv(PygLayer):
         with torch.no_grad():
             rates = engines.select(engine, steps.device).run(layer, steps) / self.populations.pair.top_level
         if torch.is_grad_enabled():
-            drive = self.propagate(by_source(steps) @ self.weight.float(), adjacency)
-            rates = self.with_gradient(rates, drive.transpose(0, 1))
+            current = self.propagate(by_source(steps) @ self.weight.float(), adjacency)
+            rates = self.with_gradient(rates, current.transpose(0, 1))
         return (rates if values.dim() == 3 else rates[0]).to(self.bias.dtype)
 
-    def carried(self) -> CarriedLayer:
+    def carried(self) -> BoundStatefulLayer:
         """The layer as an engine steps it through time."""
         assert self.populations.pair.integrator  # which refuses any other neuron
         decays = self.bias.new_zeros(1) if self.traces is None else self.traces.decays()
         weight = self.weight.unflatten(1, (-1, self.out_channels)).transpose(0, 1).flatten(0, 1)
-        return CarriedLayer(decays.float(), weight.float(), self.bias.float(), self.populations)
+        return BoundStatefulLayer(decays.float(), weight.float(), self.bias.float(), self.populations)
 
     def gather(self, values: Tensor, adjacency: SparseMatrix) -> Tensor:
         """From [sources, steps, in_channels] to what reaches the traces, [targets, steps, groups, in_channels]."""
@@ -145,7 +147,7 @@ class SightConv(PygLayer):
     def step(
         self, x: Tensor, edge_index: Tensor, state: LayerState | None = None, edge_weight: Tensor | None = None
     ) -> tuple[Tensor, LayerState]:
-        """One step in time, with the traces and both populations carried: `spikes, state = conv.step(x, edges, state)`.
+        """One step in time, which keeps the traces and the cell's state: `spikes, state = conv.step(x, edges, state)`.
 
         The gradient is the rate model's. It reaches earlier steps through `state.traces` alone.
 
@@ -165,10 +167,10 @@ class SightConv(PygLayer):
         if state is not None and [each.shape for each in state] != [each.shape for each in rest]:
             raise InputError(f"This state is not that of this layer on {len(gathered)} nodes. Start with state=None.")
         before = rest if state is None else LayerState(*state)
-        drive = layer.drive(traces := layer.filtered(before.traces, gathered))
+        current = layer.current(traces := layer.filtered(before.traces, gathered))
         with torch.no_grad():
-            spikes, after = layer.cell.step(drive, before.cell, delayed=True)
-        return self.with_gradient(spikes.prediction, drive).to(self.bias.dtype), LayerState(traces, *after)
+            spikes, after = layer.cell.step(current, before.cell, delayed=True)
+        return self.with_gradient(spikes.prediction, current).to(self.bias.dtype), LayerState(traces, *after)
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, backbone={self.backbone!r}"

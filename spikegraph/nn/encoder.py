@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from spikegraph.engines.base import Draws, Source
+from spikegraph.engines.base import Draws, SpikeSource
 from spikegraph.engines.matrices import DenseMatrix, Matrix, Pattern, SparseMatrix
 from spikegraph.settings import InputSettings
 from spikegraph_hardware.encoder import TOP_GRADE
@@ -17,12 +17,12 @@ _SAMPLED_CELLS = 2**20
 _WORDS = 16
 
 
-def top_level(settings: InputSettings) -> int:
+def top_count(settings: InputSettings) -> int:
     """The input spike that stands for a rate of 1."""
     return TOP_GRADE if settings.encoding == "graded" else 1
 
 
-def spike_source(settings: InputSettings, rates: Tensor, keys: Callable[[], Tensor]) -> Source:
+def spike_source(settings: InputSettings, rates: Tensor, keys: Callable[[], Tensor]) -> SpikeSource:
     if settings.encoding == "graded":
         return (rates * TOP_GRADE).round_().to(torch.uint8)
     return Draws(keys(), rates, settings.encoding == "stratified")
@@ -67,7 +67,7 @@ def mostly_present(x: Tensor, whole_columns: Tensor | bool = False) -> bool:
     return bool(((sample != 0) | whole_columns).count_nonzero() > _DENSE_FROM * sample.numel())
 
 
-class Encoder(nn.Module):
+class FeatureEncoder(nn.Module):
     """Scales each feature to [0, 1] by its fitted range, clips it, and multiplies by `peak_rate`.
 
     The range is from the least value to the greatest. With `range_sd`, that of a feature which most nodes have ends
@@ -81,8 +81,8 @@ class Encoder(nn.Module):
     def __init__(self, in_channels: int, peak_rate: float, range_sd: float = 0.0) -> None:
         super().__init__()
         self.peak_rate, self.range_sd = peak_rate, range_sd
-        self.sturdiness = 1.0
-        self.keeps_range = False  # through `fit`, while a training goes on from weights that were learnt on it
+        self.dropout_scale = 1.0
+        self.keeps_range = False  # through `fit`, in a warm start from weights that were learnt on it
         self.register_buffer("low", torch.zeros(in_channels))
         self.register_buffer("high", torch.ones(in_channels))
 
@@ -90,7 +90,7 @@ class Encoder(nn.Module):
     def fit(self, x: Tensor) -> None:
         if not self.keeps_range:
             self._fit_range(x)
-        self.measure_sturdiness(x)
+        self.measure_dropout_scale(x)
 
     def _fit_range(self, x: Tensor) -> None:
         if x.layout == torch.strided:  # scanned in place: it may be memory-mapped
@@ -116,18 +116,18 @@ class Encoder(nn.Module):
             self.low[common] = self.low[common].maximum((mean - reach).to(self.low))
             self.high[common] = self.high[common].minimum((mean + reach).to(self.high))
 
-    def measure_sturdiness(self, x: Tensor) -> None:
+    def measure_dropout_scale(self, x: Tensor) -> None:
         """Dropout's noise grows with a feature's mean square, but what the feature tells lies in its variance.
 
         The two are equal for a rare word, and far apart for a measurement. A node with few features can spare fewer.
         """
         rates = self.rates(sample_of_rows(x))
         signal = (rates - rates.mean(0)).square_().sum() / rates.square().sum().clamp_min(1e-30)
-        self.sturdiness = signal.item() * min(1.0, rates.sign().sum().item() / len(rates) / _WORDS)
+        self.dropout_scale = signal.item() * min(1.0, rates.sign().sum().item() / len(rates) / _WORDS)
 
     def dropout_for(self, fraction: float) -> float:
         """The dropout that does to these features what `fraction` does to a bag of words."""
-        odds = self.sturdiness * fraction / (1 - fraction)
+        odds = self.dropout_scale * fraction / (1 - fraction)
         return odds / (1 + odds)
 
     def forward(self, x: Tensor) -> Matrix:

@@ -13,7 +13,7 @@ from spikegraph.data.records import Graph
 from spikegraph.engines.matrices import Matrix, SparseMatrix
 from spikegraph.memory import require_room
 from spikegraph.nn import aggregations
-from spikegraph.nn.encoder import Encoder
+from spikegraph.nn.encoder import FeatureEncoder
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.observers import Observer
 from spikegraph.nn.stateful_pass import NetworkState
@@ -35,7 +35,7 @@ class Model(nn.Module, ABC):
         weights = 4 * sum(one * other for one, other in pairwise(widths))
         require_room(weights, "Holding these layers", "Make them narrower, as with `hidden=(64, 32)`.")
         self.settings, self.aggregation = settings, aggregations.create(settings.layers.backbone)
-        self.encoder = Encoder(self.in_channels, settings.inputs.peak_rate, settings.inputs.range_sd)
+        self.encoder = FeatureEncoder(self.in_channels, settings.inputs.peak_rate, settings.inputs.range_sd)
 
     @property
     def device(self) -> torch.device:

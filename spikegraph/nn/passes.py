@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from spikegraph.engines.base import Engine, Layer, Source, Stack, as_inputs, by_source
+from spikegraph.engines.base import BoundLayer, Engine, SpikeSource, Stack, as_inputs, by_source
 from spikegraph.engines.loop import LoopEngine
 from spikegraph.engines.matrices import Full, SparseMatrix
 from spikegraph.engines.threads import spans
 from spikegraph.errors import InputError, SilentLayerWarning
 from spikegraph.nn.conv import SightConv
-from spikegraph.nn.encoder import spike_source, top_level
+from spikegraph.nn.encoder import spike_source, top_count
 from spikegraph.nn.graph import EncodedGraph, own_columns
 from spikegraph.nn.observers import LayerActivity, Observer
 from spikegraph.settings import InputSettings
@@ -37,7 +37,7 @@ def walk(convs: Sequence[SightConv], adjacencies: Sequence[SparseMatrix], inputs
     return outputs
 
 
-def binding(scales: Sequence[float], mean_rates: Callable[[list[Layer]], Any]) -> Step:
+def binding(scales: Sequence[float], mean_rates: Callable[[list[BoundLayer]], Any]) -> Step:
     """The step that adds a layer to those bound so far. Attention needs their `mean_rates`, at the cost of a pass."""
     return lambda depth, conv, edges, below: [*below, conv.bind(edges, scales[depth], lambda: mean_rates(below))]
 
@@ -53,13 +53,13 @@ class Residual(NamedTuple):
     """One layer's part of the sweep."""
 
     depth: int
-    drive: Tensor
+    current: Tensor
     at_neurons: Tensor
     sent_back: Callable[[], Sequence[Tensor]]  # to the messages, then any attention. Only learning needs the lowest.
 
 
 class Sums(NamedTuple):
-    """A layer's drive before its bias, with the autograd graph back to its messages and attention."""
+    """A layer's input current before its bias, with the autograd graph back to its messages and attention."""
 
     summed: Tensor
     sources: list[Tensor]
@@ -99,7 +99,7 @@ class Pass(ABC):
         """The input's rates as one step's spikes give them, with dropout."""
         fired = self.engine.fire(spike_source(self.settings, self.input_rates.detach(), lambda: self.keys), range(1))[0]
         return self.graph.rates.with_values(
-            fired.float().mul_(1 / (top_level(self.settings) * (1 - self.dropout.inputs)))
+            fired.float().mul_(1 / (top_count(self.settings) * (1 - self.dropout.inputs)))
         )
 
     def gain(self, depth: int) -> Tensor | float:
@@ -153,10 +153,10 @@ class Pass(ABC):
             summed = conv.aggregation(adjacency, attention, messages, messages.detach() if fixed_attention else None)
         return Sums(summed, [messages] if attention is None else [messages, attention])
 
-    def _through_neurons(self, depth: int, feedback: Tensor, drive: Tensor) -> Tensor:
+    def _through_neurons(self, depth: int, feedback: Tensor, current: Tensor) -> Tensor:
         """Times the slope, in place. Blocks keep the temporaries in cache, where whole ones would each be paged in."""
-        for start, stop in spans(len(drive), _BLOCK_NODES if drive.is_cpu else len(drive)):
-            block = feedback[start:stop].mul_(self.convs[depth].window(drive[start:stop]))
+        for start, stop in spans(len(current), _BLOCK_NODES if current.is_cpu else len(current)):
+            block = feedback[start:stop].mul_(self.convs[depth].surrogate(current[start:stop]))
             if self.kept:
                 block.mul_(self.kept[depth][start:stop]).mul_(1 / (1 - self.dropout.hidden))
         return feedback
@@ -164,29 +164,29 @@ class Pass(ABC):
     def sweep(
         self, feedback: Tensor, penalty: Callable[[Tensor], Tensor] | None = None, fixed_attention: bool = False
     ) -> Iterator[Residual]:
-        """From the top down, R_l = (residual fed back from above) * window(P_l). `penalty(rates)` adds to that."""
+        """From the top down, R_l = (residual fed back from above) * surrogate(P_l). `penalty(rates)` adds to that."""
         for depth in reversed(range(len(self.convs))):
             conv, below = self.convs[depth], self.activity[depth]
             summed, sources = (
                 self._kept_sums.pop(depth) if self._kept_sums else self._sums(depth, below, fixed_attention)
             )
-            drive = summed.detach() + conv.bias
+            current = summed.detach() + conv.bias
             if penalty:
                 feedback += penalty(self.activity[depth + 1])
-            residual = self._through_neurons(depth, feedback, drive)
+            residual = self._through_neurons(depth, feedback, current)
             sent_back = cache(partial(torch.autograd.grad, summed, sources, residual, allow_unused=True))
-            yield Residual(depth, drive, residual, sent_back)
+            yield Residual(depth, current, residual, sent_back)
             if depth:
                 feedback = sent_back()[0] @ conv.weight.t()
 
 
 class RatePass(Pass):
-    """The ablation without spikes: rate units, clip(P / full_drive, 0, 1), which is what a closed loop tends to."""
+    """The ablation without spikes: rate units, clip(P / full_current, 0, 1), which is what a closed loop tends to."""
 
     @cached_property
     def activity(self) -> Activity:
-        def respond(depth: int, conv: SightConv, drive: Tensor) -> Tensor:
-            return (drive / conv.populations.pair.full_drive).clamp(0, 1) * self.gain(depth)
+        def respond(depth: int, conv: SightConv, current: Tensor) -> Tensor:
+            return (current / conv.populations.pair.full_current).clamp(0, 1) * self.gain(depth)
 
         return self._differentiable(self.graph.rates.with_values(self.input_rates / (1 - self.dropout.inputs)), respond)
 
@@ -194,18 +194,18 @@ class RatePass(Pass):
 class SpikingPass(Pass):
     @cached_property
     def scales(self) -> list[float]:
-        """What turns input spikes into rates, then each layer's levels."""
+        """What turns input spikes into rates, then each layer's spike counts."""
         hidden = (1 / (conv.populations.pair.top_level * (1 - self.dropout.hidden)) for conv in self.convs)
-        return [1 / (top_level(self.settings) * (1 - self.dropout.inputs)), *hidden]
+        return [1 / (top_count(self.settings) * (1 - self.dropout.inputs)), *hidden]
 
     @cached_property
-    def _source(self) -> Source:
+    def _source(self) -> SpikeSource:
         return spike_source(self.settings, self.input_rates.detach(), lambda: self.keys)
 
-    def _stack(self, layers: list[Layer]) -> Stack:
+    def _stack(self, layers: list[BoundLayer]) -> Stack:
         return Stack(self.graph.rates.pattern, self._source, self.settings.steps, layers, self.kept[: len(layers)])
 
-    def _mean_rates(self, layers: list[Layer]) -> Activity:
+    def _mean_rates(self, layers: list[BoundLayer]) -> Activity:
         totals = zip(self.engine.count(self._stack(layers)), self.scales, strict=False)
         inputs, *rates = (total.mul_(scale / self.settings.steps) for total, scale in totals)
         return [self.graph.rates.with_values(inputs), *rates]
@@ -224,13 +224,13 @@ class SpikingPass(Pass):
         drawn, noiseless = self.activity[0], self.graph.rates.values
         return self._differentiable(
             drawn.with_values(drawn.values + (noiseless - noiseless.detach())),
-            lambda depth, conv, drive: conv.with_gradient(self.activity[depth + 1], drive, self.gain(depth)),
+            lambda depth, conv, current: conv.with_gradient(self.activity[depth + 1], current, self.gain(depth)),
         )[-1]
 
     def unrolled(self) -> list[Tensor]:
-        def respond(depth: int, conv: SightConv, drive: Tensor) -> Tensor:
-            levels = conv.populations.with_surrogate_gradient(drive, by_table=not isinstance(self.engine, LoopEngine))
-            return levels * (self.scales[depth + 1] * (self.kept[depth][:, None] if self.kept else 1))
+        def respond(depth: int, conv: SightConv, current: Tensor) -> Tensor:
+            counts = conv.populations.with_surrogate_gradient(current, by_table=not isinstance(self.engine, LoopEngine))
+            return counts * (self.scales[depth + 1] * (self.kept[depth][:, None] if self.kept else 1))
 
         fired = torch.cat(list(self.engine.input_chunks(self._stack([]))))
         inputs = by_source(as_inputs(self.graph.rates.pattern, fired * self.scales[0]))
@@ -253,15 +253,15 @@ class SpikingPass(Pass):
 
 
 class LearningPass(SpikingPass):
-    """One step, summed as the sweep sums it. There the drive is its own mean, so the sweep takes it from here."""
+    """One step, summed as the sweep sums it. Its input current is its own mean, so the sweep reuses it."""
 
     @cached_property
     def activity(self) -> Activity:
         @torch.no_grad()
         def step(depth: int, conv: SightConv, _: SparseMatrix, below: Any) -> Tensor:
             sums = self._kept_sums[depth] = self._sums(depth, below)
-            levels = self.engine.look_up(conv.populations, sums.summed + conv.bias)
-            return (levels.mul_(self.kept[depth]) if self.kept else levels).float().mul_(self.scales[depth + 1])
+            counts = self.engine.look_up(conv.populations, sums.summed + conv.bias)
+            return (counts.mul_(self.kept[depth]) if self.kept else counts).float().mul_(self.scales[depth + 1])
 
         return walk(self.convs, self.graph.adjacencies, self.graded_input(), step)
 

@@ -23,7 +23,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def without_autocast(method: Method) -> Method:
-    """A drive is rounded to 1/256, which half precision cannot hold."""
+    """An input current is rounded to 1/256, which half precision cannot hold."""
 
     @wraps(method)
     def in_float32(module: nn.Module, *arguments: Any, **keywords: Any) -> Any:

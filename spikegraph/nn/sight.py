@@ -21,7 +21,7 @@ from spikegraph.nn.heads import GraphHead
 from spikegraph.nn.observers import Observer
 from spikegraph.nn.passes import Dropout, LearningPass, Pass, RatePass, SpikingPass, warn_if_silent
 from spikegraph.nn.pyg import plain_edges, without_autocast
-from spikegraph.nn.stateful_pass import CarriedPass, NetworkState
+from spikegraph.nn.stateful_pass import NetworkState, StatefulPass
 from spikegraph.settings import Settings, from_preset, require_count
 from spikegraph_hardware.binning import Layout
 
@@ -172,9 +172,9 @@ class Sight(BatchingModel):
     def head(self, embedding: Tensor, graph: EncodedGraph, gain: Tensor | None = None) -> Tensor:
         return super().head(embedding, graph) if self.layout is None else self.readout(embedding, graph, gain)
 
-    def carry(self, graphs: EncodedGraph, engine: str = "auto", layers: int | None = None) -> CarriedPass:
+    def carry(self, graphs: EncodedGraph, engine: str = "auto", layers: int | None = None) -> StatefulPass:
         """One pass through stateful layers, from rest."""
-        return CarriedPass(self.layers[:layers], graphs, self.timing, engines.select(engine, self.device))
+        return StatefulPass(self.layers[:layers], graphs, self.timing, engines.select(engine, self.device))
 
     @property
     def _kind(self) -> type[Pass]:
@@ -190,14 +190,14 @@ class Sight(BatchingModel):
         return kind(self.layers, graph, self.settings.inputs, int(seed), chosen, silenced if dropout else Dropout())
 
     def get_extra_state(self) -> Tensor:
-        return state_records.encode({"settings": self.settings.recorded(), "sturdiness": self.encoder.sturdiness})
+        return state_records.encode({"settings": self.settings.recorded(), "sturdiness": self.encoder.dropout_scale})
 
     def set_extra_state(self, state: Tensor) -> None:
         record = state_records.decode(state)
         recorded = Settings.of(record["settings"], self.settings.kind)
         self.settings = recorded.changed(self._given)
         self.encoder.peak_rate, self.encoder.range_sd = self.settings.peak_rate, self.settings.range_sd
-        self.encoder.sturdiness = record["sturdiness"]
+        self.encoder.dropout_scale = record["sturdiness"]
         # The layers are loaded next. Each keeps its own record, except where that is overridden.
         overridden = vars(self.settings.layer_neurons).items() - vars(recorded.layer_neurons).items()
         for layer in self.layers:

@@ -20,7 +20,7 @@ from spikegraph_hardware.binning import Timing
 from spikegraph_hardware.encoder import TOP_GRADE
 
 CHUNK_STEPS = 25
-_COUNTED_STEPS = 64  # at once, where no drive is kept
+_COUNTED_STEPS = 64  # at once, where no input current is kept
 
 
 class NetworkState(NamedTuple):
@@ -32,7 +32,7 @@ class NetworkState(NamedTuple):
     elapsed: int  # the longest one's steps
 
 
-class Chunk(NamedTuple):
+class TimeChunk(NamedTuple):
     start: int
     stop: int
     inputs: Tensor  # [nodes, steps, features], as rates
@@ -60,7 +60,7 @@ class Eligibility:
 
 
 @dataclass
-class CarriedPass:
+class StatefulPass:
     convs: Sequence[SightConv]
     graphs: EncodedGraph
     timing: Timing
@@ -85,7 +85,7 @@ class CarriedPass:
     def _length(self) -> int:
         return self.graphs.rates.values.numel() // (len(self.graphs.ids) * len(self.convs[0].weight))
 
-    def chunks(self, state: NetworkState | None = None, last_trains: bool = True) -> Iterator[Chunk]:
+    def chunks(self, state: NetworkState | None = None, last_trains: bool = True) -> Iterator[TimeChunk]:
         """The one walk up the spiking layers. It brings `state` up to date as it goes.
 
         Without `last_trains` the last layer's spikes are only counted, which is faster. The spikes have snnTorch's
@@ -98,7 +98,7 @@ class CarriedPass:
         layers = [conv.carried() for conv in self.convs]
         for start, stop in spans(self._length, CHUNK_STEPS if last_trains else _COUNTED_STEPS):
             running = torch.arange(start, stop, device=lengths.device)[:, None, None] < lengths[:, None]
-            chunk = Chunk(start, stop, grades[:, start:stop].float().div_(TOP_GRADE), [], running)
+            chunk = TimeChunk(start, stop, grades[:, start:stop].float().div_(TOP_GRADE), [], running)
             windows = lengths.new_tensor([self.timing.window_of(first + step) for step in range(start, stop)])
             for depth, (conv, layer) in enumerate(zip(self.convs, layers, strict=True)):
                 below = chunk.trains[-1].prediction.transpose(0, 1).float() if depth else chunk.inputs
@@ -128,7 +128,7 @@ class CarriedPass:
         """The last layer's spikes in each window, [windows, nodes, width]."""
         return self.run().counts
 
-    def currents(self, state: NetworkState | None = None) -> Iterator[tuple[Chunk, list[Tensor], list[Tensor]]]:
+    def currents(self, state: NetworkState | None = None) -> Iterator[tuple[TimeChunk, list[Tensor], list[Tensor]]]:
         """Each chunk with every layer's traces and input currents, [steps, nodes, ...], as the rate model has them."""
         first, adjacency = self.convs[0], self.graphs.adjacencies[0]
         eligibility, chunks = Eligibility((state or self._start()).layers[0].traces), self.chunks(state)
@@ -137,9 +137,9 @@ class CarriedPass:
                 if (chunk := next(chunks, None)) is None:
                     return
             traces = [eligibility.over(first.gather(chunk.inputs, adjacency), first.carried().decays)]
-            currents = [first.carried().drive(traces[0])]
+            currents = [first.carried().current(traces[0])]
             for below, conv, fired in zip(self.convs, self.convs[1:], chunk.trains, strict=False):
                 rates = below.with_gradient(fired.prediction, currents[-1]).transpose(0, 1)
                 traces.append(conv.gather(rates, adjacency).flatten(2).transpose(0, 1)[:, :, None])
-                currents.append(conv.carried().drive(traces[-1]))
+                currents.append(conv.carried().current(traces[-1]))
             yield chunk, traces, currents

@@ -33,8 +33,8 @@ def _over_time(ax: Axes, timeline: Trace, title: str) -> Axes:
 
 
 def _layer(timeline: Trace, layer: int) -> int:
-    if not 1 <= layer <= len(timeline.drives):
-        raise InputError(f"layer must be from 1 to {len(timeline.drives)}, not {layer}.")
+    if not 1 <= layer <= len(timeline.currents):
+        raise InputError(f"layer must be from 1 to {len(timeline.currents)}, not {layer}.")
     return layer - 1
 
 
@@ -85,7 +85,7 @@ def layer_raster(
             linewidths=1,
             label=f"{name} ({len(step):,})",
         )
-    ax.set(ylim=(-0.5, timeline.drives[depth].shape[2] - 0.5), ylabel="neuron")
+    ax.set(ylim=(-0.5, timeline.currents[depth].shape[2] - 0.5), ylabel="neuron")
     ax.yaxis.set_major_locator(MaxNLocator(integer=True))
     ax.legend(ncols=2, **_ABOVE)
     return _over_time(ax, timeline, f"Layer {layer} at node {literal(explanation._drawing.nodes[row])}")
@@ -102,7 +102,7 @@ def neuron_trace(
     timeline, row, ax = _timeline(explanation), _node_row(explanation, node), axes(ax)
     depth = _layer(timeline, layer)
     drives, predicted, erred = (
-        each[depth][:, row] for each in (timeline.drives, timeline.predictions, timeline.errors)
+        each[depth][:, row] for each in (timeline.currents, timeline.predictions, timeline.errors)
     )
     if neuron is not None and not 0 <= neuron < drives.shape[1]:
         raise InputError(f"neuron must be from 0 to {drives.shape[1] - 1}, not {neuron}.")

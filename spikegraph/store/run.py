@@ -159,7 +159,7 @@ def load_run(path: str | Path) -> Run:
         stored["row"], Packing(stored["names file"], stored["graph file"], stored.get("features file"))
     )
     if stored.get("measure_dropout_scale"):
-        model.encoder.measure_sturdiness(tasks.nodes.familiar_features(data))
+        model.encoder.measure_dropout_scale(tasks.nodes.familiar_features(data))
     run = Run(
         model.eval(), data, from_json(stored["calibrator file"]), stored["seed"], stored["training"], stored["scores"]
     )

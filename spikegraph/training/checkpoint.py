@@ -12,7 +12,7 @@ from torch import Tensor
 from spikegraph import atomic, ranks, terminal
 from spikegraph.errors import InputError
 from spikegraph.tasks.base import Part, Task
-from spikegraph.training.state import History, State
+from spikegraph.training.state import FitHistory, TrainingState
 from spikegraph_hardware import archive
 
 _SECONDS_BETWEEN = 1.0
@@ -41,14 +41,14 @@ class Checkpoint:
         self.path, self._due = path, 0.0
         self._job = json.loads(json.dumps(job | {"graph": fingerprint(task, "train", "validation")}))
 
-    def save_if_due(self, state: State) -> None:
+    def save_if_due(self, state: TrainingState) -> None:
         if ranks.rank() or (started := monotonic()) < self._due:
             return
         arrays = {name: value.cpu().numpy() for name, value in state.tensors().items()}
         atomic.write_bytes(self.path, archive.pack({"job": self._job, "history": asdict(state.history)}, arrays))
         self._due = monotonic() + max(_SECONDS_BETWEEN, (monotonic() - started) / _FRACTION_OF_TIME)
 
-    def restore(self, state: State, announce: bool) -> None:
+    def restore(self, state: TrainingState, announce: bool) -> None:
         found = self.path.read_bytes() if ranks.rank() == 0 and self.path.exists() else b""
         if not (content := ranks.bytes_from_first(found, state.model.device)):
             return
@@ -63,6 +63,6 @@ class Checkpoint:
                 f"The checkpoint {self.path} is of a training with another {', '.join(changed)}. "
                 "Resume with the same graph and settings, or delete it to train from the start."
             )
-        state.restore({name: torch.tensor(arrays[name]) for name in notes["files"]}, History(**notes["history"]))
+        state.restore({name: torch.tensor(arrays[name]) for name in notes["files"]}, FitHistory(**notes["history"]))
         if announce:
             terminal.notice(f"Resuming after epoch {state.history.epochs}.")

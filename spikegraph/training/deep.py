@@ -1,7 +1,7 @@
-"""How a deep network learns: with normalised drives, and each layer's rates added to the next one's drive.
+"""How a deep network learns: each layer's input current is normalised, and takes the rates of the layer below.
 
 Both fold into the weights and biases after every step, so the model is a plain stack for every engine and for export.
-A closed loop's rate follows its drive, so to add the rate is to add that drive, clipped.
+A closed loop's rate follows its input current, so to add the rate is to add that input current, clipped.
 """
 
 from functools import partial
@@ -23,28 +23,28 @@ from spikegraph.tasks.base import Batch
 from spikegraph.training.footprint import require_room_to_train
 from spikegraph.training.learner import Learner
 
-# A drive's spread and mean at the start, as fractions of a full one. What is added to a shortcut starts small.
+# An input current's spread and mean at the start, as fractions of a full one. What is added to a shortcut starts small.
 _START, _START_BESIDE_SHORTCUT = (0.3, 0.3), (0.1, 0.0)
 _WEIGHT_RATE = 3.0  # times the learning rate. The scale of normalised weights does not matter, so they can move fast.
 _MOMENTUM, _LEAST_VARIANCE = 0.5, 1e-5
 
 
 class _Unfolded(nn.Module):
-    """One layer: drive = (sum - mean) / deviation * spread + centre + shortcut * (the rate below)."""
+    """One layer: current = (sum - mean) / deviation * spread + centre + shortcut * (the rate below)."""
 
     mean: Tensor
     variance: Tensor
 
     def __init__(self, conv: SightConv, shortcut: bool) -> None:
         super().__init__()
-        full = conv.populations.pair.full_drive
+        full = conv.populations.pair.full_current
         self.shortcut, self.weight = full * shortcut, nn.Parameter(conv.weight.clone())
         start = _START_BESIDE_SHORTCUT if shortcut else _START
         self.spread, self.centre = (nn.Parameter(torch.full_like(conv.bias, each * full)) for each in start)
         self.register_buffer("mean", torch.zeros_like(conv.bias))
         self.register_buffer("variance", torch.ones_like(conv.bias))
 
-    def drive(self, summed: Tensor, momentum: float) -> Tensor:
+    def current(self, summed: Tensor, momentum: float) -> Tensor:
         """With no momentum, it uses the mean and variance that it has."""
         measures = momentum > 0 and len(summed) > 1
         return batch_norm(
@@ -94,8 +94,8 @@ class DeepLearner(Learner):
             self.group([model.readout.bias], _WEIGHT_RATE, decay=0),
         ]
 
-    def go_on_from(self, earlier: Model) -> None:
-        super().go_on_from(earlier)
+    def warm_start(self, earlier: Model) -> None:
+        super().warm_start(earlier)
         simulated = self.model.simulate(graph := self.batches.start, self.seed, self.engine)
         layers = zip(self.unfolded, self.model.layers, simulated.activity, graph.adjacencies, strict=False)
         for unfolded, conv, below, adjacency in layers:
@@ -106,12 +106,12 @@ class DeepLearner(Learner):
 
         def step(depth: int, conv: SightConv, adjacency: SparseMatrix, below: Any) -> Tensor:
             unfolded, inputs = self.unfolded[depth], below * simulated.gain(depth - 1) if depth else below
-            drive = unfolded.drive(_summed(conv, adjacency, inputs, unfolded.weight), momentum)
+            current = unfolded.current(_summed(conv, adjacency, inputs, unfolded.weight), momentum)
             if unfolded.shortcut:  # which dropout spares
-                own = below if len(below) == len(drive) else below.index_select(0, own_columns(adjacency))
-                drive = drive.add(own, alpha=unfolded.shortcut)
-            levels = simulated.engine.look_up(conv.populations, drive.detach())
-            return _WithSlope.apply(drive, levels.float().div_(conv.populations.pair.top_level), conv)
+                own = below if len(below) == len(current) else below.index_select(0, own_columns(adjacency))
+                current = current.add(own, alpha=unfolded.shortcut)
+            counts = simulated.engine.look_up(conv.populations, current.detach())
+            return _WithSlope.apply(current, counts.float().div_(conv.populations.pair.top_level), conv)
 
         rates = walk(self.model.layers, graph.adjacencies, simulated.graded_input(), step)[-1]
         return rates * simulated.gain(len(self.unfolded) - 1)
@@ -135,11 +135,11 @@ class _WithSlope(torch.autograd.Function):
     """`SightConv.with_gradient`, without the sums that leave its value as it is."""
 
     @staticmethod
-    def forward(context: Any, drive: Tensor, rates: Tensor, conv: SightConv) -> Tensor:
+    def forward(context: Any, current: Tensor, rates: Tensor, conv: SightConv) -> Tensor:
         context.conv = conv
-        context.save_for_backward(drive)
+        context.save_for_backward(current)
         return rates
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        return context.conv.window(context.saved_tensors[0]).mul_(gradients[0]), None, None
+        return context.conv.surrogate(context.saved_tensors[0]).mul_(gradients[0]), None, None

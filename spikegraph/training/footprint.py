@@ -8,7 +8,7 @@ from spikegraph.memory import require_room
 from spikegraph.nn.sight import Sight
 
 _BYTES_AN_ENTRY = 20  # a feature's rate, key, spikes and mean
-_BYTES_A_NEURON = 20  # its messages, mean rate, drive, residual and dropout
+_BYTES_A_NEURON = 20  # its messages, mean rate, input current, residual and dropout
 _BYTES_AN_EDGE = 64  # while the adjacency is sorted
 _BYTES_A_WEIGHT = 24  # itself, its update, Adam's two moments, the average and the best
 _BYTES_A_LOGIT = 48  # its copies in float64, while a calibrator is fitted

@@ -80,7 +80,7 @@ class Learner(ABC):
         logits, targets = map(torch.cat, zip(*parts, strict=True))
         return logits, targets
 
-    def go_on_from(self, earlier: Model) -> None:
+    def warm_start(self, earlier: Model) -> None:
         """Start from these weights after all."""
         copy_parameters(earlier, self.model)
 

@@ -17,9 +17,9 @@ from spikegraph.training.checkpoint import Checkpoint, digest
 from spikegraph.training.deep import DeepLearner
 from spikegraph.training.learner import Learner, copy_parameters
 from spikegraph.training.plain import BaselineLearner
-from spikegraph.training.sets import CarriedLearner, GraphSetLearner
+from spikegraph.training.sets import GraphSetLearner, StatefulLearner
 from spikegraph.training.spiking import NodeLearner
-from spikegraph.training.state import History, State
+from spikegraph.training.state import FitHistory, TrainingState
 
 VALIDATE_EVERY = 4  # updates. The average of the weights moves too slowly to need a look at each.
 _LEAST_PATIENCE = 5  # epochs, however many batches each has
@@ -34,7 +34,7 @@ def fit(
     engine: str = "auto",
     progress: bool = True,
     checkpoint: str | Path | None = None,
-) -> History:
+) -> FitHistory:
     """Train the model afresh on `train_mask`, keep the weights that did best on `val_mask`, and leave eval mode on.
 
     Training runs on the model's device. In a `torch.distributed` process group, the ranks share the work and end
@@ -66,8 +66,8 @@ def fit_task(
     checkpoint: str | Path | None,
     epochs: int | None = None,
     earlier: Model | None = None,
-) -> History:
-    """With `earlier`, of which `model` is a copy, training goes on from its weights."""
+) -> FitHistory:
+    """With `earlier`, of which `model` is a copy, this is a warm start from its weights."""
     progress = progress and ranks.rank() == 0
     with terminal.progress("Training", progress) as update:
         fit = Fit(model, task, seed, engine, epochs, earlier)
@@ -96,7 +96,7 @@ class Fit:
             self.state.validate()  # so that its weights stay, unless others do better
 
     @property
-    def history(self) -> History:
+    def history(self) -> FitHistory:
         return self.state.history
 
     @torch.no_grad()
@@ -129,23 +129,23 @@ def _learner_for(model: Model) -> type[Learner]:
     if not isinstance(model, Sight):
         return BaselineLearner
     if model.layout is not None:
-        return CarriedLearner if model.stateful else GraphSetLearner
+        return StatefulLearner if model.stateful else GraphSetLearner
     return DeepLearner if model.settings.folds else NodeLearner
 
 
 @torch.no_grad()
-def start(model: Model, task: Task, seed: int, engine: str = "auto", earlier: Model | None = None) -> State:
+def start(model: Model, task: Task, seed: int, engine: str = "auto", earlier: Model | None = None) -> TrainingState:
     """The model at its starting weights, ready for the first epoch."""
     model.encoder.keeps_range = earlier is not None
     # Its learning rates are scaled by a fresh start's weights, on a warm start too.
     learner = _learner_for(model)(model.eval(), task, seed, engine)
     model.encoder.keeps_range = False
     if earlier is not None:
-        learner.go_on_from(earlier)
-    return State(learner)
+        learner.warm_start(earlier)
+    return TrainingState(learner)
 
 
-def _stalled(history: History, schedule: ScheduleSettings) -> bool:
+def _stalled(history: FitHistory, schedule: ScheduleSettings) -> bool:
     """`patience` counts updates since the validation loss last fell by the fraction `least_progress`."""
     to_beat, since = math.inf, history.epochs
     for check in history.validation:

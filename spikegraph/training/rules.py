@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from spikegraph.nn.passes import Pass
-from spikegraph.nn.stateful_pass import CarriedPass
+from spikegraph.nn.stateful_pass import StatefulPass
 
 _BLOCK_NODES = 2**14  # small enough for the allocator to reuse
 
@@ -22,10 +22,10 @@ def _penalty_slope(simulated: Pass, penalty: float, rates: Tensor) -> Tensor:
 
 @torch.no_grad()
 def local_update(simulated: Pass, loss: Loss, penalty: float) -> None:
-    """From the top down, with H the mean rates and P the mean drives of one spiking pass:
+    """From the top down, with H the mean rates and P the mean input currents of one spiking pass:
 
         R_out = Y - softmax(logits)
-        R_l   = (residual fed back from the layer above) * window(P_l)
+        R_l   = (residual fed back from the layer above) * surrogate(P_l)
         dW_l  = (Â H_{l-1})ᵀ R_l
 
     This equals the gradient of the rate model. Residuals here have the opposite sign, as optimisers expect.
@@ -49,34 +49,34 @@ def backpropagate(simulated: Pass, loss: Loss, penalty: float) -> None:
     sum(costs, loss(rates[-1])).backward()
 
 
-def _cost_of_a_spike(carried: CarriedPass, penalty: float) -> Tensor:
+def _cost_of_a_spike(stateful: StatefulPass, penalty: float) -> Tensor:
     """In the last layer, whose mean rate is what a recording's `penalty` is on."""
-    graphs = carried.graphs
-    return penalty / ((graphs.steps.sum(1) * graphs.sizes).sum() * carried.convs[-1].out_channels)
+    graphs = stateful.graphs
+    return penalty / ((graphs.steps.sum(1) * graphs.sizes).sum() * stateful.convs[-1].out_channels)
 
 
 @torch.enable_grad()
-def carried_update(carried: CarriedPass, loss: Loss, penalty: float) -> None:
+def stateful_update(stateful: StatefulPass, loss: Loss, penalty: float) -> None:
     """The local rule in time. A first pass gives each window's residual, and a second meets it with each step's traces:
 
-        dW = sum over steps of traces(t)ᵀ (R(window of t) * window(P(t)))
+        dW = sum over steps of traces(t)ᵀ (R(window of t) * surrogate(P(t)))
 
-    The closed loop follows its drive, so the rate model's gradient holds at each step, and no past step is kept.
+    The closed loop follows its current, so the rate model's gradient holds at each step, and no past step is kept.
     """
     with torch.no_grad():
-        counts = carried.counts()
+        counts = stateful.counts()
     loss(counts.requires_grad_()).backward()
     assert counts.grad is not None
-    feedback = counts.grad + _cost_of_a_spike(carried, penalty)
-    for chunk, _, drives in carried.currents():
-        residual = carried.convs[-1].window(drives[-1]).mul_(chunk.running)
-        for window, steps in carried.timing.spans(chunk.start, chunk.stop):
+    feedback = counts.grad + _cost_of_a_spike(stateful, penalty)
+    for chunk, _, currents in stateful.currents():
+        residual = stateful.convs[-1].surrogate(currents[-1]).mul_(chunk.running)
+        for window, steps in stateful.timing.spans(chunk.start, chunk.stop):
             residual[steps] *= feedback[window]
-        drives[-1].backward(residual)
+        currents[-1].backward(residual)
 
 
 @torch.enable_grad()
-def backpropagate_through_time(carried: CarriedPass, loss: Loss, penalty: float) -> None:
+def backpropagate_through_time(stateful: StatefulPass, loss: Loss, penalty: float) -> None:
     """By snnTorch's surrogate gradient, for comparison. Memory grows with a recording's length."""
-    counts = carried.counts()
-    (loss(counts) + _cost_of_a_spike(carried, penalty) * counts.sum()).backward()
+    counts = stateful.counts()
+    (loss(counts) + _cost_of_a_spike(stateful, penalty) * counts.sum()).backward()

@@ -11,7 +11,7 @@ from spikegraph.errors import InputError
 from spikegraph.nn.model import Model
 from spikegraph.tasks.base import Split, Task
 from spikegraph.training.loop import fit_task
-from spikegraph.training.state import History
+from spikegraph.training.state import FitHistory
 
 THRESHOLD = 0.8
 
@@ -33,7 +33,7 @@ def self_train(
     progress: bool = False,
     checkpoint: str | Path | None = None,
     earlier: Model | None = None,
-) -> tuple[History, list[Round]]:
+) -> tuple[FitHistory, list[Round]]:
     """Fit, then `rounds` times take the confident predictions as labels and fit from the same start.
 
     The model ends with the weights of the round that did best on validation. Returns its history, and every round.

@@ -75,7 +75,7 @@ class _SetLearner(Learner):
 
 class GraphSetLearner(_SetLearner, StaticLearner):
     average_over, _scales_each_feature = 50, True
-    _START_SPREAD = 0.3  # of a neuron's drive
+    _START_SPREAD = 0.3  # of a neuron's input current
 
     def _start_layers(self) -> list[dict[str, Any]]:
         layers = self.model.layers
@@ -84,11 +84,11 @@ class GraphSetLearner(_SetLearner, StaticLearner):
         return [*(self._relative(layer.weight, 1 / _USUAL_WEIGHT) for layer in layers), self.group(others, decay=0)]
 
 
-class CarriedLearner(_SetLearner):
+class StatefulLearner(_SetLearner):
     """Each layer learns as if its traces were centred."""
 
     average_over, _scales_each_feature = 30, False
-    _START_SPREAD = 0.5  # of a neuron's drive
+    _START_SPREAD = 0.5  # of a neuron's input current
     # Multiples of the readout's learning rate. Faster layers fit the training recordings, and validate worse.
     _WEIGHT_RATE, _BIAS_RATE, _TIME_RATE = 0.5, 0.15, 2.0
 
@@ -96,10 +96,10 @@ class CarriedLearner(_SetLearner):
         self._centrings = []
         for depth, layer in enumerate(self.model.layers):
             sums: Any = 0, 0, 0, 0
-            for chunk, traces, drives in self.model.carry(self.batches.start, self.engine, depth + 1).currents():
+            for chunk, traces, currents in self.model.carry(self.batches.start, self.engine, depth + 1).currents():
                 running = chunk.running[..., 0]
-                trace, drive = traces[-1][running].flatten(1), (drives[-1][running] - layer.bias).cpu().double()
-                parts = len(drive), trace.sum(0), drive.sum(0), drive.square().sum(0)
+                trace, current = traces[-1][running].flatten(1), (currents[-1][running] - layer.bias).cpu().double()
+                parts = len(current), trace.sum(0), current.sum(0), current.square().sum(0)
                 sums = [total + part for total, part in zip(sums, parts, strict=True)]
             centre, mean, square = (total / sums[0] for total in sums[1:])
             spread = (square - mean.square()).clamp_min(0).sqrt()
@@ -117,7 +117,7 @@ class CarriedLearner(_SetLearner):
         if self.model.settings.backpropagates:
             rules.backpropagate_through_time(self.model.carry(batch.graph, "snntorch"), loss, penalty)
         else:
-            rules.carried_update(self.model.carry(batch.graph, self.engine), loss, penalty)
+            rules.stateful_update(self.model.carry(batch.graph, self.engine), loss, penalty)
         for centring in self._centrings:
             centring.before_step()
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from spikegraph import ranks
-from spikegraph.nn.conv import START_DRIVE, SightConv
+from spikegraph.nn.conv import START_CURRENT, SightConv
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.sight import Sight
 from spikegraph.tasks import Task
@@ -18,16 +18,16 @@ from spikegraph.training.footprint import require_room_to_train
 from spikegraph.training.learner import Learner
 from spikegraph.training.rules import backpropagate, local_update
 
-START_SPREAD = 0.05  # of a neuron's drive over the nodes, in units of `CellSpec.unit`
+START_SPREAD = 0.05  # of a neuron's input current over the nodes, in units of `CellSpec.unit`
 
 
 def start_at_the_edge_of_firing(model: Sight, graph: EncodedGraph, wanted: float, seed: int, engine: str) -> None:
-    """A deep network is otherwise silent. Each neuron's drive gets the `wanted` spread."""
+    """A deep network is otherwise silent. Each neuron's input current gets the `wanted` spread."""
     for depth, layer in enumerate(model.layers):
         below = model.embed(replace(graph, adjacencies=graph.adjacencies[:depth]), seed, engine)
         summed = layer.propagate(below @ layer.weight, graph.adjacencies[depth]) - layer.bias
         unit = layer.populations.pair.unit
-        standardise(layer, *torch.std_mean(summed, dim=0, correction=0), wanted * unit, START_DRIVE * unit)
+        standardise(layer, *torch.std_mean(summed, dim=0, correction=0), wanted * unit, START_CURRENT * unit)
 
 
 def standardise(layer: SightConv, spread: Tensor, mean: Tensor, wanted_spread: float, wanted_mean: float) -> None:
@@ -92,7 +92,7 @@ class NodeLearner(StaticLearner):
 
         first, *later, readout = (each for each in model.parameters() if each.dim() > 1)
         spread = START_SPREAD * model.settings.neurons.threshold / first.square().mean().sqrt().item()
-        # A gain makes the first layer's weights cheap and the classifier's dear, so the drives span more levels.
+        # A gain makes the first layer's weights cheap and the classifier's dear, so the spike counts vary more.
         gain = model.settings.learning.drive_gain
         self.groups = [
             self.group([first], gain / spread, (spread / gain) ** 2 * model.settings.learning.input_decay),

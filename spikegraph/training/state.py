@@ -21,7 +21,7 @@ class Check(TypedDict):
 
 
 @dataclass
-class History:
+class FitHistory:
     """How a fit went.
 
     Attributes:
@@ -37,9 +37,9 @@ class History:
     validation: list[Check] = field(default_factory=list)
 
 
-class State:
+class TrainingState:
     def __init__(self, learner: Learner) -> None:
-        self.model, self.learner, self.history = learner.model, learner, History()
+        self.model, self.learner, self.history = learner.model, learner, FitHistory()
         self.averaged, self.best = deepcopy(self.model), deepcopy(self.model)
         self._means_and_latest = list(zip(self.averaged.parameters(), self.model.parameters(), strict=True))
         self.optimiser = torch.optim.Adam(learner.groups, fused=True)
@@ -79,7 +79,7 @@ class State:
         flat = {f"adam.{number}.{name}": value for number, kept in moments.items() for name, value in kept.items()}
         return self._copies().state_dict() | flat
 
-    def restore(self, tensors: dict[str, Tensor], history: History) -> None:
+    def restore(self, tensors: dict[str, Tensor], history: FitHistory) -> None:
         self.history = history
         self._copies().load_state_dict({name: value for name, value in tensors.items() if not name.startswith("adam.")})
         moments: dict[int, dict[str, Tensor]] = {}

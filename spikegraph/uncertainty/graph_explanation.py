@@ -29,7 +29,7 @@ class Trace:
 
     stride: int
     inputs: NDArray  # [nodes, steps, features], as rates
-    drives: list[NDArray]  # for each layer, [steps, nodes, width]
+    currents: list[NDArray]  # for each layer, [steps, nodes, width]
     errors: list[NDArray]
     predictions: list[NDArray]
     decision_steps: NDArray  # in the recording's own steps

@@ -101,5 +101,5 @@ class Neighbourhood:
         rows, drives = graph.own_rows()[1:], list[list[Tensor]]([] for _ in self.model.layers)
         for depth, layer, inputs in simulated.engine.layer_inputs(simulated.stack):
             own = layer.targets(int(rows[depth]), int(rows[depth]) + 1)
-            drives[depth].append(own.drives(TensorEngine().transform(layer, inputs))[0])
+            drives[depth].append(own.currents(TensorEngine().transform(layer, inputs))[0])
         return [grid_current(grid_index(torch.cat(each))) for each in drives]

@@ -48,8 +48,8 @@ def observe(model: Sight, graph: EncodedGraph, seed: int, engine: str = "auto") 
     # The sweep has each layer's input current at hand, which an observer's pass would work out again.
     for each in simulated.sweep(feedback, fixed_attention=model.settings.layers.fixed_attention_errors):
         residual[:, each.depth] = each.at_neurons.norm(dim=1).square()
-        error_rate[:, each.depth] = simulated.error_rate(each.depth, each.drive)
-        mismatch[:, each.depth] = each.drive.sub_(simulated.activity[each.depth + 1]).square_().mean(1)
+        error_rate[:, each.depth] = simulated.error_rate(each.depth, each.current)
+        mismatch[:, each.depth] = each.current.sub_(simulated.activity[each.depth + 1]).square_().mean(1)
     measured = logits, simulated.activity[-1], mismatch, error_rate, residual
     return Observation(*(each.cpu() for each in measured))
 

@@ -13,7 +13,7 @@ def populations(emit="count", iterations=8):
     return Cell.of(iterations=iterations, emit=emit, gamma=0.5, error_neuron="leaky")
 
 
-def test_with_a_leaky_error_neuron_a_constant_drive_gives_the_spike_train_worked_out_by_hand():
+def test_with_a_leaky_error_neuron_a_constant_input_current_gives_the_spike_train_worked_out_by_hand():
     # At P = 0.5 the prediction voltage is .5, .95, then .855 + .5 = 1.355, a spike. The error voltage is 0, .5, .95,
     # then .855 - .5 = .355 after that spike, .82, and 1.238, a spike. Its half lifts the prediction to 1.855.
     trace = list(populations(iterations=6).trace(torch.tensor([0.5])))

@@ -5,13 +5,13 @@ import torch
 
 import spikegraph as sg
 from graphs import NO_EDGES, fitted, levels
-from spikegraph.benchmarks.loop import varied_levels
+from spikegraph.benchmarks.loop import varied_counts
 from spikegraph.neurons.cell import Cell
 from spikegraph.neurons.integers import to_integers
 from spikegraph.settings import PRESETS
 from spikegraph_hardware import lif
 
-DRIVES = torch.arange(257) / 256
+CURRENTS = torch.arange(257) / 256
 
 # At P = 13/32, with currents in 32nds. The error neuron fires above 8, and a spike of its own resets nothing.
 #   iteration   1     2     3     4     5     6     7     8
@@ -24,11 +24,11 @@ WEAK = [0, 1, 0, 0, 1, 0, 1, 0]
 STRONG = [0, 1, 1, 1, 0, 1, 1, 1]
 
 
-@pytest.mark.parametrize(("drive", "expected"), [(13, WEAK), (26, STRONG)])
-def test_the_float_and_the_integer_loop_give_the_trace_worked_out_by_hand(drive, expected):
+@pytest.mark.parametrize(("current", "expected"), [(13, WEAK), (26, STRONG)])
+def test_the_float_and_the_integer_loop_give_the_trace_worked_out_by_hand(current, expected):
     populations = Cell.of(iterations=8)
-    floats = populations.trace(torch.tensor([drive / 32]))
-    for trace in (floats, lif.iterations(np.array([8 * drive]), to_integers(populations.pair))):
+    floats = populations.trace(torch.tensor([current / 32]))
+    for trace in (floats, lif.iterations(np.array([8 * current]), to_integers(populations.pair))):
         errors, predictions = zip(*((int(error[0]), int(spike[0])) for error, spike in trace), strict=True)
         assert list(errors) == list(predictions) == expected
 
@@ -55,16 +55,16 @@ def test_the_prediction_neuron_starts_from_zero_after_a_spike():
 
 
 @pytest.mark.parametrize("engine", ["snntorch", "tensor", "fused"])
-def test_the_rate_follows_the_drive_and_reaches_every_level(engine):
-    def rates(drives, **neurons):
+def test_the_rate_follows_the_input_current_and_reaches_every_spike_count(engine):
+    def rates(currents, **neurons):
         conv = sg.SightConv(1, 1, iterations=15, **neurons)
         conv.weight.data.fill_(1)
         conv.bias.data.zero_()
-        return conv(drives[:, None], NO_EDGES, engine=engine).detach().flatten()
+        return conv(currents[:, None], NO_EDGES, engine=engine).detach().flatten()
 
-    assert (rates(DRIVES) - DRIVES).square().mean().sqrt() < 0.04
-    assert len(rates(1.5 * DRIVES).unique()) == 16
-    assert (rates(DRIVES, gamma=0) - DRIVES).square().mean().sqrt() > 0.2
+    assert (rates(CURRENTS) - CURRENTS).square().mean().sqrt() < 0.04
+    assert len(rates(1.5 * CURRENTS).unique()) == 16
+    assert (rates(CURRENTS, gamma=0) - CURRENTS).square().mean().sqrt() > 0.2
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -79,16 +79,16 @@ def test_each_population_changes_every_presets_output(preset, role, data):
 
 
 @pytest.mark.parametrize("iterations", [3, 7, 15, 20])
-def test_the_integer_loop_gives_the_float_ones_levels(iterations):
-    populations, drives = Cell.of(iterations=iterations), np.arange(-2048, 2048)
-    assert (lif.settle(drives, to_integers(populations.pair)).levels == populations.table().numpy()).all()
+def test_the_integer_loop_gives_the_float_ones_spike_counts(iterations):
+    populations, currents = Cell.of(iterations=iterations), np.arange(-2048, 2048)
+    assert (lif.settle(currents, to_integers(populations.pair)).levels == populations.table().numpy()).all()
 
 
 def test_the_closed_loop_hides_differences_between_neurons():
     changes = {}
     for gamma in (0, 1):
         pair, generator = Cell.of(iterations=15, gamma=gamma).pair, torch.Generator().manual_seed(0)
-        exact, varied = (varied_levels(pair, percent, generator, DRIVES.expand(20, -1)) for percent in (0, 20))
+        exact, varied = (varied_counts(pair, percent, generator, CURRENTS.expand(20, -1)) for percent in (0, 20))
         changes[gamma] = (exact - varied).square().mean().sqrt()
     assert 0 < changes[1] < changes[0] / 2
 

@@ -11,7 +11,7 @@ import spikegraph as sg
 from graphs import NO_EDGES, SMALL, accuracy, communities, encoded, fitted
 from spikegraph.engines.matrices import SparseMatrix
 from spikegraph.nn.baselines import Baseline
-from spikegraph.nn.encoder import Encoder
+from spikegraph.nn.encoder import FeatureEncoder
 from spikegraph.nn.observers import ErrorMeter
 from spikegraph.uncertainty.pc_errors import observe
 
@@ -125,10 +125,10 @@ def test_sparse_and_dense_features_give_the_same_logits(run):
 
 
 def test_the_encoder_scales_by_the_fitted_range_and_keeps_zeros_out():
-    encoder = Encoder(2, peak_rate=0.5)
+    encoder = FeatureEncoder(2, peak_rate=0.5)
     encoder.fit(torch.tensor([[0.0, -2], [4, 2]]))
     assert encoder.rates(torch.tensor([[1.0, 0], [9, -9]])).tolist() == [[0.125, 0.25], [0.5, 0]]
-    rates = Encoder(100, peak_rate=1.0)(torch.eye(100))
+    rates = FeatureEncoder(100, peak_rate=1.0)(torch.eye(100))
     assert isinstance(rates, SparseMatrix)
     assert len(rates.values) == 100
 
@@ -178,7 +178,7 @@ def test_a_state_dict_carries_its_settings_and_keywords_override_them(data):
     for each in (plain, longer):
         each.load_state_dict(state)
     assert plain.settings == model.settings
-    for training in (False, True):  # the second needs the encoder's sturdiness
+    for training in (False, True):  # the second needs the encoder's dropout scale
         assert plain.train(training)(data.x, data.edge_index, seed=1).equal(
             model.train(training)(data.x, data.edge_index, seed=1)
         )

@@ -1,4 +1,4 @@
-"""Layers that are carried through time, and how they learn."""
+"""Stateful layers, and how they learn."""
 
 import math
 from dataclasses import replace
@@ -60,12 +60,14 @@ def test_a_synaptic_trace_forgets_at_its_time_constant():
     assert states[-1].traces.flatten().tolist() == pytest.approx(expected)
 
 
-def test_the_closed_loop_follows_its_drive_and_the_open_one_does_not():
-    drives = torch.linspace(0, 1, 41)[:, None]
+def test_the_closed_loop_follows_its_input_current_and_the_open_one_does_not():
+    currents = torch.linspace(0, 1, 41)[:, None]
 
     def error(**neurons):
-        rates = torch.stack([each.prediction_spikes for each in stepped(relay(**neurons), drives.expand(200, -1, -1))])
-        return (rates.mean(0) - drives).square().mean().sqrt()
+        rates = torch.stack(
+            [each.prediction_spikes for each in stepped(relay(**neurons), currents.expand(200, -1, -1))]
+        )
+        return (rates.mean(0) - currents).square().mean().sqrt()
 
     assert error(alpha=0.95) < 0.03 < 0.15 < error(alpha=0.95, gamma=0)
 
@@ -137,7 +139,7 @@ def test_observers_see_the_spikes_and_the_errors_of_stepping():
     conv = model.layers[0]
     states = stepped(conv, batch.rates.values.view(len(batch.ids), -1, 2)[:4].transpose(0, 1) / 255, PATH)
     fired, erred = (torch.stack([each[field] for each in states]) for field in (4, 3))
-    currents = torch.stack([conv.carried().drive(each.traces) for each in states])
+    currents = torch.stack([conv.carried().current(each.traces) for each in states])
     assert fired.sum() > 50 and recorder.whole("prediction")[0][:, :4].equal(fired.byte())
     torch.testing.assert_close(meter.error_rate[:4, 0], erred.mean((0, 2)))
     torch.testing.assert_close(meter.mismatch[:4, 0], (currents - fired).mean(0).square().mean(1))
@@ -153,8 +155,8 @@ def test_the_fused_engine_matches_a_loop_written_with_snntorch_alone():
     with torch.no_grad():
         for x in (batch.rates.values.view(len(batch.ids), -1, 2)[:4] / 255).unbind(1):
             trace = kept * trace + (1 - kept) * x
-            drive = links @ (trace @ conv.weight) + conv.bias
-            erred, fired = error(drive - fired)[0], prediction(drive + 0.75 * erred)[0]
+            current = links @ (trace @ conv.weight) + conv.bias
+            erred, fired = error(current - fired)[0], prediction(current + 0.75 * erred)[0]
             train.append(fired)
         found = next(model.carry(batch, "fused").chunks()).trains[0].prediction[:, :4]
     assert found.sum() > 50
@@ -169,7 +171,7 @@ def test_the_local_rule_is_the_rate_models_gradient_through_all_steps(hidden, mo
     def loss(counts):
         return model.readout(counts, batch).square().mean()
 
-    rules.carried_update(model.carry(batch), loss, 0.0)
+    rules.stateful_update(model.carry(batch), loss, 0.0)
     local = [each.grad.clone() for each in model.parameters()]
     model.zero_grad()
     edges = torch.cat([PATH + 4 * graph for graph in range(len(batch.sizes))], dim=1)
@@ -204,7 +206,7 @@ def test_the_local_rule_holds_no_more_for_a_longer_recording_and_bptt_does():
         return Held.most - before
 
     local, bptt = (
-        partial(most_held, rules.carried_update, "fused"),
+        partial(most_held, rules.stateful_update, "fused"),
         partial(most_held, rules.backpropagate_through_time, "snntorch"),
     )
     assert local(200) == local(50)

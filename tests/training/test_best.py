@@ -48,7 +48,9 @@ def test_a_deep_run_is_exported_like_any_other_and_goes_on_learning(data):
 def test_a_deep_training_resumes_to_the_same_weights(data, tmp_path, monkeypatch):
     whole = trained(data, **DEEP)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("spikegraph.training.state.State.validate", lambda _: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(
+            "spikegraph.training.state.TrainingState.validate", lambda _: (_ for _ in ()).throw(KeyboardInterrupt)
+        )
         trained(data, checkpoint=tmp_path / "kept", **DEEP)
     assert (tmp_path / "kept").exists()
     assert same_weights(trained(data, checkpoint=tmp_path / "kept", **DEEP).model, whole.model)

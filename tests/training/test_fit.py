@@ -6,13 +6,13 @@ import spikegraph as sg
 from graphs import SMALL, accuracy, fitted, same_weights, trained
 from spikegraph import memory
 from spikegraph.calibration.base import to_json
-from spikegraph.nn.aggregations.gcn import Gcn
+from spikegraph.nn.aggregations.gcn import GcnAggregation
 from spikegraph.settings import from_preset
 from spikegraph.tasks import task_for
 from spikegraph.tasks.node_batches import sample_rows
 from spikegraph.training import checkpoint, loop, state
 from spikegraph.training.loop import _stalled
-from spikegraph.training.state import History
+from spikegraph.training.state import FitHistory
 
 
 def test_one_seed_gives_one_result(data):
@@ -56,7 +56,7 @@ def test_the_default_preset_learns_cora(cora):
 def test_a_stopped_training_resumes_to_the_same_weights(settings, data, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(checkpoint, "_SECONDS_BETWEEN", 0)
     monkeypatch.setattr(checkpoint, "_FRACTION_OF_TIME", 1e9)
-    run_epoch, path, model = state.State.run_epoch, tmp_path / "state", sg.Sight(24, 3, **SMALL | settings)
+    run_epoch, path, model = state.TrainingState.run_epoch, tmp_path / "state", sg.Sight(24, 3, **SMALL | settings)
 
     def until_ten(self, seed):
         if self.history.epochs == 10:
@@ -64,7 +64,7 @@ def test_a_stopped_training_resumes_to_the_same_weights(settings, data, tmp_path
         run_epoch(self, seed)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(state.State, "run_epoch", until_ten)
+        patch.setattr(state.TrainingState, "run_epoch", until_ten)
         sg.fit(model, data, checkpoint=path)
     with pytest.raises(sg.InputError, match="another seed"):
         sg.fit(model, data, seed=1, checkpoint=path)
@@ -88,12 +88,12 @@ def test_sampled_batches_learn_as_the_whole_graph_does(backbone, data):
 def test_a_fall_in_the_loss_of_less_than_least_progress_does_not_count(least_progress, stalled):
     checks = [{"epoch": 4 * number, "nll": nll} for number, nll in enumerate((2.0, 1.0, 0.992, 0.984, 0.976), start=1)]
     schedule = from_preset("default", patience=8, least_progress=least_progress).schedule
-    assert _stalled(History(epochs=20, updates=20, validation=checks), schedule) == stalled
+    assert _stalled(FitHistory(epochs=20, updates=20, validation=checks), schedule) == stalled
 
 
 def test_sampling_keeps_each_rows_own_node_and_its_expected_sum():
     star = torch.stack([torch.arange(1, 41), torch.zeros(40, dtype=torch.long)])
-    adjacency, generator = Gcn().adjacency(star, torch.arange(1.0, 41), 41), torch.Generator().manual_seed(0)
+    adjacency, generator = GcnAggregation().adjacency(star, torch.arange(1.0, 41), 41), torch.Generator().manual_seed(0)
     samples = sample_rows(adjacency, torch.zeros(4000, dtype=torch.long), 5, generator)
     assert samples.pattern.offsets.diff().unique().tolist() == [6]
     assert not samples.pattern.columns[::6].any()

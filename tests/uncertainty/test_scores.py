@@ -28,7 +28,7 @@ def test_pc_errors_worked_out_by_hand():
     # At a drive of 13/32 each population fires at the second and fifth of six iterations, so the logits are [1, 0].
     assert observed.mismatch.item() == pytest.approx((13 / 32 - 2 / 6) ** 2, rel=1e-5)
     assert observed.error_rate.item() == pytest.approx(2 / 6)
-    expected = 3 * torch.sigmoid(torch.tensor(-1.0)) * model.layers[0].window(torch.tensor(13 / 32))
+    expected = 3 * torch.sigmoid(torch.tensor(-1.0)) * model.layers[0].surrogate(torch.tensor(13 / 32))
     assert observed.residual.item() == pytest.approx(expected.item() ** 2)
 
 

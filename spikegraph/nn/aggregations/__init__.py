@@ -9,4 +9,4 @@ from spikegraph.settings import BACKBONES
 
 def create(backbone: str) -> Aggregation:
     module = import_module(f"{__name__}.{require_choice('backbone', backbone, BACKBONES)}")
-    return getattr(module, backbone.capitalize())()
+    return getattr(module, f"{backbone.capitalize()}Aggregation")()

@@ -14,7 +14,7 @@ from spikegraph.nn.aggregations.base import Aggregation
 from spikegraph_hardware.aggregations import ATTENTION_SLOPE
 
 
-class Gat(Aggregation):
+class GatAggregation(Aggregation):
     plain_activation = staticmethod(elu)
 
     def normalise(self, edges: Tensor, weights: Tensor, nodes: int) -> Tensor:

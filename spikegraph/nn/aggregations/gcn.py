@@ -7,7 +7,7 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from spikegraph.nn.aggregations.base import Aggregation
 
 
-class Gcn(Aggregation):
+class GcnAggregation(Aggregation):
     averages, plain_reads_weights = False, True
 
     def normalise(self, edges: Tensor, weights: Tensor, nodes: int) -> Tensor:

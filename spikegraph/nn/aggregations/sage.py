@@ -10,7 +10,7 @@ from spikegraph.engines.matrices import Pattern, SparseMatrix
 from spikegraph.nn.aggregations.base import Aggregation
 
 
-class Sage(Aggregation):
+class SageAggregation(Aggregation):
     source_groups, keeps_loops = 2, True  # one message for the neighbours, then one for the node itself
 
     def normalise(self, edges: Tensor, weights: Tensor, nodes: int) -> Tensor:

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import GraphConv
 
-from spikegraph.nn.aggregations.sage import Sage
+from spikegraph.nn.aggregations.sage import SageAggregation
 
 
-class Sum(Sage):
+class SumAggregation(SageAggregation):
     plain_reads_weights = True
 
     def normalise(self, edges: Tensor, weights: Tensor, nodes: int) -> Tensor:
