@@ -204,12 +204,8 @@ class Engine(ABC):
     def layer_inputs(self, stack: Stack) -> Iterator[tuple[int, BoundLayer, Inputs]]:
         """Each layer with its depth and what reaches it, a chunk of steps at a time."""
         for chunk in self.chunks(stack):
-            yield from zip(
-                range(len(stack.layers)),
-                stack.layers,
-                [as_inputs(stack.pattern, chunk.fired), *chunk.levels],
-                strict=False,
-            )
+            inputs = as_inputs(stack.pattern, chunk.fired), *chunk.levels
+            yield from ((depth, layer, inputs[depth]) for depth, layer in enumerate(stack.layers))
 
     def count(self, stack: Stack) -> list[Tensor]:
         """The input spikes, then each layer's spike counts, summed over all steps as float32."""
