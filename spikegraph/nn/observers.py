@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 
-class LayerActivity(NamedTuple):
+class LayerReport(NamedTuple):
     """One layer over some steps, as [steps, nodes, width]. All is zero once a node's recording has ended.
 
     A static layer tells of one step, which holds its mean rates. Its `error` is also the mean over the width.
@@ -21,7 +21,7 @@ class LayerActivity(NamedTuple):
     steps: Tensor | int  # [nodes, 1]: how many of them belong to each node's recording
 
 
-Observer = Callable[[LayerActivity], None]
+Observer = Callable[[LayerReport], None]
 
 
 class ErrorMeter:
@@ -30,7 +30,7 @@ class ErrorMeter:
     def __init__(self) -> None:
         self._sums: dict[int, Any] = defaultdict(lambda: (0, 0, 0))
 
-    def __call__(self, layer: LayerActivity) -> None:
+    def __call__(self, layer: LayerReport) -> None:
         added = (layer.current - layer.prediction).sum(0), layer.error.sum(0).float().mean(1, keepdim=True), layer.steps
         self._sums[layer.depth] = [total + part for total, part in zip(self._sums[layer.depth], added, strict=True)]
 
@@ -45,15 +45,15 @@ class ErrorMeter:
         return torch.cat([spikes / steps for _, spikes, steps in self._sums.values()], dim=1)
 
 
-class Recorder:
+class StepLog:
     """Keeps every step."""
 
     def __init__(self) -> None:
-        self._layers: dict[int, list[LayerActivity]] = defaultdict(list)
+        self._layers: dict[int, list[LayerReport]] = defaultdict(list)
 
-    def __call__(self, layer: LayerActivity) -> None:
+    def __call__(self, layer: LayerReport) -> None:
         self._layers[layer.depth].append(layer)
 
     def whole(self, field: str) -> list[Tensor]:
-        """For each layer, that field of its activity over all steps."""
+        """For each layer, that field of its reports over all steps."""
         return [torch.cat([getattr(each, field) for each in parts]) for parts in self._layers.values()]

@@ -18,7 +18,7 @@ from spikegraph.errors import InputError, SilentLayerWarning
 from spikegraph.nn.conv import SightConv
 from spikegraph.nn.encoder import spike_source, top_count
 from spikegraph.nn.graph import EncodedGraph, own_columns
-from spikegraph.nn.observers import LayerActivity, Observer
+from spikegraph.nn.observers import LayerReport, Observer
 from spikegraph.settings import InputSettings
 from spikegraph_hardware.hashing import derive_seed
 
@@ -139,11 +139,9 @@ class Pass(ABC):
         for depth, conv in enumerate(self.convs if observers else ()):
             below, rates = self.activity[depth : depth + 2]
             current = conv.propagate(below @ conv.weight, self.graph.adjacencies[depth])
-            activity = LayerActivity(
-                depth, current[None], self.error_rate(depth, current)[None, :, None], rates[None], 1
-            )
+            report = LayerReport(depth, current[None], self.error_rate(depth, current)[None, :, None], rates[None], 1)
             for observer in observers:
-                observer(activity)
+                observer(report)
 
     def _sums(self, depth: int, below: Any, fixed_attention: bool = False) -> Sums:
         conv, adjacency = self.convs[depth], self.graph.adjacencies[depth]

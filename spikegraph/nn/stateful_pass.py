@@ -15,7 +15,7 @@ from spikegraph.errors import InputError
 from spikegraph.neurons.cell import CellSpikes
 from spikegraph.nn.conv import SightConv
 from spikegraph.nn.graph import EncodedGraph
-from spikegraph.nn.observers import LayerActivity, Observer
+from spikegraph.nn.observers import LayerReport, Observer
 from spikegraph_hardware.binning import Timing
 from spikegraph_hardware.encoder import TOP_GRADE
 
@@ -119,9 +119,9 @@ class StatefulPass:
             return state
         for chunk, _, currents in self.currents(state):
             for depth, (current, trains) in enumerate(zip(currents, chunk.trains, strict=True)):
-                activity = LayerActivity(depth, current * chunk.running, *trains, chunk.running.sum(0))
+                report = LayerReport(depth, current * chunk.running, *trains, chunk.running.sum(0))
                 for observer in observers:
-                    observer(activity)
+                    observer(report)
         return state
 
     def counts(self) -> Tensor:

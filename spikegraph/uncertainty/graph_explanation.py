@@ -14,7 +14,7 @@ from torch_geometric.utils import subgraph
 
 from spikegraph.data.records import Graph
 from spikegraph.data.sets.graphs import Graphs
-from spikegraph.nn.observers import ErrorMeter, Recorder
+from spikegraph.nn.observers import ErrorMeter, StepLog
 from spikegraph.nn.sight import Sight
 from spikegraph.uncertainty.explanation import Explanation, Question
 from spikegraph.uncertainty.stopping import NO_LINKS, Beliefs
@@ -76,8 +76,8 @@ def _without_node(model: Sight, member: Graph, node: int) -> Graph:
     return Graph(member.x[others], edges, weights)
 
 
-def _timeline(model: Sight, member: Graph, recorder: Recorder, beliefs: Beliefs) -> Trace:
-    by_layer = [[each.numpy() for each in recorder.whole(name)] for name in ("current", "error", "prediction")]
+def _timeline(model: Sight, member: Graph, log: StepLog, beliefs: Beliefs) -> Trace:
+    by_layer = [[each.numpy() for each in log.whole(name)] for name in ("current", "error", "prediction")]
     decided = int(beliefs.stopped(None).windows) + 1
     inputs = (model.prepared(member).x / TOP_GRADE).numpy()
     steps, probabilities = beliefs.steps[0, :decided].numpy(), beliefs.probabilities[0, :decided].numpy()
@@ -88,10 +88,8 @@ def _timeline(model: Sight, member: Graph, recorder: Recorder, beliefs: Beliefs)
 def explain_graph(question: Question, graphs: Graphs) -> GraphExplanation:
     """`graphs` holds that one graph."""
     model, seed, engine, calibrator, temperatures, top, _ = question
-    errors, recorder = ErrorMeter(), Recorder()
-    by_time = model.run(next(model.batches(graphs.members)), None, [errors, recorder], seed=seed, engine=engine)[
-        0
-    ].cpu()
+    errors, log = ErrorMeter(), StepLog()
+    by_time = model.run(next(model.batches(graphs.members)), None, [errors, log], seed=seed, engine=engine)[0].cpu()
     probabilities = calibrator.predict_proba(by_time[:, -1], NO_LINKS)[0]
     member, classes, names = graphs.members[0], graphs.class_names, graphs.nodes_of(0)
     label, second = probabilities.argsort(descending=True, stable=True)[:2].tolist()
@@ -119,7 +117,7 @@ def explain_graph(question: Question, graphs: Graphs) -> GraphExplanation:
     timeline, times = None, []
     if temperatures is not None:
         timeline = _timeline(
-            model, member, recorder, Beliefs.of(by_time, graphs.lengths(), model.timing, temperatures, calibrator)
+            model, member, log, Beliefs.of(by_time, graphs.lengths(), model.timing, temperatures, calibrator)
         )
         for steps, believed in zip(timeline.decision_steps.tolist(), timeline.probabilities, strict=True):
             times.append(

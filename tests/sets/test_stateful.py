@@ -13,7 +13,7 @@ import spikegraph as sg
 from graphs import NO_EDGES
 from recordings import PATH, ordered, trained_on
 from spikegraph.nn import stateful_pass
-from spikegraph.nn.observers import ErrorMeter, Recorder
+from spikegraph.nn.observers import ErrorMeter, StepLog
 from spikegraph.nn.windows import mixing
 from spikegraph.tasks import task_for
 from spikegraph.training import rules
@@ -118,7 +118,7 @@ def test_recordings_run_in_two_pieces_give_exactly_what_one_piece_gives(engine, 
 
     def run(steps, state=None):
         batch = model.batch([replace(each, x=each.x[:, steps]) for each in members])
-        return model.run(batch, state, [Recorder()] * observed, engine=engine)
+        return model.run(batch, state, [StepLog()] * observed, engine=engine)
 
     whole, end = model.run(model.batch(members), engine=engine)
     early, middle = run(slice(31))  # inside a window, and inside a chunk
@@ -135,12 +135,12 @@ def test_recordings_run_in_two_pieces_give_exactly_what_one_piece_gives(engine, 
 @torch.no_grad()
 def test_observers_see_the_spikes_and_the_errors_of_stepping():
     model, batch = started(ordered(8, steps=40), most_steps=40)
-    model.run(batch, observers=[meter := ErrorMeter(), recorder := Recorder()])
+    model.run(batch, observers=[meter := ErrorMeter(), log := StepLog()])
     conv = model.layers[0]
     states = stepped(conv, batch.rates.values.view(len(batch.ids), -1, 2)[:4].transpose(0, 1) / 255, PATH)
     fired, erred = (torch.stack([each[field] for each in states]) for field in (4, 3))
     currents = torch.stack([conv.carried().current(each.traces) for each in states])
-    assert fired.sum() > 50 and recorder.whole("prediction")[0][:, :4].equal(fired.byte())
+    assert fired.sum() > 50 and log.whole("prediction")[0][:, :4].equal(fired.byte())
     torch.testing.assert_close(meter.error_rate[:4, 0], erred.mean((0, 2)))
     torch.testing.assert_close(meter.mismatch[:4, 0], (currents - fired).mean(0).square().mean(1))
 
