@@ -12,17 +12,19 @@ from spikegraph.engines.matrices import DenseMatrix, Matrix, Pattern, SparseMatr
 from spikegraph.nn.encoder import mostly_present, nonzero_entries
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.model import Model
-from spikegraph.settings import RELEASED, Settings
+from spikegraph.settings import from_preset
 
 _NORMS = {"unit-length": 2, "unit-sum": 1}
-# On the same graphs and nodes as SIGHT's presets.
-_TUNED = {"hidden": (64,), "heads": 8, "peak_rate": 1.0, "range_sd": 0.0, "learning_rate": 0.01}
-_TUNED |= {"input_dropout": 0.5, "hidden_dropout": 0.5, "weight_decay": 0.002}
+# On the same graphs and nodes as SIGHT's presets. It gives all that a plain network reads.
+_TUNED = {"backbone": "gcn", "readout_hops": 0, "batch_size": 0, "neighbours": 10, "class_weights": "none"}
+_TUNED |= {"hidden": (64,), "heads": 8, "peak_rate": 1.0, "range_sd": 0.0, "learning_rate": 0.01}
+_TUNED |= {"input_dropout": 0.5, "hidden_dropout": 0.5, "weight_decay": 0.002, "decay_falloff": 1.0}
+_TUNED |= {"label_smoothing": 0.0, "epochs": 300, "patience": 60, "least_progress": 0.0}
 _TUNED_LINEAR: dict[str, Any] = {"readout_hops": 1, "learning_rate": 0.1, "weight_decay": 0.0002}
 
 
 class Baseline(Model):
-    """A stack of PyG's layers. `forward` calls those; `run` computes the same by sparse products, several times faster.
+    """A stack of PyG's layers. `forward` calls those; `propagate` is the same by sparse products, and faster.
 
     `features` is "unit-length" or "unit-sum" for each row, "scaled" for the encoder's scaling, or "raw".
     """
@@ -30,7 +32,7 @@ class Baseline(Model):
     _INPUTS_A_FEATURE = 1
 
     def __init__(self, in_channels: int, out_channels: int, features: str = "unit-length", **settings: Any) -> None:
-        super().__init__(in_channels, out_channels, Settings.of(RELEASED["default"] | _TUNED | settings))
+        super().__init__(in_channels, out_channels, from_preset("default", **_TUNED | settings))
         layers, self.scaling, self.readout = self.settings.layers, features, nn.Identity()
         *hidden, last = pairwise((in_channels * self._INPUTS_A_FEATURE, *self._hidden_widths(), out_channels))
         self.convs: Any = nn.ModuleList(self.aggregation.plain_layer(*widths, layers.heads) for widths in hidden)
@@ -72,10 +74,10 @@ class Baseline(Model):
         weights = graph.edge_weight if self.aggregation.plain_reads_weights else None
         return self.aggregation.adjacency(graph.edge_index, weights, graph.nodes)
 
-    def embed(self, graph: EncodedGraph, seed: int, engine: str = "auto") -> Tensor:
-        return self.run(graph)
+    def _through_layers(self, batch: EncodedGraph, *_: Any, **__: Any) -> tuple[Tensor, None]:
+        return self.propagate(batch), None
 
-    def run(self, graph: EncodedGraph, dropout: torch.Generator | None = None) -> Tensor:
+    def propagate(self, graph: EncodedGraph, dropout: torch.Generator | None = None) -> Tensor:
         return self._layers(graph, dropout, lambda features: features)
 
     def _layers(self, graph: EncodedGraph, dropout: torch.Generator | None, prepare: Callable[[Matrix], Any]) -> Tensor:

@@ -121,7 +121,7 @@ def write_run(run: Run, path: Path, force: bool, over: bytes | None = None) -> N
     if sum(each.nodes for each in task.members) <= _MOST_NODES_SCORED_AT_ONCE:
         run.fitted_scorers()
     manifest: dict[str, Any] = {"format_version": migrations.RUN_VERSION, "row": task.row}
-    manifest |= {"spikegraph_version": metadata.version("spikegraph"), "settings": model.settings.flat()}
+    manifest |= {"spikegraph_version": metadata.version("spikegraph"), "settings": model.settings.recorded()}
     manifest |= {"features": model.in_channels, "classes": model.out_channels, "stateful": model.stateful}
     manifest |= {"layout": model.layout and asdict(model.layout)}
     names, tensors, features = task.packed()
@@ -159,7 +159,7 @@ def load_run(path: str | Path) -> Run:
         stored["row"], Packing(stored["names file"], stored["graph file"], stored.get("features file"))
     )
     if stored.get("measure_dropout_scale"):
-        model.encoder.measure_sturdiness(tasks.nodes.familiar_features(data))
+        model.encoder.measure_dropout_scale(tasks.nodes.familiar_features(data))
     run = Run(
         model.eval(), data, from_json(stored["calibrator file"]), stored["seed"], stored["training"], stored["scores"]
     )

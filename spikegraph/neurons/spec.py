@@ -6,7 +6,7 @@ from spikegraph.errors import InputError
 from spikegraph.settings import Decay, Emission, Gamma, Group, Iterations, NeuronSettings, Threshold
 
 ERROR_THRESHOLD = 0.25
-_USUAL_ONSET = 0.125  # the drive above which a prediction neuron with many iterations fires unaided
+_USUAL_ONSET = 0.125  # the input current above which a prediction neuron with many iterations fires unaided
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,8 @@ class Integrator(Group):
 
 
 @dataclass(frozen=True)
-class Pair(Group):
-    """Two populations that start from rest with Z = P, the drive, and run `iterations` times:
-
-    E = P - Z;   U = P + gamma * error(E);   Z = prediction(U)
+class CellSpec(Group):
+    """Two populations, which a static layer updates `iterations` times from rest. `Cell.step` has the equations.
 
     An integrating error neuron holds what the prediction still owes, so the prediction's rate follows clip(P, 0, 1).
     A leaky one with the prediction's threshold fires only when that would have fired anyway.
@@ -42,14 +40,14 @@ class Pair(Group):
     emit: Emission
 
     @classmethod
-    def from_settings(cls, settings: NeuronSettings) -> "Pair":
+    def from_settings(cls, settings: NeuronSettings) -> "CellSpec":
         neuron = Neuron(settings.beta, settings.threshold)
         error = neuron if settings.error_neuron == "leaky" else Integrator(settings.alpha, ERROR_THRESHOLD)
         return cls(error, neuron, settings.gamma, settings.iterations, settings.emit)
 
     @property
     def top_level(self) -> int:
-        """The level that stands for a rate of 1."""
+        """The spike count that stands for a rate of 1."""
         return self.iterations if self.emit == "count" else 1
 
     @property
@@ -58,20 +56,20 @@ class Pair(Group):
 
     @property
     def integrator(self) -> Integrator:
-        """The error neuron, of the one kind that can be carried from step to step."""
+        """The error neuron, of the one kind that a stateful layer can have."""
         if not isinstance(self.error, Integrator):
-            raise InputError("A leaky error neuron cannot be carried across steps. Use error_neuron='integrating'.")
+            raise InputError("A leaky error neuron cannot keep its state across steps. Use error_neuron='integrating'.")
         return self.error
 
     @property
-    def full_drive(self) -> float:
-        """The drive from which the prediction population fires at every iteration."""
+    def full_current(self) -> float:
+        """The input current from which the prediction population fires at every iteration."""
         return 1.0 if self.closed else self.prediction.threshold
 
     @property
     def unit(self) -> float:
-        """The scale of the drives that matter. An open loop with few iterations needs more than `full_drive`."""
+        """The scale of the currents that matter. An open loop with few iterations needs more than `full_current`."""
         if self.closed:
-            return self.full_drive
+            return self.full_current
         onset = self.prediction.threshold / sum(self.prediction.beta**age for age in range(self.iterations))
-        return max(self.full_drive, onset / _USUAL_ONSET)
+        return max(self.full_current, onset / _USUAL_ONSET)
