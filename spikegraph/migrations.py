@@ -8,6 +8,7 @@ from typing import Any
 
 from spikegraph import state_records
 from spikegraph.settings import applicable
+from spikegraph_hardware.migrations import set_schema
 
 RUN_VERSION = 3
 Stored = dict[str, Any]  # a run's manifest, with what each of its files holds as "NAME file"
@@ -52,6 +53,8 @@ def _run_2_to_3(run: Stored) -> Stored:
     names, graph, scorers = (dict(run[f"{name} file"]) for name in ("names", "graph", "scorers"))
     if "task" not in run:
         names |= {"name": run["graph"], "features": run["features"]}
+    else:
+        names["schema"] = set_schema(names["schema"])
     if (dated := graph.pop("timeline_dated", None)) is not None:
         names["schema"] = json.dumps(json.loads(names["schema"]) | {"time_format": "date" if dated else "number"})
     if "mistake_weights" in scorers:

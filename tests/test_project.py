@@ -1,5 +1,6 @@
 import ast
 import runpy
+from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -48,6 +49,13 @@ def test_imports_point_one_way():
         assert not upward, path
     for path in (ROOT / "hardware").rglob("*.py"):
         assert not {name.split(".")[0] for name in imports(path)} & {"torch", "spikegraph"}, path
+
+
+def test_no_class_name_means_two_things():
+    paths = [*(ROOT / "spikegraph").rglob("*.py"), *(ROOT / "hardware").rglob("*.py")]
+    nodes = [node for path in paths for node in ast.parse(path.read_bytes()).body]
+    names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_no_two_modules_import_each_other():

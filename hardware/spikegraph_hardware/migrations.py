@@ -85,13 +85,22 @@ def _program(blueprint: Plain, timing: Plain | None = None) -> Plain:
     return blueprint | {"kind": "static" if "encoder" in blueprint else "stateful", "layers": layers, "timing": timing}
 
 
+def set_schema(old: Plain) -> Plain:
+    """How a run or a bundle of format 2 read its recordings."""
+    if "step" not in old:
+        return old
+    typical, kept = old.get("typical_steps"), {key: old[key] for key in old.keys() - {"step", "from_zero"}}
+    steps = {"step": old["step"], "start": 0.0 if old["from_zero"] else None, "lengths": typical and [typical] * 2}
+    return kept | {"steps": steps}
+
+
 def _of_a_set(old: Plain) -> Plain:
     held, examples = old["examples"], None
     if held is not None:
         examples = held | {"graphs": held["packed"], "tested": np.flatnonzero(held["labels"] >= 0)}
         examples |= dict.fromkeys(("wired", "float_classes", "spikes_differing"))
     return {
-        "schema": old["schema"],
+        "schema": set_schema(old["schema"]),
         "program": _program(old["blueprint"], old["readout"]["layout"]["timing"]),
         "readout": old["readout"] | {"kind": "graphs"},
         "examples": examples,

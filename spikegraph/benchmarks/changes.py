@@ -62,13 +62,8 @@ def _plain(dataset: str, seed: int) -> list[Row]:
 
 
 def _ours(dataset: str, settings: dict[str, Any], seed: int) -> list[Row]:
-    run = models.train(
-        data := load(dataset, seed=seed),
-        calibrator="temperature",
-        seed=seed,
-        progress=False,
-        **{"preset": "default"} | settings,
-    )
+    settings = {"preset": "default", "calibrator": "temperature"} | settings
+    run = models.train(data := load(dataset, seed=seed), seed=seed, progress=False, **settings)
     start, added = _held_back(data, seed)
     live = Live(run, start)
     for pair in added:

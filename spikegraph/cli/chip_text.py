@@ -90,10 +90,10 @@ def describe_profile(result: Result) -> None:
     table(("Estimated energy", *(f"{name}, at least" if count else name for name, count in floors.items())), cells)
     for name in filter(floors.get, floors):
         line(name, f"has no price for {floors[name]:,} multiply-adds. Each is charged as one binary spike.")
-    if "graphs" not in result:
+    if "narrow_gcn" in result["baselines"]:
         ratios = (result["energy_joules"] / result[f"{kind}_joules"] for kind in ("narrow_gcn", "sparse_gcn"))
         text = "{:.3g} times the energy of the 16-wide GCN, and {:.3g} times the 64-wide one's"
         line("At 45 nm", text.format(*ratios))
-    elif result["stopping"]:
+    if result.get("stopping"):
         stopping_table(result["stopping"])
     list_pictures(result)

@@ -86,23 +86,18 @@ def profile(
     as_json: Json = False,
 ) -> None:
     """Count spikes, synaptic operations and neuron updates, and estimate their energy beside a GCN's."""
-    from spikegraph.data.records import Names
     from spikegraph.store.run import load_run
     from spikegraph.workflow import chips
 
     loaded = load_run(run)
-    if loaded.model.layout is None:
-        names = Names.of(loaded.data)
-        node = names.nodes[0 if node is None else names.row_of(node)]
+    if node is not None:
+        loaded.task.row_of(node)  # a wrong id is refused before the counting
     counted, pictures = chips.profile(loaded, costs=costs or ()), []
     if out:
-        from spikegraph.report import activity, canvas, recordings
+        from spikegraph.report import canvas
+        from spikegraph.workflow.reports import profile_pictures
 
-        drawings: dict[str, Any] = {} if node is None else {"raster": partial(activity.raster, counted, node)}
-        drawings |= {"rates": partial(activity.rates, counted), "energy": partial(activity.energy, counted)}
-        if counted.summary().get("stopping"):
-            drawings["stopping"] = partial(recordings.stopping, counted)
-        pictures = canvas.save_pictures(out, drawings, force)
+        pictures = canvas.save_pictures(out, profile_pictures(counted, node or counted.first_node), force)
     output.show(counted.summary() | {"pictures": pictures}, as_json, chip_text.describe_profile)
 
 

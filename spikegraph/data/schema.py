@@ -25,7 +25,7 @@ class Schema:
     listed: list[str] = field(default_factory=list)
     array_width: int = 0
     landmarks: list[str] | None = None  # for structural features
-    typical_degrees: list[float] | None = None  # and for those too, except in format 1
+    typical_degrees: list[float] | None = None  # and for those too. Without them, degrees are not scaled.
     both_ways: bool = False  # whether the model hears every edge both ways, whatever a graph says
     positions: dict[str, int] = field(default_factory=dict)  # of the edge table's roles: 1 is its first column
     time_format: str | None = None  # of the edges' times, if they have any

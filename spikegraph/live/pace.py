@@ -44,7 +44,7 @@ class Pace:
         """The same kind of times may come written in another way."""
         if format and self.format and Clock(format).kind != self.clock.kind:
             raise InputError(
-                f"--time-format {format} is for {Clock(format).kind}, and the times so far are {self.clock.kind}."
+                f"`time_format={format!r}` is for {Clock(format).kind}, and the times so far are {self.clock.kind}."
             )
         return replace(self, format=format or self.format)
 
@@ -80,11 +80,11 @@ class Pace:
         before = pace.clock.written(self.time)
         if window and time < self.time:
             raise InputError(f"The time {shown} is earlier than {before}. With a window, changes must come in order.")
-        allowed = 0.0 if longest_pause is None else pace.clock.span(longest_pause, "--longest-pause")
+        allowed = 0.0 if longest_pause is None else pace.clock.span(longest_pause, "`longest_pause=`")
         if (jump := max(time - self.latest, self.earliest - time)) > max(allowed, self._furthest_jump(window)):
             length = f"{math.ceil(jump / 86400)}days" if pace.clock.dated else math.ceil(jump)
             raise InputError(
                 f"The time {shown} is far from the one before, {before}. Check it for a typo or another unit. If it "
-                f"is right, allow it with --longest-pause {length}, or with longest_pause= in Python."
+                f"is right, allow it with `longest_pause={length!r}`."
             )
         return pace.at(time)

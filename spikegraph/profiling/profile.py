@@ -41,6 +41,11 @@ class Profile:
     def _graphs(self) -> int | None:
         return self._bundle.readout.graphs(self._inputs)
 
+    @property
+    def first_node(self) -> str | None:
+        """Of those whose spikes are kept. A profile of many graphs keeps none."""
+        return None if self._graphs else self._bundle.require_examples().ids[0]
+
     def summary(self) -> dict[str, Any]:
         """What `spikegraph profile --json` prints."""
         events = self._events

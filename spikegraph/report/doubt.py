@@ -34,7 +34,7 @@ def _confidence_axis(ax: Axes, confidence: np.ndarray) -> np.ndarray:
 
 
 def error_against_confidence(predictions: pd.DataFrame, error: str = "residual", ax: Axes | None = None) -> Axes:
-    """A PC error, averaged over the layers, against confidence: each node, tenths of the nodes, and a straight fit."""
+    """A PC error, averaged over the layers, against confidence: each row, tenths of the rows, and a straight fit."""
     require_choice("error", error, ERRORS)
     columns = predictions.filter(regex=rf"^{error}_\d+$")
     if columns.empty:
@@ -42,7 +42,7 @@ def error_against_confidence(predictions: pd.DataFrame, error: str = "residual",
     ax, confidence, values = axes(ax), predictions["confidence"].to_numpy(float), columns.mean(axis=1).to_numpy(float)
     places = _confidence_axis(ax, confidence)
     sample = np.random.default_rng(0).permutation(len(values))[:MOST_POINTS]
-    ax.scatter(places[sample], values[sample], 5, GREY, alpha=0.3, linewidths=0, label="node")
+    ax.scatter(places[sample], values[sample], 5, GREY, alpha=0.3, linewidths=0, label=(row := predictions.columns[0]))
     tenths = np.array_split(confidence.argsort(), min(_BINS, len(values)))
     by_bin = np.array([[places[each].mean(), values[each].mean()] for each in tenths])
     ax.scatter(by_bin[:, 0], by_bin[:, 1], 36, BLUE, zorder=3, label="mean of a tenth")
@@ -57,7 +57,7 @@ def error_against_confidence(predictions: pd.DataFrame, error: str = "residual",
             fit = np.polyval(np.polyfit(places, values, 1), ends)
             ax.set_ylim(0, 1.15 * high)
         ax.plot(ends, fit, color=ORANGE, label="straight fit")
-        title += f"\nSpearman {spearmanr(confidence, values)[0]:+.2f} by node, {spearmanr(*by_bin.T)[0]:+.2f} by bin"
+        title += f"\nSpearman {spearmanr(confidence, values)[0]:+.2f} by {row}, {spearmanr(*by_bin.T)[0]:+.2f} by bin"
     ax.set_ylabel(ERRORS[error])
     ax.set_title(title, loc="left")
     ax.legend(loc="lower right", bbox_to_anchor=(1, 0.99), frameon=False, fontsize=8)

@@ -61,7 +61,7 @@ class GraphBatches(Batches):
 
 
 class GraphTask(Task):
-    row, priced = "graph", "one of the set"
+    row, priced = "graph", "one of the set, on average"
     data: Graphs
 
     def __init__(self, data: Graphs, model: Any = None) -> None:

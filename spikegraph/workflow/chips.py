@@ -48,7 +48,7 @@ def _new_file(path: Path, force: bool, example: str) -> None:
     if path.is_dir():
         raise InputError(f"{path} is a folder, and an export is one file. Try {path / example}.")
     if path.exists() and not force:
-        raise InputError(f"{path} already exists. Choose another name, or replace it with --force.")
+        raise InputError(f"{path} already exists. Choose another name, or replace it with `force=True`.")
 
 
 def export_bundle(

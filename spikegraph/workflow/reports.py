@@ -10,6 +10,7 @@ import pandas as pd
 from spikegraph import calibration, outputs, plots
 from spikegraph.errors import InputError
 from spikegraph.export.assessment import placed
+from spikegraph.profiling.profile import Profile
 from spikegraph.report import activity, cores, doubt, page, recordings, reliability
 from spikegraph.store.run import Run
 from spikegraph.tasks.output import Output
@@ -38,18 +39,24 @@ def calibration_pictures(run: Run, output: Output) -> Drawings:
     }
 
 
-def _add_costs(run: Run, pictures: Drawings, sections: dict[str, Any], node: str | None = None) -> None:
+def explanation_pictures(explanation: Explanation) -> Drawings:
+    return {name: partial(getattr(plots, name), explanation) for name in explanation.pictures}
+
+
+def profile_pictures(profile: Profile, node: str | None = None) -> Drawings:
     """With the spikes of `node`, if one is named."""
+    pictures: Drawings = {} if node is None else {"raster": partial(activity.raster, profile, node)}
+    pictures |= {name: partial(getattr(activity, name), profile) for name in ("rates", "energy")}
+    return pictures | ({"stopping": partial(recordings.stopping, profile)} if profile.summary().get("stopping") else {})
+
+
+def _add_costs(run: Run, pictures: Drawings, sections: dict[str, Any]) -> None:
     profile = sources.profiled(run, model := sources.exported(run, None, {}))
     sections["profile"] = summary = profile.summary()
-    if node is not None:
-        pictures["raster"] = partial(activity.raster, profile, node)
     placement, fired = (wired := model.bundle.largest()).placement(), wired.activity
-    pictures |= {name: partial(getattr(activity, name), profile) for name in ("rates", "energy")}
+    pictures |= profile_pictures(profile)
     pictures |= {"fill": partial(cores.fill, placement), "traffic": partial(cores.traffic, placement.traffic(fired))}
     sections["chip"] = placed(placement, fired, summary["energy_joules"])
-    if summary.get("stopping"):
-        pictures["stopping"] = partial(recordings.stopping, profile)
 
 
 def _top_cases(run: Run, table: pd.DataFrame) -> dict[str, Any]:
@@ -61,26 +68,11 @@ def _top_cases(run: Run, table: pd.DataFrame) -> dict[str, Any]:
     return {"class": name, "unlabelled": unlabelled, "rows": list(listed)}
 
 
-def _of_nodes(run: Any, output: Output, pictures: Drawings, sections: dict[str, Any]) -> None:
-    table = predictions.predict(run)
-    unlabelled = table[~(run.data.train_mask | run.data.val_mask).numpy()]
-    doubtful = (unlabelled if len(unlabelled) else table).nlargest(_LEAST_CERTAIN, "probably_wrong")
-    pictures |= {error: partial(doubt.error_against_confidence, table, error) for error in ("mismatch", "residual")}
-    sections |= {"doubtful": doubtful.to_dict("records"), "top": _top_cases(run, table)}
-    _add_costs(run, pictures, sections, doubtful["node"].iloc[0])
-
-
-def _of_set(run: Any, output: Output, pictures: Drawings, sections: dict[str, Any]) -> None:
-    table = predictions.predict(run, scores=False)
-    unseen = table[((run.data.parts < 0) | (run.data.parts > 1)).numpy()]
-    doubtful = (unseen if len(unseen) else table).nsmallest(_LEAST_CERTAIN, "confidence")
-    pictures |= explanation_pictures(predictions.explain(run, doubtful["graph"].iloc[0]))
-    sections |= {"doubtful": doubtful.to_dict("records"), "top": _top_cases(run, table)}
-    _add_costs(run, pictures, sections)
-
-
-def explanation_pictures(explanation: Explanation) -> Drawings:
-    return {name: partial(getattr(plots, name), explanation) for name in explanation.pictures}
+def _least_certain(table: pd.DataFrame) -> pd.DataFrame:
+    """Of the rows that neither model nor calibrator learnt from, if there are any."""
+    unseen = table[~table["split"].isin(("train", "validation"))]
+    rows = unseen if len(unseen) else table
+    return rows.loc[rows.get("probably_wrong", -rows["confidence"]).nlargest(_LEAST_CERTAIN).index]
 
 
 def write_report(run: Run, path: str | Path, *, lava: bool | dict[str, Any] = True, force: bool = False) -> Path:
@@ -92,18 +84,19 @@ def write_report(run: Run, path: str | Path, *, lava: bool | dict[str, Any] = Tr
     """
     run, path = sources.run_of(run, "write_report"), Path(path)
     outputs.require_replaceable(path, force)
+    run = run if "recall" in (run.scores["validation"] or {}) else models.evaluate(run)  # a stored one may lack it
+    pictures, table = calibration_pictures(run, run.output()), predictions.predict(run)
+    errors = (error for error in doubt.ERRORS if f"{error}_1" in table)
+    pictures |= {error: partial(doubt.error_against_confidence, table, error) for error in errors}
     sections: dict[str, Any] = dict.fromkeys(("profile", "chip", "failure"))
-    run = run if "recall" in (run.scores["validation"] or {}) else models.evaluate(run)  # format 1 has fewer scores
-    sections["deployment"] = lava if isinstance(lava, dict) else None
-    output, describe = run.output(), _of_nodes if run.task.row == "node" else _of_set
-    pictures = calibration_pictures(run, output)
+    sections |= {"doubtful": (doubtful := _least_certain(table)).to_dict("records"), "top": _top_cases(run, table)}
+    sections |= {"priced": run.task.priced, "deployment": lava if isinstance(lava, dict) else None}
+    pictures |= explanation_pictures(predictions.explain(run, doubtful[run.task.row].iloc[0]))
     try:
-        describe(run, output, pictures, sections)
+        _add_costs(run, pictures, sections)
         if lava is True:
             sections["deployment"] = chips.deploy(run).summary()
     except (InputError, BundleError, LavaError) as error:  # the rest of the report still stands
-        if "doubtful" not in sections:
-            raise
         sections["failure"] = str(error)
     outputs.write(path, page.render(pictures, run=models.summary(run), **sections), force)
     return path

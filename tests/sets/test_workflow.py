@@ -162,7 +162,7 @@ def test_the_report_keeps_names_as_text(either, tmp_path):
     ).read_text(encoding="utf-8")
     assert "<b>" not in page
     assert page.count("&lt;b&gt;") == 15 + 10  # the least certain, and the top cases
-    assert page.count("<img") == (11 if either.data.kind == "recordings" else 6)
+    assert page.count("<img") == (12 if either.data.kind == "recordings" else 7)
 
 
 def test_the_commands_on_tables_of_events(cli, tmp_path):

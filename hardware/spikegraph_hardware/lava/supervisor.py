@@ -25,7 +25,7 @@ STALL_SECONDS = 600  # with no step finished for this long, Lava is taken to hav
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 10
 _LIMITS = {
-    errno.EMFILE: "Lava needs more open files than this system allows. Raise `ulimit -Hn`, or use --target graph.",
+    errno.EMFILE: "Lava needs more open files than this system allows. Raise `ulimit -Hn`, or use `target='graph'`.",
     errno.EFBIG: "A file in {folder}, or Lava's shared memory, is over the limit on a file's size. Raise `ulimit -f`.",
     errno.ENOSPC: "There is no space left in {folder}, or for shared memory. $TMPDIR names another folder.",
 }

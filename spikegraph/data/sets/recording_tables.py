@@ -113,7 +113,9 @@ def _values(
     counts = _finite(table, value)
     if "channels" not in schema:
         schema["signed"] = plain_name(value) != "count" and bool((counts < 0).any())
-    for row in np.flatnonzero(counts < 0)[: schema.get("signed") is False]:  # format 2 does not say, and summed them
+    for row in np.flatnonzero(counts < 0)[
+        : schema.get("signed") is False
+    ]:  # where training did not say, they are summed
         raise InputError(f"{table.place(row)}: {value!r} is {counts[row]:g}, and a count is not negative.")
     signs = counts if schema.get("signed") else None
     return rows, _channels(table, channel, signs, schema), counts if signs is None else np.abs(counts)

@@ -61,12 +61,6 @@ class Steps:
     early: float = 1e-3  # the fraction of a step by which a rounded time may fall short of its own
     lengths: list[float] | None = None  # in steps, of a short and of a long training recording
 
-    @classmethod
-    def saved(cls, schema: dict[str, Any]) -> "Steps":
-        typical = schema.get("typical_steps")
-        format_2 = {"step": schema.get("step"), "start": 0.0 if schema.get("from_zero", True) else None}
-        return cls(**schema.get("steps", format_2 | {"lengths": typical and [typical] * 2}))
-
 
 def _tick(rows: Rows, elapsed: NDArray) -> float:
     """The usual gap between a channel's readings, or the least common one between events. A mean undoes rounding."""
@@ -127,7 +121,7 @@ def _require_like_training(rows: Rows, steps: Steps, own_step: bool) -> None:
 
 def _steps(rows: Rows, choices: Choices, schema: dict[str, Any], training_labels: NDArray | None) -> Steps:
     """The run's, or with labels to train on new ones. Either way the user's `start` and `step` overrule."""
-    steps, (first, last) = Steps.saved(schema), rows.ends
+    steps, (first, last) = Steps(**schema.get("steps", {})), rows.ends
     if choices.start is not None:
         steps = replace(steps, start=None if choices.start == FIRST else rows.clock.time(choices.start, "`start=`"))
     if choices.step is not None:  # beside dates, a bare number is of seconds
@@ -145,7 +139,7 @@ def _steps(rows: Rows, choices: Choices, schema: dict[str, Any], training_labels
         ticks = 1 if rows.sampled else math.ceil(round(elapsed.max() / tick) / _MOST_CHOSEN_STEPS)
         step = steps.step or tick * max(1, ticks)
         step = tick if abs(step / tick - 1) < 0.02 else step  # or a long recording would drift off its samples
-        early = steps.early if "step" in schema or "steps" in schema else min(tick / step, 1) / 2
+        early = steps.early if "steps" in schema else min(tick / step, 1) / 2
         steps = replace(steps, step=step, early=early)
     if steps.lengths:
         _require_like_training(rows, steps, choices.step is not None)
