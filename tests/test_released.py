@@ -181,6 +181,10 @@ def test_follow_goes_on_from_a_stored_state_and_its_output(from_tables, cli):
     assert Path("changed.csv").read_bytes().startswith(before)
 
 
+def test_a_stored_state_refuses_another_model(from_tables, cli):
+    cli("follow", "gat", "changes.csv", "--state", "columns.state").refuses("another model")
+
+
 def test_follow_does_not_apply_again_what_a_stored_state_holds(from_tables, cli):
     cli("follow", "columns", "changes.csv", "--state", "columns.state").refuses("applied 3 change(s)", "--all-new")
     flags = "--window", "20days", "--state", "dated.state", "--out", "replayed.csv", "--json"

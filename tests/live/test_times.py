@@ -90,7 +90,7 @@ def test_a_run_is_refitted_to_another_window_and_a_bundle_is_refused(files, caps
     run = trained(sg.load(**files), calibrator="temperature", epochs=12)
     refitted = sg.train(sg.load(**files, window=30), start_from=run, progress=False)
     pd.testing.assert_frame_equal(sg.Live(run, window=30).predict(), sg.Live(refitted).predict())
-    assert capsys.readouterr().err.count("train --window") == 1
+    assert capsys.readouterr().err.count("Refitting the run") == 1
     sg.export_bundle(run, plain := tmp_path / "plain.npz")
     sg.export_bundle(refitted, windowed := tmp_path / "windowed.npz")
     with pytest.raises(sg.InputError, match="not trained with that window"):
