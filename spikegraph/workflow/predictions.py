@@ -41,7 +41,7 @@ def _from_bundle(
             raise InputError(f"This bundle holds no held-out {row}s, which prediction sets need. Export its run again.")
         bars = wanted.bars(HeldOut.listed(bundle.held_out, bundle.held_out_labels), target.names, f"{row}s")
     logits, overflows = bundle.simulated
-    left_out = "A bundle has no float model, so the uncertainty scores and any check for drift are left out."
+    left_out = "A bundle has no float model, so the uncertainty scores and the check for drift are left out."
     for notice in (*calibration_notices(bundle), *[left_out] * (scores and stop_at is None)):
         terminal.notice(notice)
     sources.warn_of(overflows)
