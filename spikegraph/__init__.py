@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from spikegraph.errors import DriftWarning, InputError, SilentLayerWarning
+from spikegraph.support.errors import DriftWarning, InputError, SilentLayerWarning
 
 if TYPE_CHECKING:
     from spikegraph import calibration, metrics, plots, shifts

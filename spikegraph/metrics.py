@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.ndimage import convolve1d
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from spikegraph.errors import InputError
 from spikegraph.settings import require_count
+from spikegraph.support.errors import InputError
 
 __all__ = [
     "accuracy",

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from annotated_types import Ge, Gt, Interval, MinLen
 
-from spikegraph.errors import InputError, require_choice
+from spikegraph.support.errors import InputError, require_choice
 
 Backbone = Literal["gcn", "gat", "sage", "sum"]
 BACKBONES: tuple[str, ...] = get_args(Backbone)
@@ -358,6 +358,29 @@ SET_PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "recordings": {"default": _RECORDINGS, "tiny": _RECORDINGS | {"hidden": (8,)}},
 }
 
+# The first release's presets. No other derives from them, but the migrations do, so never change a value here.
+# A new setting goes in with the value that leaves stored models as they are.
+_FIRST_DEFAULT: dict[str, Any] = (
+    {"steps": 12, "encoding": "stratified", "peak_rate": 0.8, "range_sd": 2.0}
+    | {"hidden": (128, 64), "backbone": "gcn", "heads": 4}
+    | {"spiking": True, "predictive_coding": True, "fixed_attention_errors": False}
+    | {"iterations": 15, "emit": "count", "beta": 0.9, "threshold": 1.0, "gamma": 0.5}
+    | {"rule": "local", "input_dropout": 0.7, "hidden_dropout": 0.6, "label_smoothing": 0.0}
+    | {"learning_rate": 0.004, "weight_decay": 0.004, "rate_penalty": 0.0}
+    | {"epochs": 300, "patience": 60, "batch_size": 0, "neighbours": 10}
+    | {"keyed_by": "row", "readout_hops": 0, "error_neuron": "leaky", "alpha": 1.0}
+    | {"input_decay": 3.0, "drive_gain": 1.0, "decay_falloff": 1.0, "least_progress": 0.0}
+    | {"class_weights": "none", "normalise": False, "residual": False}
+)
+RELEASED = {
+    "default": _FIRST_DEFAULT,
+    "paper": _FIRST_DEFAULT
+    | {"steps": 25, "encoding": "bernoulli", "peak_rate": 0.4, "range_sd": 0, "hidden": (128, 128, 64)}
+    | {"iterations": 20, "emit": "last", "learning_rate": 0.003, "weight_decay": 0.003},
+    "lean": _FIRST_DEFAULT
+    | {"steps": 1, "peak_rate": 1.0, "hidden": (64, 32), "iterations": 3, "input_dropout": 0.8}
+    | {"hidden_dropout": 0.0, "label_smoothing": 0.2, "learning_rate": 0.03, "rate_penalty": 6.0},
+}
 
 # What `best` chooses among, as changes to `default`. Of those that are about as good, the earliest wins.
 BEST = "best"

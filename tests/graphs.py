@@ -62,7 +62,7 @@ def levels(model, x, edge_index, edge_weight=None, engine="auto", seed=0):
     with torch.no_grad():
         simulated = model.simulate(model.encode(Graph(x, edge_index, edge_weight)), seed, engine)
         chunks = list(simulated.engine.chunks(simulated.stack))
-    return [torch.cat(parts) for parts in zip(*(chunk.levels for chunk in chunks), strict=True)]
+    return [torch.cat(parts) for parts in zip(*(chunk.counts for chunk in chunks), strict=True)]
 
 
 def people(folder, nodes=150):

@@ -12,8 +12,8 @@ import spikegraph as sg
 import stand_in
 from graphs import SMALL, fitted, levels, trained
 from recordings import ordered, rings_and_paths, trained_on
-from spikegraph.devices import find_device
 from spikegraph.settings import BACKBONES
+from spikegraph.support.devices import find_device
 from spikegraph.tasks import task_for
 from spikegraph.training.loop import start
 

@@ -27,7 +27,9 @@ LAYERS = [
     "engines",
     "neurons",
     "data metrics",
-    "atomic devices errors locks memory migrations outputs ranks settings state_records terminal",
+    "migrations",
+    "settings",
+    "support",
 ]
 
 

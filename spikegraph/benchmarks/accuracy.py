@@ -12,8 +12,8 @@ from torch_geometric.nn import LabelPropagation
 
 from spikegraph.benchmarks.methods import calibrated, logits_of, scores_on, trained, untrained
 from spikegraph.data.loading import load
-from spikegraph.errors import InputError
 from spikegraph.store.ledger import Ledger, Row, summarise, words
+from spikegraph.support.errors import InputError
 from spikegraph.tasks import task_for
 from spikegraph.training.checkpoint import digest
 

@@ -15,7 +15,7 @@ from spikegraph.benchmarks.methods import logits_of
 from spikegraph.benchmarks.stopwatch import in_fresh_process, seconds, threads, watched_memory
 from spikegraph.store.ledger import Row
 from spikegraph.store.run import Run, load_run
-from spikegraph.terminal import notice
+from spikegraph.support.terminal import notice
 from spikegraph.workflow import models, sources
 from spikegraph.workflow.live import Live
 from spikegraph.workflow.predictions import predict

@@ -98,5 +98,5 @@ def _operations(datasets: Sequence[str], seeds: int, ledger: Ledger) -> list[Row
 def run(table: str, datasets: Sequence[str], seeds: int | None, ledger: Ledger) -> list[Row]:
     if table in ("time", "memory"):
         return change_costs.times() if table == "time" else change_costs.memory()
-    make = {"operations": _operations, "replay": replays.replays, "going-on": replays.going_on}[table]
+    make = {"operations": _operations, "replay": replays.replays, "going-on": replays.warm_starts}[table]
     return make(datasets, seeds or 3, ledger)

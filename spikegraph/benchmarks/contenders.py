@@ -84,7 +84,7 @@ def contender(method: str, data: Data, preset: str, warm: bool = True, **setting
     encoded, engine = model.encode(Graph.of(data)), "auto" if method == "gcn" else method
     if method == "spikingjelly":
         assert isinstance(model, Sight)
-        jelly = JellyEngine(model.layers[0].populations.pair)
+        jelly = JellyEngine(model.layers[0].populations.spec)
         return {"forward": lambda: replace(model.simulate(encoded, 0), engine=jelly).activity}
     for state in states.values():
         state.learner.engine = engine

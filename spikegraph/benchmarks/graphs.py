@@ -11,9 +11,9 @@ import torch
 from spikegraph.data.loading import load
 from spikegraph.data.named import data_root
 from spikegraph.data.sets.graphs import Graphs
-from spikegraph.errors import InputError
 from spikegraph.settings import from_preset
 from spikegraph.store.ledger import Ledger, Row, summarise
+from spikegraph.support.errors import InputError
 from spikegraph.training.plain_sets import Gin, fit_plain
 from spikegraph.training.sets import GraphSetLearner
 from spikegraph.workflow.models import train

@@ -1,7 +1,7 @@
 """What an exact incremental GCN would do for a change, counted from the difference between two whole passes.
 
 It is given every saving that we know: the normalisation is factored, so a new edge rescales only its ends' messages;
-a value that did not change, a ReLU's zero included, is not passed on; and a drive is corrected in place.
+a value that did not change, a ReLU's zero included, is not passed on; and an input current is corrected in place.
 """
 
 import numpy as np
@@ -27,8 +27,8 @@ class IncrementalGcn:
         self._clip_at, self._steps = clip_at, dict[int, float]()
         self.move_to(graph.edge_index.numpy())
 
-    def _activated(self, depth: int, drives: NDArray) -> NDArray:
-        values = drives.clip(0)
+    def _activated(self, depth: int, currents: NDArray) -> NDArray:
+        values = currents.clip(0)
         if self._clip_at is None:
             return values
         if depth not in self._steps:
@@ -56,7 +56,7 @@ class IncrementalGcn:
         self.move_to(edge_index)
         for before, after in zip(sent, self._sent, strict=True):
             total += (np.abs(after - before) > _SAME).sum(1) @ degrees
-            total += 4 * after.shape[1]  # at each end, the new message and the rescaled drive
+            total += 4 * after.shape[1]  # at each end, the new message and the rescaled current
         for before, after, (weight, _) in zip(activations, self._activations, self._layers[1:], strict=True):
             total += (np.abs(after - before) > _SAME).sum() * weight.shape[1]
         return int(total)

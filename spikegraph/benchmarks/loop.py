@@ -68,10 +68,10 @@ def _accuracies(data: Data, iterations: int, gamma: float, seed: int) -> Row:
     model = tuned("sight", data, seed, _CANDIDATES, iterations=iterations, gamma=gamma)
     assert isinstance(model, Sight)
     graph, generator, row = model.encode(Graph.of(data)), torch.Generator().manual_seed(seed), {}
-    stack, spec = model.simulate(graph, seed).stack, model.layers[0].populations.pair
+    stack, spec = model.simulate(graph, seed).stack, model.layers[0].populations.spec
     for percent in (0, *_VARIATIONS):
         layers = [replace(layer, settle=partial(varied_counts, spec, percent, generator)) for layer in stack.layers]
-        rates = LoopEngine().count(replace(stack, layers=layers))[-1] / (spec.top_level * stack.steps)
+        rates = LoopEngine().count(replace(stack, layers=layers))[-1] / (spec.top_count * stack.steps)
         scores = scores_on(data.test_mask, model.classify(rates, graph.adjacencies).softmax(1), data)
         row[f"varied_{percent}_accuracy" if percent else "accuracy"] = scores["accuracy"]
     return row

@@ -27,7 +27,7 @@ def speed(run: Any) -> list[Row]:
     model, rows = run.model, []
     test = [model.prepared(run.data.members[row]) for row in run.data.rows("test")]
     for count in (1, 32, len(test)):
-        passes = {engine: model.carry(model.batch(test[:count]), engine) for engine in ("snntorch", "fused")}
+        passes = {engine: model.simulate_in_time(model.batch(test[:count]), engine) for engine in ("snntorch", "fused")}
         with threads(1), torch.no_grad():
             times = side_by_side({engine: each.counts for engine, each in passes.items()}, 15)
             spikes = [torch.cat([chunk.trains[-1].prediction for chunk in each.chunks()]) for each in passes.values()]

@@ -19,11 +19,11 @@ from spikegraph.benchmarks import recording_costs
 from spikegraph.data.loading import load
 from spikegraph.data.named import data_root
 from spikegraph.data.sets.graphs import Graphs
-from spikegraph.errors import InputError
 from spikegraph.profiling.costs import COST_MODELS, HEADLINE
 from spikegraph.profiling.plain import recurrent_operations
 from spikegraph.store.ledger import Ledger, Row, summarise
 from spikegraph.store.run import load_run
+from spikegraph.support.errors import InputError
 from spikegraph.tasks import task_for
 from spikegraph.training.plain_sets import PlainSpiking, RecurrentGnn, fit_plain
 from spikegraph.workflow import chips, models, sources

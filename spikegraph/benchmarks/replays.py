@@ -14,9 +14,9 @@ from spikegraph.benchmarks.methods import calibrated, logits_of, scores_on, tune
 from spikegraph.data.loading import load
 from spikegraph.data.named import data_root
 from spikegraph.data.timeline import Timeline, past
-from spikegraph.errors import InputError, require_choice
 from spikegraph.store.ledger import Ledger, Row, summarise
 from spikegraph.store.run import Run
+from spikegraph.support.errors import InputError, require_choice
 from spikegraph.workflow import models
 from spikegraph.workflow.follow import score_on_test
 from spikegraph.workflow.live import Live
@@ -84,7 +84,7 @@ def replays(datasets: Sequence[str], seeds: int, ledger: Ledger) -> list[Row]:
     return summarise(records, by=("dataset", "way", "time"))
 
 
-def _going_on(dataset: str, seed: int) -> list[Row]:
+def _warm_starts(dataset: str, seed: int) -> list[Row]:
     """All are scored on the same nodes of the whole graph, which none has learnt from."""
     earlier = _trained(_timed(dataset, seed, until=_UNTIL.get(dataset)), seed)
     later = _timed(dataset, seed, like=earlier.data, split=True)
@@ -105,6 +105,8 @@ def _going_on(dataset: str, seed: int) -> list[Row]:
     return [{"dataset": dataset} | row for row in rows]
 
 
-def going_on(datasets: Sequence[str], seeds: int, ledger: Ledger) -> list[Row]:
+def warm_starts(datasets: Sequence[str], seeds: int, ledger: Ledger) -> list[Row]:
     """Its times are compared, so the ledger keeps none of it."""
-    return summarise([row for job in product(datasets, range(seeds)) for row in _going_on(*job)], ("dataset", "method"))
+    return summarise(
+        [row for job in product(datasets, range(seeds)) for row in _warm_starts(*job)], ("dataset", "method")
+    )

@@ -1,6 +1,6 @@
 """A placed circuit in SANA-FE's model of Loihi 1, for a second opinion on energy.
 
-SANA-FE's spikes carry no value, so it cannot compute our messages and drives. It is given the circuit's neurons,
+SANA-FE's spikes carry no value, so it cannot compute our messages and input currents. It is given the circuit's neurons,
 synapses and cores with every weight at 0, and a bias makes each neuron fire when it does in the circuit.
 """
 
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 from spikegraph_hardware import lif
 from spikegraph_hardware.chip import Chip
 from spikegraph_hardware.circuit import Circuit, layer_name

@@ -19,8 +19,8 @@ from spikegraph.benchmarks.methods import untrained
 from spikegraph.benchmarks.stopwatch import in_fresh_process, seconds, side_by_side, watched_memory
 from spikegraph.data.loading import load
 from spikegraph.store.ledger import Row
+from spikegraph.support.terminal import notice
 from spikegraph.tasks import task_for
-from spikegraph.terminal import notice
 from spikegraph.training.loop import fit, start
 from spikegraph.workflow import models, predictions
 

@@ -17,7 +17,7 @@ from spikegraph.data.records import Graph
 from spikegraph.nn.sight import Sight
 from spikegraph.settings import PRESETS
 from spikegraph.store.ledger import Row, summarise
-from spikegraph.terminal import notice
+from spikegraph.support.terminal import notice
 from spikegraph.training import fit
 
 _MOST_NODES_FOR_LOOPS = 5000  # on a CPU; beyond, one pass takes minutes
@@ -126,7 +126,7 @@ def limits(datasets: Sequence[str], preset: str, repeats: int) -> list[Row]:
         simulated = model.simulate(graph, 0)
         edges, operations = len(graph.adjacencies[0].values), 0
         for chunk in simulated.engine.chunks(simulated.stack):
-            for spikes, width in zip((chunk.fired, *chunk.levels), model.settings.hidden, strict=False):
+            for spikes, width in zip((chunk.fired, *chunk.counts), model.settings.hidden, strict=False):
                 operations += (int(spikes.count_nonzero()) + edges * len(spikes)) * width
         with threads(1):
             works: Works = {"pass": partial(model.embed, graph, 0), "product": lambda: square @ square}

@@ -5,7 +5,7 @@ from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from spikegraph.errors import require_choice
+from spikegraph.support.errors import require_choice
 
 if TYPE_CHECKING:
     from spikegraph.calibration.base import Calibrator

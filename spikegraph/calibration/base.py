@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, nll_loss
 
-from spikegraph import calibration, outputs
+from spikegraph import calibration
 from spikegraph.calibration.fitting import State, require_weight
 from spikegraph.calibration.inputs import Labelled, checked_labels, checked_readout, logits_at
 from spikegraph.calibration.scaling import fit_temperature
 from spikegraph.data.readers.limits import require_readable
-from spikegraph.errors import InputError
+from spikegraph.support import outputs
+from spikegraph.support.errors import InputError
 from spikegraph_hardware.calibration.any_model import Parameters
 from spikegraph_hardware.calibration.fitted import METHODS, Fitted
 from spikegraph_hardware.calibration.readout import Readout

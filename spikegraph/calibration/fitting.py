@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 State = dict[str, Tensor]
 FOLDS = 5

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from spikegraph.data.checks import check_edges
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 from spikegraph_hardware.calibration.readout import Readout
 
 

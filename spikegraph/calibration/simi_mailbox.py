@@ -15,8 +15,8 @@ from torch import Tensor
 from spikegraph.calibration.base import Calibrator
 from spikegraph.calibration.fitting import State, folds_of, require_weight, sample_of
 from spikegraph.calibration.inputs import Labelled, logits_at
-from spikegraph.errors import require_choice
 from spikegraph.settings import require_count
+from spikegraph.support.errors import require_choice
 from spikegraph_hardware.calibration.clusters import nearest, points_of
 from spikegraph_hardware.calibration.readout import Readout
 

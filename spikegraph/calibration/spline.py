@@ -7,8 +7,8 @@ from scipy.interpolate import CubicSpline
 from spikegraph.calibration.base import Calibrator
 from spikegraph.calibration.fitting import State
 from spikegraph.calibration.inputs import Labelled
-from spikegraph.errors import InputError
 from spikegraph.settings import require_count
+from spikegraph.support.errors import InputError
 from spikegraph_hardware.calibration.readout import Readout
 
 _PERCENTILES = np.linspace(0, 1, 201)

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 
 from spikegraph.cli import bench, changes, flags, hardware, models, predictions, sweep, training
 from spikegraph.cli.app import app
-from spikegraph.errors import InputError
-from spikegraph.terminal import notice
+from spikegraph.support.errors import InputError
+from spikegraph.support.terminal import notice
 from spikegraph_hardware.errors import BundleError, LavaError
 
 __all__ = ["main"]

@@ -9,8 +9,8 @@ import typer
 
 from spikegraph import calibration
 from spikegraph.cli import paths
-from spikegraph.errors import InputError, require_choice
 from spikegraph.settings import ENGINES
+from spikegraph.support.errors import InputError, require_choice
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 

@@ -11,8 +11,8 @@ import typer
 from spikegraph.cli import bench_text, graphs, output
 from spikegraph.cli.app import Device, Force, Json, Overrides, Pictures, parse_overrides
 from spikegraph.data.named import NAMES
-from spikegraph.errors import require_choice
 from spikegraph.settings import BACKBONES, PRESETS, check_each, from_preset
+from spikegraph.support.errors import require_choice
 
 app = typer.Typer(no_args_is_help=True, help="Reproduce the published tables.")
 
@@ -146,8 +146,8 @@ def speed(
     require_choice("preset", preset, PRESETS)
     plan = _plan(_SPEED, tables or list(_SPEED)[:3], datasets)
     from spikegraph.benchmarks import scale, speed
-    from spikegraph.devices import find_device
     from spikegraph.report import benchmarks, canvas
+    from spikegraph.support.devices import find_device
 
     chosen = find_device(device)
     makers: dict[str, Callable[[Sequence[str]], Rows]] = {

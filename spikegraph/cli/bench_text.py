@@ -3,7 +3,7 @@
 from itertools import groupby
 
 from spikegraph.cli.output import Result, line, list_pictures, table
-from spikegraph.terminal import with_unit
+from spikegraph.support.terminal import with_unit
 
 _PERCENTS = (
     "accuracy",

@@ -10,8 +10,8 @@ import typer
 
 from spikegraph.cli import graphs, output, paths
 from spikegraph.cli.app import Force, Json, RunOrBundle
-from spikegraph.errors import InputError
-from spikegraph.terminal import notice, with_unit
+from spikegraph.support.errors import InputError
+from spikegraph.support.terminal import notice, with_unit
 
 
 def _describe(result: output.Result) -> None:

@@ -4,7 +4,7 @@ from itertools import starmap
 from operator import itemgetter
 
 from spikegraph.cli.output import Result, line, list_pictures, score_table, stopping_table, table
-from spikegraph.terminal import percent, with_unit
+from spikegraph.support.terminal import percent, with_unit
 
 
 def _describe_fit(result: Result) -> None:

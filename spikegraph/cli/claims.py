@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from spikegraph import atomic, locks
-from spikegraph.errors import InputError
 from spikegraph.store import folder
+from spikegraph.support import atomic, locks
+from spikegraph.support.errors import InputError
 from spikegraph_hardware import archive
 
 

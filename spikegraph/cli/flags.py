@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from spikegraph import terminal
+from spikegraph.support import terminal
 
 _KEYWORD = re.compile(r"`([a-z_]+)=([^`]{0,40})`")
 _OWN_NAMES = {"start_from": "--from", "directed=False": "--undirected"}

@@ -6,12 +6,12 @@ from typing import Annotated, Any
 
 import typer
 
-from spikegraph import outputs
 from spikegraph.cli import chip_text, graphs, output
 from spikegraph.cli.app import Force, Json, Pictures, RunFolder, RunOrBundle
-from spikegraph.errors import require_choice
 from spikegraph.report import spreadsheet
 from spikegraph.settings import DEPLOY_KEYWORDS
+from spikegraph.support import outputs
+from spikegraph.support.errors import require_choice
 from spikegraph_hardware.errors import LavaError
 from spikegraph_hardware.lava import TARGETS
 

@@ -7,8 +7,8 @@ import typer
 from spikegraph import calibration
 from spikegraph.cli import output, run_text
 from spikegraph.cli.app import CALIBRATORS, Engine, Force, Json, Pictures, RunFolder, parse_overrides
-from spikegraph.errors import InputError, require_choice
 from spikegraph.store import folder
+from spikegraph.support.errors import InputError, require_choice
 
 
 def calibrate(

@@ -8,7 +8,7 @@ from rich import box
 from rich.table import Table
 
 from spikegraph.cli.flags import as_flags
-from spikegraph.terminal import percent, plain_console, printable, with_unit
+from spikegraph.support.terminal import percent, plain_console, printable, with_unit
 
 Result = dict[str, Any]
 _MOST_CLASSES_SHOWN = 10

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from spikegraph.data import named
 from spikegraph.data.readers.limits import require_readable
-from spikegraph.errors import InputError
 from spikegraph.store import folder
+from spikegraph.support.errors import InputError
 
 
 def existing_run(path: Path | None) -> Path | None:

@@ -6,13 +6,13 @@ from typing import Annotated, Any
 
 import typer
 
-from spikegraph import outputs
 from spikegraph.cli import graphs, output, paths, run_text
 from spikegraph.cli.app import Force, Json, Pictures, RunFolder, RunOrBundle
 from spikegraph.cli.graphs import NewGraph
-from spikegraph.errors import DriftWarning
 from spikegraph.report import spreadsheet
 from spikegraph.store.folder import REPORT
+from spikegraph.support import outputs
+from spikegraph.support.errors import DriftWarning
 
 
 @graphs.with_options

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from spikegraph.cli.output import Result, class_tables, line, list_pictures, score_table, stopping_table, table
 from spikegraph.settings import from_preset
-from spikegraph.terminal import percent
+from spikegraph.support.terminal import percent
 
 
 def describe_run(result: Result) -> None:

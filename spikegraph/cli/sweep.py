@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
-from spikegraph import outputs
 from spikegraph.cli import bench_text, graphs, output
 from spikegraph.cli.app import Device, Force, Json, parse_overrides
-from spikegraph.errors import InputError, require_choice
 from spikegraph.settings import NAMES, PRESETS
+from spikegraph.support import outputs
+from spikegraph.support.errors import InputError, require_choice
 
 _VALUE = re.compile(r"\[[^]]*]|[^,]+")
 
@@ -61,7 +61,7 @@ def sweep(
     for name in ("sweep.csv", "sweep.png"):
         outputs.require_replaceable(out / name, force)
     from spikegraph.data.loading import load
-    from spikegraph.devices import find_device
+    from spikegraph.support.devices import find_device
     from spikegraph.workflow import sweep
 
     result = sweep.sweep(load(graph, **reading), preset, grid, seeds, drop_poor, find_device(device), out, force)

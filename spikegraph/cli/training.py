@@ -10,10 +10,10 @@ from spikegraph import calibration
 from spikegraph.cli import chip_text, claims, graphs, output, paths, run_text
 from spikegraph.cli.app import CALIBRATORS, Device, Engine, Force, Json, Overrides, parse_overrides
 from spikegraph.cli.hardware import require_exact
-from spikegraph.errors import DivergenceError, require_choice
 from spikegraph.settings import BACKBONES, BEST, PRESETS, check_each
 from spikegraph.store import folder
-from spikegraph.terminal import notice
+from spikegraph.support.errors import DivergenceError, require_choice
+from spikegraph.support.terminal import notice
 
 
 def demo(
@@ -113,8 +113,8 @@ def train(
     settings |= {"preset": preset, "calibrator": calibrator, "seed": seed, "engine": engine, "cross_fit": cross_fit}
     folder.check_writable(out, force)
     with claims.claimed(out, resume or force) as checkpoint:
-        from spikegraph import ranks
         from spikegraph.data.loading import load
+        from spikegraph.support import ranks
         from spikegraph.workflow import models, warm_start
 
         if start_from:

@@ -4,14 +4,14 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from spikegraph import terminal
 from spikegraph.data import review
 from spikegraph.data.checks import SHIFTED_SPLITS, SPLITS, check_mask
 from spikegraph.data.readers.arrays import unused_attributes
 from spikegraph.data.readers.given_splits import from_masks
 from spikegraph.data.records import Graph, Names
 from spikegraph.data.splits import with_validation
-from spikegraph.errors import InputError
+from spikegraph.support import terminal
+from spikegraph.support.errors import InputError
 
 _READ = "x", "edge_index", "edge_weight", "y", "node_ids", "n_id", "class_names", *SPLITS, *SHIFTED_SPLITS
 

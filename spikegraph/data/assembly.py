@@ -16,7 +16,7 @@ from spikegraph.data.readers.times import Clock
 from spikegraph.data.records import class_names
 from spikegraph.data.schema import Schema
 from spikegraph.data.timeline import Timeline
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 
 def _past(source: Source, timeline: Timeline | None) -> Source:

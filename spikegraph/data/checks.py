@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 SPLITS = ("train_mask", "val_mask", "test_mask")
 SHIFTED_SPLITS = ("ood_val_mask", "ood_test_mask")

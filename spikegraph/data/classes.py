@@ -15,7 +15,7 @@ from torch import Tensor
 from spikegraph.data.readers.limits import MAX_CLASSES
 from spikegraph.data.readers.numbers import MISSING, as_number, is_number
 from spikegraph.data.readers.source import natural_order, plain_name, some
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 _WHOLE = re.compile(r"^(-?\d+)[.,]0+$")
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from spikegraph.data.readers.numbers import MISSING, numbers
 from spikegraph.data.readers.source import Table, plain_name, some
 from spikegraph.data.readers.vectors import with_vectors
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 from spikegraph_hardware.columns import NumberTransform
 
 MAX_CATEGORIES = 1000

@@ -12,7 +12,6 @@ import pandas as pd
 from torch_geometric.data import Data, Dataset
 from torch_geometric.utils import to_undirected
 
-from spikegraph import terminal
 from spikegraph.data import named, review
 from spikegraph.data.assembly import assemble
 from spikegraph.data.checks import SPLITS
@@ -24,7 +23,8 @@ from spikegraph.data.sets.graphs import Graphs
 from spikegraph.data.sets.listing import Files
 from spikegraph.data.sets.loading import is_set, load_set
 from spikegraph.data.splits import add_split
-from spikegraph.errors import InputError
+from spikegraph.support import terminal
+from spikegraph.support.errors import InputError
 
 # Named graphs with no public split are semi-supervised benchmarks, which label few nodes.
 NAMED_TRAIN_FRACTION, NAMED_VAL_FRACTION = 0.1, 0.1

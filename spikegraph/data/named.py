@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from spikegraph.data.checks import check_edges, check_features
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 from spikegraph_hardware import hashing
 
 NodeIds = Tensor | Sequence[str | int]

@@ -13,8 +13,8 @@ from spikegraph.data.columns import Column, Number, column_from_json, encode_col
 from spikegraph.data.readers.source import Source, some
 from spikegraph.data.readers.times import Clock
 from spikegraph.data.structure import Structure, structural_names
-from spikegraph.errors import InputError
-from spikegraph.memory import require_room
+from spikegraph.support.errors import InputError
+from spikegraph.support.memory import require_room
 
 
 @dataclass(frozen=True)

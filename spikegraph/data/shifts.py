@@ -12,7 +12,7 @@ from torch_geometric.transforms import NodePropertySplit
 
 from spikegraph.data.checks import SHIFTED_SPLITS, SPLITS
 from spikegraph.data.records import Graph, Names
-from spikegraph.errors import InputError, require_choice
+from spikegraph.support.errors import InputError, require_choice
 
 PROTOCOLS = ("published", "disjoint")
 PROPERTIES = ("popularity", "locality", "density")

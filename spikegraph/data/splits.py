@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from spikegraph.data.checks import SPLITS
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 TRAIN_FRACTION, VAL_FRACTION = 0.6, 0.2  # of a user's own data
 TRAIN_OF_KNOWN = 0.75  # where the test nodes are settled already

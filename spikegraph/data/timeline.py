@@ -17,7 +17,7 @@ from spikegraph.data.readers.source import Source
 from spikegraph.data.readers.times import Clock, in_another_unit
 from spikegraph.data.records import Names
 from spikegraph.data.schema import Schema
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 PAST_FRACTION = 0.6  # of the edges that no training has seen, where no time is given to train until
 _MOST_SNAPSHOTS, _MOST_NODES, _MOST_CELLS = 8, 2**15, 2**24  # in all the snapshots that training sees

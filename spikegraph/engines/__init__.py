@@ -8,8 +8,8 @@ import torch
 from spikegraph.engines.base import Engine
 from spikegraph.engines.loop import LoopEngine
 from spikegraph.engines.tensor import TensorEngine
-from spikegraph.errors import InputError, require_choice
 from spikegraph.settings import ENGINES
+from spikegraph.support.errors import InputError, require_choice
 
 __all__: list[str] = []
 

@@ -131,7 +131,7 @@ class Stack:
 @dataclass(frozen=True)
 class SpikeChunk:
     fired: Tensor  # the input spikes, [steps, entries] as uint8
-    levels: list[Tensor]  # for each layer, [steps, nodes, width] as uint8
+    counts: list[Tensor]  # for each layer, [steps, nodes, width] as uint8
 
 
 class Engine(ABC):
@@ -198,13 +198,13 @@ class Engine(ABC):
             chunk, inputs = SpikeChunk(fired, []), as_inputs(stack.pattern, fired)
             for depth, layer in enumerate(stack.layers):
                 inputs = self.run(layer, inputs)
-                chunk.levels.append(inputs.mul_(stack.kept[depth]) if stack.kept else inputs)
+                chunk.counts.append(inputs.mul_(stack.kept[depth]) if stack.kept else inputs)
             yield chunk
 
     def layer_inputs(self, stack: Stack) -> Iterator[tuple[int, BoundLayer, Inputs]]:
         """Each layer with its depth and what reaches it, a chunk of steps at a time."""
         for chunk in self.chunks(stack):
-            inputs = as_inputs(stack.pattern, chunk.fired), *chunk.levels
+            inputs = as_inputs(stack.pattern, chunk.fired), *chunk.counts
             yield from ((depth, layer, inputs[depth]) for depth, layer in enumerate(stack.layers))
 
     def count(self, stack: Stack) -> list[Tensor]:
@@ -212,9 +212,9 @@ class Engine(ABC):
         chunks = self.chunks(stack)
         first = next(chunks)
         if stack.steps == 1:
-            return [counts[0].float() for counts in (first.fired, *first.levels)]
+            return [counts[0].float() for counts in (first.fired, *first.counts)]
         totals = [first.fired.new_zeros(shape, dtype=torch.float32) for shape in stack.shapes]
         for chunk in chain([first], chunks):
-            for total, counts in zip(totals, (chunk.fired, *chunk.levels), strict=True):
+            for total, counts in zip(totals, (chunk.fired, *chunk.counts), strict=True):
                 self.add_steps(total, counts)
         return totals

@@ -128,7 +128,7 @@ def _padded(width: int) -> int:
 def _advanced(
     layer: BoundStatefulLayer, gathered: Tensor, state: LayerState, trains: NDArray, tally: Tally
 ) -> LayerState:
-    spec, width = layer.cell.pair, len(layer.bias)
+    spec, width = layer.cell.spec, len(layer.bias)
     constants = spec.integrator.alpha, spec.error.threshold, spec.gamma, spec.prediction.beta, spec.prediction.threshold
     weight = np.zeros((len(layer.weight) + 1, _padded(width)), np.float32)
     weight[:-1, :width], weight[-1, :width] = _array(layer.weight), _array(layer.bias)

@@ -1,4 +1,4 @@
-"""The `fused` engine's loop for a carried layer: 32 neurons go through every step with their state in registers."""
+"""The `fused` engine's loop for a stateful layer: 32 neurons go through every step with their state in registers."""
 
 from typing import Any
 

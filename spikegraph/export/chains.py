@@ -12,12 +12,12 @@ from torch import nn
 
 from spikegraph.data.records import Graph
 from spikegraph.data.sets.graphs import side_by_side
-from spikegraph.errors import InputError, SilentLayerWarning
 from spikegraph.export.arrays import array
 from spikegraph.export.quantise import quantise, readout_of
 from spikegraph.export.stateful import quantise_stateful
 from spikegraph.nn.conv import SightConv
 from spikegraph.nn.sight import Sight
+from spikegraph.support.errors import InputError, SilentLayerWarning
 from spikegraph.tasks import Task
 from spikegraph_hardware import batching
 from spikegraph_hardware.encoder import InputEncoder
@@ -81,7 +81,7 @@ class SightChain(Chain):
         return quantise(self.convs, weighted, self.encoder, batching.side_by_side(graphs), hops=hops)
 
     def readout(self) -> RowReadout:
-        full_count = self.model.settings.inputs.steps * self.convs[-1].populations.pair.top_level
+        full_count = self.model.settings.inputs.steps * self.convs[-1].populations.spec.top_count
         return readout_of(self.model.readout, full_count)
 
     @torch.no_grad()
@@ -89,7 +89,7 @@ class SightChain(Chain):
         graph = graphs[0] if len(graphs) == 1 else side_by_side(graphs)
         simulated = self.model.simulate(self.model.encode(graph), self.seed)
         for chunk in simulated.engine.chunks(simulated.stack):
-            yield from zip(*map(array, chunk.levels), strict=True)
+            yield from zip(*map(array, chunk.counts), strict=True)
 
     def logits(self, task: Task) -> NDArray:
         with warnings.catch_warnings():  # a silent input is a fair one to compare on
@@ -106,5 +106,7 @@ class StatefulChain(SightChain):
 
     @torch.no_grad()
     def counts(self, graphs: Sequence[Graph]) -> Iterator[Sequence[NDArray]]:
-        for chunk in self.model.carry(self.model.batch([self.model.prepared(each) for each in graphs])).chunks():
+        for chunk in self.model.simulate_in_time(
+            self.model.batch([self.model.prepared(each) for each in graphs])
+        ).chunks():
             yield from zip(*(array(each.prediction) for each in chunk.trains), strict=True)

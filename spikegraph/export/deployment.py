@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from time import perf_counter
 
-from spikegraph import terminal
-from spikegraph.errors import InputError, require_choice
 from spikegraph.export.assessment import chip_fit
 from spikegraph.export.bundling import Exported
 from spikegraph.export.outcome import Deployment, LavaOutput, conclude
+from spikegraph.support import terminal
+from spikegraph.support.errors import InputError, require_choice
 from spikegraph_hardware.lava import TARGETS
 from spikegraph_hardware.lava.environment import lava_python
 from spikegraph_hardware.lava.runner import Runner

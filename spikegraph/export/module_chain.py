@@ -15,12 +15,12 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from spikegraph.data.records import Graph
-from spikegraph.errors import InputError
 from spikegraph.export.arrays import array, features_array
 from spikegraph.export.chains import Chain
 from spikegraph.export.quantise import quantise
 from spikegraph.nn.conv import SightConv
 from spikegraph.nn.pyg import plain_edges
+from spikegraph.support.errors import InputError
 from spikegraph_hardware.encoder import InputEncoder
 from spikegraph_hardware.graph import ArrayGraph
 from spikegraph_hardware.program import Program
@@ -62,7 +62,7 @@ class ModuleChain(Chain):
         reach = np.ravel(reach if isinstance(reach, np.ndarray) else reach.toarray()).astype(np.float32)
         reach[reach == 0] = reach.max() or 1.0
         self.encoder = InputEncoder(np.zeros_like(reach), reach, clips=False)
-        self._top_counts = [conv.populations.pair.top_level for conv in self.convs]
+        self._top_counts = [conv.populations.spec.top_count for conv in self.convs]
 
     def program(self, graphs: Sequence[ArrayGraph]) -> Program:
         return quantise(self.convs, self.weighted, self.encoder, graphs[0], self.encoder.high[:, None])

@@ -16,10 +16,10 @@ import torch
 from numpy.typing import NDArray
 
 from spikegraph.data.records import Graph
-from spikegraph.errors import InputError
 from spikegraph.export.arrays import array
 from spikegraph.nn.conv import SightConv
 from spikegraph.nn.sight import Sight
+from spikegraph.support.errors import InputError
 from spikegraph_hardware.encoder import TOP_GRADE
 
 DT = 1e-4  # NIR has no step of its own, and snnTorch assumes this one
@@ -32,11 +32,11 @@ def _linear(weight: NDArray) -> nir.Linear:
 
 def _populations(conv: SightConv, size: int) -> nir.CubaLIF:
     """The error neurons, then the prediction neurons."""
-    pair = conv.populations.pair
-    if pair.integrator.alpha == 1 or pair.prediction.beta == 1:
+    spec = conv.populations.spec
+    if spec.integrator.alpha == 1 or spec.prediction.beta == 1:
         raise InputError("NIR gives a neuron time constants, and one with alpha=1 or beta=1 has none. Train with less.")
     tau_syn, tau_mem = (
-        DT / (1 - np.repeat(kept, size)) for kept in ([pair.integrator.alpha, 0], [0, pair.prediction.beta])
+        DT / (1 - np.repeat(kept, size)) for kept in ([spec.integrator.alpha, 0], [0, spec.prediction.beta])
     )
     zeros = np.zeros(2 * size)
     return nir.CubaLIF(tau_syn, tau_mem, tau_mem / DT, zeros, zeros + 1, v_reset=zeros, w_in=tau_syn / DT)
@@ -44,7 +44,7 @@ def _populations(conv: SightConv, size: int) -> nir.CubaLIF:
 
 def _layer(conv: SightConv, gathering: NDArray, name: str) -> tuple[dict[str, Any], list[tuple[str, str]]]:
     """`gathering` is [nodes, groups, nodes]."""
-    layer, pair, nodes = conv.carried(), conv.populations.pair, len(gathering)
+    layer, spec, nodes = conv.bind_stateful(), conv.populations.spec, len(gathering)
     size, decays, channels = nodes * conv.out_channels, array(layer.decays), len(conv.weight)
     if 2 * size > MOST_NEURONS:
         raise InputError(
@@ -52,7 +52,7 @@ def _layer(conv: SightConv, gathering: NDArray, name: str) -> tuple[dict[str, An
         )
     taken = np.einsum("k,ngm,cd->nkgcmd", 1 - decays, gathering, np.eye(channels)).reshape(-1, nodes * channels)
     kept = np.diag(np.tile(decays.repeat(len(layer.weight) // len(decays)), nodes))
-    over = 1 / np.array([[pair.error.threshold], [pair.prediction.threshold]], np.float32)
+    over = 1 / np.array([[spec.error.threshold], [spec.prediction.threshold]], np.float32)
     weight = np.kron(over, np.kron(np.eye(nodes, dtype=np.float32), array(layer.weight).T))
     chain = {
         "gather": _linear(taken),
@@ -63,7 +63,7 @@ def _layer(conv: SightConv, gathering: NDArray, name: str) -> tuple[dict[str, An
     }
     loops = {"decay": _linear(kept), "spikes": _linear(np.eye(2 * size, dtype=np.float32))}
     loops["loop"] = _linear(
-        np.kron((over * [[0, -1], [pair.gamma, 0]]).astype(np.float32), np.eye(size, dtype=np.float32))
+        np.kron((over * [[0, -1], [spec.gamma, 0]]).astype(np.float32), np.eye(size, dtype=np.float32))
     )
     edges = [
         *pairwise(chain),

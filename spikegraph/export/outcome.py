@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from spikegraph import metrics
-from spikegraph.errors import InputError
 from spikegraph.export.assessment import quantisation
 from spikegraph.export.bundling import Exported, calibration_notices
+from spikegraph.support.errors import InputError
 from spikegraph.tasks.target import Classes
 from spikegraph_hardware.lava.comparison import Comparison
 from spikegraph_hardware.lava.runner import Counted

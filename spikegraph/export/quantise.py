@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
-from spikegraph.errors import InputError
 from spikegraph.export.arrays import array
 from spikegraph.neurons.integers import to_integers
 from spikegraph.nn.conv import SightConv
 from spikegraph.nn.heads import GraphHead
+from spikegraph.support.errors import InputError
 from spikegraph_hardware import reference
 from spikegraph_hardware.activity import DECLARED_BITS, Ranges
 from spikegraph_hardware.encoder import TOP_GRADE, InputEncoder
@@ -72,7 +72,7 @@ class _Rounding:
             message_shift=message_shift,
             sum_shift=sum_shift,
             gain_shift=shift - sum_shift,
-            neurons=to_integers(conv.populations.pair),
+            neurons=to_integers(conv.populations.spec),
             backbone=conv.backbone,
             weighted=self.weighted,
             attention=None if conv.attention is None else array(conv.attention).astype(np.float64) * message,
@@ -132,7 +132,7 @@ def quantise(
         # In units of their common divisor, so that binary features stay binary spikes.
         encoder = replace(encoder, grade=float(np.gcd.reduce(encoder(graph.x, graph.ids).channels.data) or 1))
         unit = encoder.grade / TOP_GRADE
-    units = [input_units * unit, *(1 / conv.populations.pair.top_level for conv in convs[:-1])]
+    units = [input_units * unit, *(1 / conv.populations.spec.top_count for conv in convs[:-1])]
     roundings = [_Rounding(*parts) for parts in zip(convs, weighted, units, strict=True)]
     for rounding in roundings:
         # A weighted sum's edge, or a GCN's on a directed graph, can be stronger than 1. Attention takes a mean.

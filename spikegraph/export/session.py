@@ -11,12 +11,12 @@ import torch
 from scipy.sparse import issparse
 from torch_geometric.data import Data
 
-from spikegraph import terminal
-from spikegraph.errors import InputError
 from spikegraph.export.arrays import features_array
 from spikegraph.export.assessment import chip_fit
 from spikegraph.export.bundling import Exported
 from spikegraph.export.outcome import Deployment, LavaOutput, conclude
+from spikegraph.support import terminal
+from spikegraph.support.errors import InputError
 from spikegraph.tasks import task_for
 from spikegraph_hardware import reference
 from spikegraph_hardware.chip import LOIHI_2

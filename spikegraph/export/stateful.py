@@ -23,12 +23,12 @@ _LOST_TO_SHIFTS = 0.5  # of an input current's last unit, on average
 
 
 def _neurons(conv: SightConv) -> StatefulNeurons:
-    pair = conv.populations.pair
-    weight, exponent = split_weight(round(UNIT * pair.gamma))
+    spec = conv.populations.spec
+    weight, exponent = split_weight(round(UNIT * spec.gamma))
     current_decay, decay = (
-        round(lif.DECAY_UNIT * (1 - kept)) for kept in (pair.integrator.alpha, pair.prediction.beta)
+        round(lif.DECAY_UNIT * (1 - kept)) for kept in (spec.integrator.alpha, spec.prediction.beta)
     )
-    error_threshold, threshold = (round(UNIT * each.threshold) for each in (pair.error, pair.prediction))
+    error_threshold, threshold = (round(UNIT * each.threshold) for each in (spec.error, spec.prediction))
     return StatefulNeurons(current_decay, error_threshold, decay, threshold, weight << exponent)
 
 
@@ -37,7 +37,7 @@ def _shift_to_fit(largest: float, bits: int, most: int) -> int:
 
 
 def _layer(conv: SightConv, top_input: int, graph: ArrayGraph) -> StatefulLayer:
-    layer, edges = conv.carried(), real_edges(conv.backbone, graph)
+    layer, edges = conv.bind_stateful(), real_edges(conv.backbone, graph)
     edge_scale = TOP_EDGE / max(edges.max(), 1.0)
     most_gathered = edges.sum(1).max() * edge_scale * top_input
     gather_shift, whole = _shift_to_fit(most_gathered, _TRACE_BITS, _LARGEST_GATHER_SHIFT), 1 << TRACE_SHIFT

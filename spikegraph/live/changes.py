@@ -16,7 +16,7 @@ from torch_geometric.data import Data
 from spikegraph.data.readers.source import plain_name
 from spikegraph.data.records import Names
 from spikegraph.data.timeline import Timeline
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 _HEAVIEST = 1e30  # so that weights which add up stay finite in float32
 

@@ -15,7 +15,7 @@ from spikegraph.data.readers.numbers import numbers
 from spikegraph.data.readers.source import Table, plain_name, some
 from spikegraph.data.schema import Schema
 from spikegraph.data.structure import Structure
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 from spikegraph_hardware.columns import model_features
 
 

@@ -12,10 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from spikegraph import terminal
 from spikegraph.data.readers.links import REPEATS
 from spikegraph.data.schema import Schema
-from spikegraph.errors import InputError
 from spikegraph.export.bundling import calibration_notices
 from spikegraph.live.changes import Change
 from spikegraph.live.expiry import Expiry, Pair
@@ -29,6 +27,8 @@ from spikegraph.live.probabilities import LiveProbabilities
 from spikegraph.live.records import NO_ROWS, Slots
 from spikegraph.live.refreshing import Refreshing
 from spikegraph.live.snapshot import Snapshot
+from spikegraph.support import terminal
+from spikegraph.support.errors import InputError
 from spikegraph_hardware.bundle import Bundle
 from spikegraph_hardware.calibration.fitted import Fitted
 from spikegraph_hardware.errors import RegisterWarning
@@ -88,7 +88,7 @@ class LiveGraph:
         self._notes.clear()
         for register in sorted(set(self.network.overflows()) - self._told):
             self._told.add(register)
-            advice = "It is carried whole here, and a chip would not. Train and export on the graph as it is now."
+            advice = "It is kept whole here, and a chip would not. Train and export on the graph as it is now."
             warnings.warn(f"A value does not fit {register}. {advice}", RegisterWarning, stacklevel=6)
 
     @property

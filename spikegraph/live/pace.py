@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from spikegraph.data.readers.numbers import as_number
 from spikegraph.data.readers.times import DATE, NUMBER, Clock
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 _ENOUGH_TIMES = 10  # to tell a stream's pace
 _SINCE_1970 = 1e8  # a time as large has a size to compare with, even if it is the first

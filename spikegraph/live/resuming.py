@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 
 from spikegraph.data.readers.changes import Entry
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 
 def _chained(digest: str, entry: Entry) -> str:

@@ -8,8 +8,6 @@ from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
-from spikegraph import atomic, locks
-from spikegraph.errors import InputError
 from spikegraph.live import migrations
 from spikegraph.live.graph import LiveGraph
 from spikegraph.live.history import OperationHistory
@@ -19,6 +17,8 @@ from spikegraph.live.refreshing import Refreshing
 from spikegraph.live.resuming import Progress
 from spikegraph.live.sequences import Sequences
 from spikegraph.live.snapshot import Snapshot
+from spikegraph.support import atomic, locks
+from spikegraph.support.errors import InputError
 from spikegraph_hardware import archive, storage
 from spikegraph_hardware.bundle import Bundle
 

@@ -4,8 +4,8 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 from typing import Any
 
-from spikegraph.errors import InputError
 from spikegraph.live.changes import Change
+from spikegraph.support.errors import InputError
 
 _MOST_KEPT = 2**16
 

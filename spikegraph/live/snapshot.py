@@ -14,10 +14,10 @@ from spikegraph.data.edges import merged
 from spikegraph.data.records import Graph, Names
 from spikegraph.data.schema import Schema
 from spikegraph.data.timeline import Timeline
-from spikegraph.errors import InputError
 from spikegraph.export.arrays import as_arrays
 from spikegraph.live.layer import CELLS_A_BLOCK
 from spikegraph.live.pace import Pace
+from spikegraph.support.errors import InputError
 from spikegraph.tasks.nodes import stand_in
 from spikegraph_hardware.bundle import Bundle
 

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from spikegraph import migrations, state_records
-from spikegraph.errors import InputError, require_choice
+from spikegraph import migrations
 from spikegraph.neurons import modules
 from spikegraph.neurons.grid import every_current, grid_current, grid_index, look_up
 from spikegraph.neurons.spec import CellSpec, Integrator, Neuron
 from spikegraph.settings import LAYER_PRESET, NeuronSettings
+from spikegraph.support import state_records
+from spikegraph.support.errors import InputError, require_choice
 
 _RECORDED = ("gamma", "iterations", "emit")  # the modules' own buffers hold the rest
 _BLOCK_ROWS = 2048  # whose temporaries stay in cache
@@ -102,7 +103,7 @@ class Cell(nn.Module):
         return count
 
     @property
-    def pair(self) -> CellSpec:
+    def spec(self) -> CellSpec:
         """The description of the modules as they now are. It refuses any that a table or a chip could not follow."""
         wiring = self.gamma, self.iterations, self.emit
         if self._described != (now := (wiring, modules.fingerprint(self.error), modules.fingerprint(self.prediction))):
@@ -114,7 +115,7 @@ class Cell(nn.Module):
         return self._spec
 
     def _tables(self) -> Tables:
-        return tabulate(self.pair, self.prediction.get_buffer("threshold").device)
+        return tabulate(self.spec, self.prediction.get_buffer("threshold").device)
 
     def table(self) -> Tensor:
         """`forward` at each input current of the grid, as uint8."""
@@ -139,7 +140,7 @@ class Cell(nn.Module):
         return look_up(counts.detach(), index).addcmul_(change, look_up(slopes, index))
 
     def get_extra_state(self) -> Tensor:
-        return state_records.encode({name: getattr(self.pair, name) for name in _RECORDED})
+        return state_records.encode({name: getattr(self.spec, name) for name in _RECORDED})
 
     def set_extra_state(self, state: Tensor) -> None:
         settings = state_records.decode(state) | self.given

@@ -7,8 +7,8 @@ import torch
 from snntorch.surrogate import ATan
 from torch import Tensor, nn
 
-from spikegraph.errors import InputError
 from spikegraph.neurons.spec import Integrator, Neuron
+from spikegraph.support.errors import InputError
 
 _SWITCHED_OFF = {"init_hidden": False, "inhibition": False, "state_quant": False}
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from spikegraph.errors import InputError
 from spikegraph.settings import Decay, Emission, Gamma, Group, Iterations, NeuronSettings, Threshold
+from spikegraph.support.errors import InputError
 
 ERROR_THRESHOLD = 0.25
 _USUAL_ONSET = 0.125  # the input current above which a prediction neuron with many iterations fires unaided
@@ -46,7 +46,7 @@ class CellSpec(Group):
         return cls(error, neuron, settings.gamma, settings.iterations, settings.emit)
 
     @property
-    def top_level(self) -> int:
+    def top_count(self) -> int:
         """The spike count that stands for a rate of 1."""
         return self.iterations if self.emit == "count" else 1
 

@@ -10,9 +10,9 @@ from torch import Tensor
 from spikegraph.data.records import Graph
 from spikegraph.data.sets.graphs import side_by_side
 from spikegraph.engines.matrices import DenseMatrix
-from spikegraph.errors import InputError
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.model import Model
+from spikegraph.support.errors import InputError
 from spikegraph_hardware.batching import in_batches
 from spikegraph_hardware.binning import Binning, Timing, binned, compressed
 

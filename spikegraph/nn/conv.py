@@ -10,12 +10,12 @@ from spikegraph import engines
 from spikegraph.engines.base import BoundLayer, by_source
 from spikegraph.engines.matrices import SparseMatrix
 from spikegraph.engines.stateful import BoundStatefulLayer, LayerState
-from spikegraph.errors import InputError
 from spikegraph.neurons.cell import Cell
 from spikegraph.nn import aggregations
 from spikegraph.nn.pyg import PygLayer, Sides, without_autocast
 from spikegraph.nn.traces import Traces
 from spikegraph.settings import STATEFUL_ALPHA, Positives, checked, require_count
+from spikegraph.support.errors import InputError
 
 START_CURRENT = (
     0.1  # in units of `CellSpec.unit`. A layer starts at about the input current where its populations begin to fire.
@@ -68,7 +68,7 @@ class SightConv(PygLayer):
         self.reset_weight(generator)
         if self.traces is not None:
             self.traces.reset_parameters()
-        self.bias.fill_(START_CURRENT * self.populations.pair.unit)
+        self.bias.fill_(START_CURRENT * self.populations.spec.unit)
         if (attention := self.attention) is not None:
             attention.copy_(torch.empty(attention.shape).normal_(0, attention.shape[-1] ** -0.5, generator=generator))
 
@@ -79,7 +79,7 @@ class SightConv(PygLayer):
 
     def surrogate(self, current: Tensor) -> Tensor:
         """The slope of the rate against the input current: a smooth box over those from 0 to `full_current`."""
-        spec = self.populations.pair
+        spec = self.populations.spec
         sharpness, top = _SURROGATE_SHARPNESS / spec.unit, spec.full_current
         sharpened = (current.detach() * sharpness).clamp_(-_SURROGATE_REACH, _SURROGATE_SHARPNESS + _SURROGATE_REACH)
         return torch.sigmoid(sharpness * top - sharpened).mul_(sharpened.sigmoid_())
@@ -125,15 +125,15 @@ class SightConv(PygLayer):
         steps = values if values.dim() == 3 else values[None]
         layer = self.bind(adjacency, 1.0, lambda: steps.mean(0))
         with torch.no_grad():
-            rates = engines.select(engine, steps.device).run(layer, steps) / self.populations.pair.top_level
+            rates = engines.select(engine, steps.device).run(layer, steps) / self.populations.spec.top_count
         if torch.is_grad_enabled():
             current = self.propagate(by_source(steps) @ self.weight.float(), adjacency)
             rates = self.with_gradient(rates, current.transpose(0, 1))
         return (rates if values.dim() == 3 else rates[0]).to(self.bias.dtype)
 
-    def carried(self) -> BoundStatefulLayer:
+    def bind_stateful(self) -> BoundStatefulLayer:
         """The layer as an engine steps it through time."""
-        assert self.populations.pair.integrator  # which refuses any other neuron
+        assert self.populations.spec.integrator  # which refuses any other neuron
         decays = self.bias.new_zeros(1) if self.traces is None else self.traces.decays()
         weight = self.weight.unflatten(1, (-1, self.out_channels)).transpose(0, 1).flatten(0, 1)
         return BoundStatefulLayer(decays.float(), weight.float(), self.bias.float(), self.populations)
@@ -162,7 +162,7 @@ class SightConv(PygLayer):
         values, adjacency = self.read_inputs(x, edge_index, edge_weight, None)
         if values.dim() != 2:
             raise InputError(f"A step takes x of shape [nodes, channels], not {list(values.shape)}.")
-        layer, gathered = self.carried(), self.gather(values[:, None], adjacency).flatten(1)
+        layer, gathered = self.bind_stateful(), self.gather(values[:, None], adjacency).flatten(1)
         rest = layer.at_rest(len(gathered))
         if state is not None and [each.shape for each in state] != [each.shape for each in rest]:
             raise InputError(f"This state is not that of this layer on {len(gathered)} nodes. Start with state=None.")

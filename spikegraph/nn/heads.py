@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from spikegraph.memory import require_room
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.windows import mixing
+from spikegraph.support.memory import require_room
 from spikegraph_hardware.binning import Layout
 
 _FEATURE_NORM = 10.0  # of a recording's scaled features, all windows together

@@ -11,13 +11,13 @@ from torch import Tensor, nn
 
 from spikegraph.data.records import Graph
 from spikegraph.engines.matrices import Matrix, SparseMatrix
-from spikegraph.memory import require_room
 from spikegraph.nn import aggregations
 from spikegraph.nn.encoder import FeatureEncoder
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.observers import Observer
 from spikegraph.nn.stateful_pass import NetworkState
 from spikegraph.settings import Settings, require_count
+from spikegraph.support.memory import require_room
 from spikegraph_hardware.binning import Layout
 
 

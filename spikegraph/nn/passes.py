@@ -14,12 +14,12 @@ from spikegraph.engines.base import BoundLayer, Engine, SpikeSource, Stack, as_i
 from spikegraph.engines.loop import LoopEngine
 from spikegraph.engines.matrices import Full, SparseMatrix
 from spikegraph.engines.threads import spans
-from spikegraph.errors import InputError, SilentLayerWarning
 from spikegraph.nn.conv import SightConv
 from spikegraph.nn.encoder import spike_source, top_count
 from spikegraph.nn.graph import EncodedGraph, own_columns
 from spikegraph.nn.observers import LayerReport, Observer
 from spikegraph.settings import InputSettings
+from spikegraph.support.errors import InputError, SilentLayerWarning
 from spikegraph_hardware.hashing import derive_seed
 
 _BLOCK_NODES = 2048
@@ -184,7 +184,7 @@ class RatePass(Pass):
     @cached_property
     def activity(self) -> Activity:
         def respond(depth: int, conv: SightConv, current: Tensor) -> Tensor:
-            return (current / conv.populations.pair.full_current).clamp(0, 1) * self.gain(depth)
+            return (current / conv.populations.spec.full_current).clamp(0, 1) * self.gain(depth)
 
         return self._differentiable(self.graph.rates.with_values(self.input_rates / (1 - self.dropout.inputs)), respond)
 
@@ -193,7 +193,7 @@ class SpikingPass(Pass):
     @cached_property
     def scales(self) -> list[float]:
         """What turns input spikes into rates, then each layer's spike counts."""
-        hidden = (1 / (conv.populations.pair.top_level * (1 - self.dropout.hidden)) for conv in self.convs)
+        hidden = (1 / (conv.populations.spec.top_count * (1 - self.dropout.hidden)) for conv in self.convs)
         return [1 / (top_count(self.settings) * (1 - self.dropout.inputs)), *hidden]
 
     @cached_property

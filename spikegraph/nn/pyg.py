@@ -14,9 +14,9 @@ from torch_geometric.utils import is_sparse, to_edge_index
 
 from spikegraph.data.checks import check_edges
 from spikegraph.engines.matrices import SparseMatrix
-from spikegraph.errors import InputError
 from spikegraph.nn.aggregations import Aggregation
 from spikegraph.settings import require_count
+from spikegraph.support.errors import InputError
 
 Sides = tuple[Tensor, Tensor | None]
 Method = TypeVar("Method", bound=Callable[..., Any])

@@ -8,11 +8,10 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from spikegraph import engines, migrations, state_records
+from spikegraph import engines, migrations
 from spikegraph.data.records import Graph, NodeIds
 from spikegraph.data.sets.graphs import Graphs
 from spikegraph.engines.matrices import SparseMatrix
-from spikegraph.errors import InputError
 from spikegraph.nn.batching import BatchingModel
 from spikegraph.nn.chunked import ChunkedPass
 from spikegraph.nn.conv import SightConv
@@ -23,6 +22,8 @@ from spikegraph.nn.passes import Dropout, LearningPass, Pass, RatePass, SpikingP
 from spikegraph.nn.pyg import plain_edges, without_autocast
 from spikegraph.nn.stateful_pass import NetworkState, StatefulPass
 from spikegraph.settings import Settings, from_preset, require_count
+from spikegraph.support import state_records
+from spikegraph.support.errors import InputError
 from spikegraph_hardware.binning import Layout
 
 CHUNK_SIZE = 2**16
@@ -162,7 +163,7 @@ class Sight(BatchingModel):
         self, batch: EncodedGraph, state: NetworkState | None, observers: Sequence[Observer], seed: int, engine: str
     ) -> tuple[Tensor, NetworkState | None]:
         if self.stateful:
-            state = replace(self.carry(batch, engine), before=state).run(observers)
+            state = replace(self.simulate_in_time(batch, engine), before=state).run(observers)
             return state.counts, state
         if state is not None:
             raise InputError("This model starts each pass from rest, so its state is None.")
@@ -172,7 +173,7 @@ class Sight(BatchingModel):
     def head(self, embedding: Tensor, graph: EncodedGraph, gain: Tensor | None = None) -> Tensor:
         return super().head(embedding, graph) if self.layout is None else self.readout(embedding, graph, gain)
 
-    def carry(self, graphs: EncodedGraph, engine: str = "auto", layers: int | None = None) -> StatefulPass:
+    def simulate_in_time(self, graphs: EncodedGraph, engine: str = "auto", layers: int | None = None) -> StatefulPass:
         """One pass through stateful layers, from rest."""
         return StatefulPass(self.layers[:layers], graphs, self.timing, engines.select(engine, self.device))
 

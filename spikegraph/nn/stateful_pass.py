@@ -11,11 +11,11 @@ from torch import Tensor
 from spikegraph.engines.base import Engine
 from spikegraph.engines.stateful import LayerState, Tally
 from spikegraph.engines.threads import spans
-from spikegraph.errors import InputError
 from spikegraph.neurons.cell import CellSpikes
 from spikegraph.nn.conv import SightConv
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.observers import LayerReport, Observer
+from spikegraph.support.errors import InputError
 from spikegraph_hardware.binning import Timing
 from spikegraph_hardware.encoder import TOP_GRADE
 
@@ -72,7 +72,9 @@ class StatefulPass:
         nodes, steps, last = len(self.graphs.ids), self.graphs.steps, self.convs[-1]
         counts = last.bias.new_zeros(self.timing.windows, nodes, last.out_channels)
         if (before := self.before) is None:
-            return NetworkState([conv.carried().at_rest(nodes) for conv in self.convs], counts, steps, self._length)
+            return NetworkState(
+                [conv.bind_stateful().at_rest(nodes) for conv in self.convs], counts, steps, self._length
+            )
         if (before.counts.shape, before.steps.shape) != (counts.shape, steps.shape):
             raise InputError(f"This state is not that of this model on {nodes} nodes. Start with state=None.")
         earlier, now = before.steps.sum(1), steps.sum(1)
@@ -95,7 +97,7 @@ class StatefulPass:
         nodes, adjacency, first = len(self.graphs.ids), self.graphs.adjacencies[0], elapsed - self._length
         grades = self.graphs.rates.values.view(nodes, self._length, -1)
         lengths = self.graphs.steps.sum(1).repeat_interleave(self.graphs.sizes, output_size=nodes)
-        layers = [conv.carried() for conv in self.convs]
+        layers = [conv.bind_stateful() for conv in self.convs]
         for start, stop in spans(self._length, CHUNK_STEPS if last_trains else _COUNTED_STEPS):
             running = torch.arange(start, stop, device=lengths.device)[:, None, None] < lengths[:, None]
             chunk = TimeChunk(start, stop, grades[:, start:stop].float().div_(TOP_GRADE), [], running)
@@ -136,10 +138,10 @@ class StatefulPass:
             with torch.no_grad():
                 if (chunk := next(chunks, None)) is None:
                     return
-            traces = [eligibility.over(first.gather(chunk.inputs, adjacency), first.carried().decays)]
-            currents = [first.carried().current(traces[0])]
+            traces = [eligibility.over(first.gather(chunk.inputs, adjacency), first.bind_stateful().decays)]
+            currents = [first.bind_stateful().current(traces[0])]
             for below, conv, fired in zip(self.convs, self.convs[1:], chunk.trains, strict=False):
                 rates = below.with_gradient(fired.prediction, currents[-1]).transpose(0, 1)
                 traces.append(conv.gather(rates, adjacency).flatten(2).transpose(0, 1)[:, :, None])
-                currents.append(conv.carried().current(traces[-1]))
+                currents.append(conv.bind_stateful().current(traces[-1]))
             yield chunk, traces, currents

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 from spikegraph_hardware.events import Operations
 
 

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from spikegraph.data.records import Names
-from spikegraph.errors import InputError
 from spikegraph.profiling.costs import COST_MODELS, HEADLINE, Costs, read_costs
 from spikegraph.profiling.plain import Baselines, baselines_for
+from spikegraph.support.errors import InputError
 from spikegraph.tasks import Task
 from spikegraph.uncertainty.stopping import BARS, Beliefs
 from spikegraph_hardware import reference

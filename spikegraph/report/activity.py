@@ -5,10 +5,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 from numpy.typing import NDArray
 
-from spikegraph.errors import require_choice
 from spikegraph.profiling.costs import HEADLINE
 from spikegraph.profiling.profile import Profile
 from spikegraph.report.canvas import BLUE, GREEN, GREY, ORANGE, RED, axes, literal
+from spikegraph.support.errors import require_choice
 
 
 def raster(profile: Profile, node: str | int, ax: Axes | None = None) -> Axes:

@@ -12,8 +12,8 @@ from matplotlib import font_manager, rc_context, rcParams
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from spikegraph import outputs
-from spikegraph.terminal import printable
+from spikegraph.support import outputs
+from spikegraph.support.terminal import printable
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#777777"

@@ -14,7 +14,7 @@ _MOST_DRAWN, _MOST_NAMED = 150, 30
 
 
 def ripple(spread: Spread, ax: Axes | None = None) -> Axes:
-    """How far one update spread: in each layer, the nodes that it reached and those where a level changed.
+    """How far one update spread: in each layer, the nodes that it reached and those where a spike count changed.
 
     Args:
         spread: From `Live.ripple()`.

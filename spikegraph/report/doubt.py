@@ -9,9 +9,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy.special import logit
 from scipy.stats import spearmanr
 
-from spikegraph.errors import InputError, require_choice
 from spikegraph.report.activity import draw_raster
 from spikegraph.report.canvas import BLUE, COLOURS, GREY, MOST_POINTS, ORANGE, RED, SUREST, axes, literal, percent
+from spikegraph.support.errors import InputError, require_choice
 from spikegraph.uncertainty.node_explanation import NodeExplanation
 
 ERRORS = {"mismatch": "mismatch (P − Z)²", "residual": "residual ‖R‖²"}

@@ -7,7 +7,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from spikegraph.report.canvas import rendered
-from spikegraph.terminal import percent, printable, with_unit
+from spikegraph.support.terminal import percent, printable, with_unit
 
 
 def render(pictures: Mapping[str, Callable[..., object]], **sections: Any) -> bytes:

@@ -9,9 +9,9 @@ from matplotlib.collections import LineCollection
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from spikegraph.data.records import Names
-from spikegraph.errors import InputError
 from spikegraph.profiling.profile import Profile
 from spikegraph.report.canvas import BLUE, COLOURS, GREEN, GREY, ORANGE, RED, axes, literal
+from spikegraph.support.errors import InputError
 from spikegraph.uncertainty.graph_explanation import GraphExplanation, Trace
 
 _MOST_NAMED = 16
@@ -98,26 +98,30 @@ def neuron_trace(
     neuron: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """One neuron's drive, and its two populations' spikes. Left out, it is the one whose rate has most to follow."""
+    """One neuron's input current, and its two populations' spikes. Left out, it is the one whose rate has most to follow."""
     timeline, row, ax = _timeline(explanation), _node_row(explanation, node), axes(ax)
     depth = _layer(timeline, layer)
-    drives, predicted, erred = (
+    currents, predicted, erred = (
         each[depth][:, row] for each in (timeline.currents, timeline.predictions, timeline.errors)
     )
-    if neuron is not None and not 0 <= neuron < drives.shape[1]:
-        raise InputError(f"neuron must be from 0 to {drives.shape[1] - 1}, not {neuron}.")
-    neuron = int(drives.clip(0, 1).var(0).argmax()) if neuron is None else neuron
-    times, drive, fired = (np.arange(len(drives)) + 0.5) * timeline.stride, drives[:, neuron], predicted[:, neuron]
+    if neuron is not None and not 0 <= neuron < currents.shape[1]:
+        raise InputError(f"neuron must be from 0 to {currents.shape[1] - 1}, not {neuron}.")
+    neuron = int(currents.clip(0, 1).var(0).argmax()) if neuron is None else neuron
+    times, current, fired = (
+        (np.arange(len(currents)) + 0.5) * timeline.stride,
+        currents[:, neuron],
+        predicted[:, neuron],
+    )
     ax.axhspan(0, 1, color=GREY, alpha=0.08, linewidth=0)
-    ax.plot(times, drive, color=GREEN, label="drive")
+    ax.plot(times, current, color=GREEN, label="input current")
     rate = [fired[max(0, step - 2) : step + 3].mean() for step in range(len(fired))]
     ax.plot(times, rate, color=BLUE, linewidth=1, drawstyle="steps-mid", label="prediction")
-    span = max(drive.max(), 1) - (low := min(drive.min(), 0))
+    span = max(current.max(), 1) - (low := min(current.min(), 0))
     for spikes, colour, label, drop in ((fired, BLUE, None, 0.08), (erred[:, neuron], RED, "error", 0.16)):
         ax.scatter(
             times[spikes > 0], np.full(int(spikes.sum()), low - drop * span), 60, colour, marker="|", label=label
         )
-    ax.set_ylabel("drive, and rate over five steps")
+    ax.set_ylabel("input current, and rate over five steps")
     ax.legend(ncols=3, **_ABOVE)
     return _over_time(ax, timeline, f"Neuron {neuron} at node {literal(explanation._drawing.nodes[row])}")
 

@@ -16,8 +16,8 @@ from spikegraph.calibration.base import Calibrator
 from spikegraph.calibration.fitting import sample_of
 from spikegraph.calibration.inputs import checked_labels, checked_readout, logits_at
 from spikegraph.calibration.simi_mailbox import SimiMailbox
-from spikegraph.errors import InputError
 from spikegraph.report.canvas import BESIDE, COLOURS, GREY, MOST_POINTS, axes, literal, percent
+from spikegraph.support.errors import InputError
 from spikegraph_hardware.calibration.readout import Readout, products
 
 _LEAST_JOINED = 0.01  # of the nodes; a line through a bin with fewer would mislead

@@ -13,10 +13,10 @@ from zlib import crc32
 
 from numpy.typing import NDArray
 
-from spikegraph import atomic
-from spikegraph.errors import InputError
 from spikegraph.live import saved
 from spikegraph.report.spreadsheet import as_text
+from spikegraph.support import atomic
+from spikegraph.support.errors import InputError
 
 _BLOCK = 2**20
 

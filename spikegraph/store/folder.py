@@ -14,8 +14,8 @@ from typing import Any
 
 from filelock import FileLock
 
-from spikegraph import atomic, outputs, terminal
-from spikegraph.errors import InputError
+from spikegraph.support import atomic, outputs, terminal
+from spikegraph.support.errors import InputError
 from spikegraph_hardware import archive
 
 MANIFEST = "run.json"

@@ -14,8 +14,8 @@ from torch import Tensor
 
 import spikegraph
 import spikegraph_hardware
-from spikegraph import atomic
-from spikegraph.terminal import notice
+from spikegraph.support import atomic
+from spikegraph.support.terminal import notice
 from spikegraph_hardware.archive import checksum
 
 Row = dict[str, Any]

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from spikegraph.calibration.base import Calibrator
 from spikegraph.data.records import Graph
-from spikegraph.errors import InputError
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.model import Model
 from spikegraph.nn.sight import Sight
+from spikegraph.support.errors import InputError
 from spikegraph.tasks.target import Classes
 from spikegraph.uncertainty.explanation import Explanation, Question
 from spikegraph.uncertainty.measures import Measures

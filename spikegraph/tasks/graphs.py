@@ -15,10 +15,10 @@ from spikegraph.data.loading import load
 from spikegraph.data.readers.source import some
 from spikegraph.data.records import Graph
 from spikegraph.data.sets.graphs import PARTS, Graphs, as_arrays
-from spikegraph.errors import InputError
 from spikegraph.nn.sight import Sight
 from spikegraph.nn.windows import timing_for
 from spikegraph.settings import from_preset
+from spikegraph.support.errors import InputError
 from spikegraph.tasks.base import Batch, Batches, Packing, Part, Split, Task, conformal_places, is_given
 from spikegraph.tasks.target import Classes
 from spikegraph.uncertainty.explanation import Explanation, Question

@@ -10,17 +10,17 @@ from scipy.sparse import csr_matrix
 from torch import Tensor
 from torch_geometric.data import Data
 
-from spikegraph import ranks
 from spikegraph.data.checks import SPLITS
 from spikegraph.data.records import Graph
 from spikegraph.engines.matrices import SparseMatrix, ragged_ranges
 from spikegraph.nn.encoder import rows_of
 from spikegraph.nn.graph import EncodedGraph, receptive_field
 from spikegraph.nn.model import Model
+from spikegraph.support import ranks
 from spikegraph.tasks.base import Batch, Batches, Split
 
 _MOST_NODES, _MOST_EDGES, _SEEDS_A_ROUND = 2**15, 2**21, 16  # of a sample to try candidates on
-_STARTING_NODES = 1024  # enough to measure a layer's drives
+_STARTING_NODES = 1024  # enough to measure a layer's currents
 
 
 def _of_this_rank(split: Split) -> Split:

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from spikegraph import terminal
 from spikegraph.calibration.base import Calibrator
 from spikegraph.data import timeline
 from spikegraph.data.admission import admitted
@@ -23,11 +22,12 @@ from spikegraph.data.readers.arrays import is_symmetric
 from spikegraph.data.records import Graph, Names, class_names, ids_of
 from spikegraph.data.review import hearing_nobody
 from spikegraph.data.schema import Schema
-from spikegraph.errors import InputError
 from spikegraph.nn.encoder import mostly_present, nonzero_entries, rows_of
 from spikegraph.nn.model import Model
 from spikegraph.nn.sight import Sight
 from spikegraph.settings import candidates
+from spikegraph.support import terminal
+from spikegraph.support.errors import InputError
 from spikegraph.tasks.base import Batches, Packing, Part, Split, Task, conformal_places, is_given
 from spikegraph.tasks.node_batches import SampledBatches, WholeBatches, sample_of_graph
 from spikegraph.tasks.plain import with_neighbours_means

@@ -13,7 +13,7 @@ from torch.nn.functional import cross_entropy
 from spikegraph import metrics
 from spikegraph.calibration.base import Calibrator
 from spikegraph.data.readers.source import some
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 _MOST_CONFUSED = 100  # classes, for a confusion matrix
 

@@ -9,8 +9,8 @@ from time import monotonic
 import torch
 from torch import Tensor
 
-from spikegraph import atomic, ranks, terminal
-from spikegraph.errors import InputError
+from spikegraph.support import atomic, ranks, terminal
+from spikegraph.support.errors import InputError
 from spikegraph.tasks.base import Part, Task
 from spikegraph.training.state import FitHistory, TrainingState
 from spikegraph_hardware import archive

@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from spikegraph import ranks, terminal
 from spikegraph.nn.model import Model
+from spikegraph.support import ranks, terminal
 from spikegraph.tasks import Task
 from spikegraph.training.loop import Fit
 

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import batch_norm
 
-from spikegraph import ranks
 from spikegraph.engines.matrices import SparseMatrix
 from spikegraph.nn.conv import SightConv
 from spikegraph.nn.graph import EncodedGraph, own_columns
 from spikegraph.nn.model import Model
 from spikegraph.nn.passes import walk
 from spikegraph.nn.sight import Sight
+from spikegraph.support import ranks
 from spikegraph.tasks import Task
 from spikegraph.tasks.base import Batch
 from spikegraph.training.footprint import require_room_to_train
@@ -37,7 +37,7 @@ class _Unfolded(nn.Module):
 
     def __init__(self, conv: SightConv, shortcut: bool) -> None:
         super().__init__()
-        full = conv.populations.pair.full_current
+        full = conv.populations.spec.full_current
         self.shortcut, self.weight = full * shortcut, nn.Parameter(conv.weight.clone())
         start = _START_BESIDE_SHORTCUT if shortcut else _START
         self.spread, self.centre = (nn.Parameter(torch.full_like(conv.bias, each * full)) for each in start)
@@ -111,7 +111,7 @@ class DeepLearner(Learner):
                 own = below if len(below) == len(current) else below.index_select(0, own_columns(adjacency))
                 current = current.add(own, alpha=unfolded.shortcut)
             counts = simulated.engine.look_up(conv.populations, current.detach())
-            return _WithSlope.apply(current, counts.float().div_(conv.populations.pair.top_level), conv)
+            return _WithSlope.apply(current, counts.float().div_(conv.populations.spec.top_count), conv)
 
         rates = walk(self.model.layers, graph.adjacencies, simulated.graded_input(), step)[-1]
         return rates * simulated.gain(len(self.unfolded) - 1)

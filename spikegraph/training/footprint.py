@@ -4,8 +4,8 @@ import torch
 
 from spikegraph.data.checks import stored_values
 from spikegraph.data.records import Graph
-from spikegraph.memory import require_room
 from spikegraph.nn.sight import Sight
+from spikegraph.support.memory import require_room
 
 _BYTES_AN_ENTRY = 20  # a feature's rate, key, spikes and mean
 _BYTES_A_NEURON = 20  # its messages, mean rate, input current, residual and dropout

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from spikegraph import ranks
 from spikegraph.nn.model import Model
+from spikegraph.support import ranks
 from spikegraph.tasks.base import Batch, Task
 from spikegraph_hardware.hashing import derive_seed
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import torch
 from torch_geometric.data import Data
 
-from spikegraph import ranks, terminal
-from spikegraph.errors import InputError
 from spikegraph.nn.model import Model
 from spikegraph.nn.sight import Sight
 from spikegraph.settings import ScheduleSettings, require_count
+from spikegraph.support import ranks, terminal
+from spikegraph.support.errors import InputError
 from spikegraph.tasks import Task, loaded, task_for
 from spikegraph.training.checkpoint import Checkpoint, digest
 from spikegraph.training.deep import DeepLearner

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from spikegraph import ranks, terminal
 from spikegraph.calibration.scaling import fit_temperature
-from spikegraph.errors import DivergenceError
 from spikegraph.nn.model import Model
+from spikegraph.support import ranks, terminal
+from spikegraph.support.errors import DivergenceError
 from spikegraph.tasks import Task
 from spikegraph.training.loop import Fit
 

@@ -7,8 +7,8 @@ from typing import TypedDict
 import torch
 
 from spikegraph import calibration
-from spikegraph.errors import InputError
 from spikegraph.nn.model import Model
+from spikegraph.support.errors import InputError
 from spikegraph.tasks.base import Split, Task
 from spikegraph.training.loop import fit_task
 from spikegraph.training.state import FitHistory

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from spikegraph import ranks
-from spikegraph.errors import InputError
 from spikegraph.nn.sight import Sight
 from spikegraph.nn.windows import MEASURED_CELLS
+from spikegraph.support import ranks
+from spikegraph.support.errors import InputError
 from spikegraph.tasks import Task
 from spikegraph.tasks.base import Batch
 from spikegraph.training import rules
@@ -96,7 +96,9 @@ class StatefulLearner(_SetLearner):
         self._centrings = []
         for depth, layer in enumerate(self.model.layers):
             sums: Any = 0, 0, 0, 0
-            for chunk, traces, currents in self.model.carry(self.batches.start, self.engine, depth + 1).currents():
+            for chunk, traces, currents in self.model.simulate_in_time(
+                self.batches.start, self.engine, depth + 1
+            ).currents():
                 running = chunk.running[..., 0]
                 trace, current = traces[-1][running].flatten(1), (currents[-1][running] - layer.bias).cpu().double()
                 parts = len(current), trace.sum(0), current.sum(0), current.square().sum(0)
@@ -115,9 +117,9 @@ class StatefulLearner(_SetLearner):
     def learn(self, batch: Batch, seed: int) -> None:
         loss, penalty = partial(self.loss, batch), self.model.settings.learning.rate_penalty
         if self.model.settings.backpropagates:
-            rules.backpropagate_through_time(self.model.carry(batch.graph, "snntorch"), loss, penalty)
+            rules.backpropagate_through_time(self.model.simulate_in_time(batch.graph, "snntorch"), loss, penalty)
         else:
-            rules.stateful_update(self.model.carry(batch.graph, self.engine), loss, penalty)
+            rules.stateful_update(self.model.simulate_in_time(batch.graph, self.engine), loss, penalty)
         for centring in self._centrings:
             centring.before_step()
 

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from spikegraph import ranks
 from spikegraph.nn.conv import START_CURRENT, SightConv
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.sight import Sight
+from spikegraph.support import ranks
 from spikegraph.tasks import Task
 from spikegraph.tasks.base import Batch
 from spikegraph.training.footprint import require_room_to_train
@@ -26,7 +26,7 @@ def start_at_the_edge_of_firing(model: Sight, graph: EncodedGraph, wanted: float
     for depth, layer in enumerate(model.layers):
         below = model.embed(replace(graph, adjacencies=graph.adjacencies[:depth]), seed, engine)
         summed = layer.propagate(below @ layer.weight, graph.adjacencies[depth]) - layer.bias
-        unit = layer.populations.pair.unit
+        unit = layer.populations.spec.unit
         standardise(layer, *torch.std_mean(summed, dim=0, correction=0), wanted * unit, START_CURRENT * unit)
 
 

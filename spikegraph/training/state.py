@@ -8,8 +8,8 @@ from typing import TypedDict
 import torch
 from torch import Tensor, nn
 
-from spikegraph import ranks
-from spikegraph.errors import DivergenceError
+from spikegraph.support import ranks
+from spikegraph.support.errors import DivergenceError
 from spikegraph.training.learner import Learner, copy_parameters
 from spikegraph_hardware.hashing import derive_seed
 

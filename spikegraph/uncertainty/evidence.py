@@ -11,9 +11,9 @@ from torch.nn.functional import embedding_bag, linear
 from spikegraph.calibration.inputs import checked_readout, logits_at
 from spikegraph.data.records import Graph
 from spikegraph.engines.matrices import Matrix
-from spikegraph.memory import require_room
 from spikegraph.nn.graph import EncodedGraph
 from spikegraph.nn.sight import Sight
+from spikegraph.support.memory import require_room
 from spikegraph.uncertainty.pc_errors import Observation, observe
 from spikegraph_hardware.calibration.readout import Readout
 from spikegraph_hardware.hashing import derive_seed

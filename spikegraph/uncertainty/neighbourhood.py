@@ -95,11 +95,11 @@ class Neighbourhood:
         )
 
     @torch.no_grad()
-    def drives(self) -> list[Tensor]:
-        """For each layer, the node's drives as [steps, width]."""
+    def currents(self) -> list[Tensor]:
+        """For each layer, the node's currents as [steps, width]."""
         simulated = self.model.simulate(graph := self.graph(), self.seed)
-        rows, drives = graph.own_rows()[1:], list[list[Tensor]]([] for _ in self.model.layers)
+        rows, currents = graph.own_rows()[1:], list[list[Tensor]]([] for _ in self.model.layers)
         for depth, layer, inputs in simulated.engine.layer_inputs(simulated.stack):
             own = layer.targets(int(rows[depth]), int(rows[depth]) + 1)
-            drives[depth].append(own.currents(TensorEngine().transform(layer, inputs))[0])
-        return [grid_current(grid_index(torch.cat(each))) for each in drives]
+            currents[depth].append(own.currents(TensorEngine().transform(layer, inputs))[0])
+        return [grid_current(grid_index(torch.cat(each))) for each in currents]

@@ -199,8 +199,8 @@ def explain_node(question: Question, graph: Graph, known: Known, node: int) -> N
     )
     values = _feature_values(graph, known.schema, node)
     layers, trains = [], []
-    for depth, (layer, drives) in enumerate(zip(model.layers, near.drives(), strict=True)):
-        spikes = torch.stack([torch.stack(each, dim=1) for each in layer.populations.trace(drives)], dim=1)
+    for depth, (layer, currents) in enumerate(zip(model.layers, near.currents(), strict=True)):
+        spikes = torch.stack([torch.stack(each, dim=1) for each in layer.populations.trace(currents)], dim=1)
         trains.append(spikes.bool().numpy())
         # The estimate after k iterations is the prediction population's rate so far, or its latest spike.
         latest = spikes[:, :, 1].mean(0)
@@ -210,7 +210,7 @@ def explain_node(question: Question, graph: Graph, known: Known, node: int) -> N
         layers.append(
             {name: values[node].item() for name, values in errors.items()}
             | {f"{name}_percentile": (values < values[node]).float().mean().item() for name, values in errors.items()}
-            | {"mismatch_by_iteration": (drives.mean(0) - estimates).square().mean(1).tolist()}
+            | {"mismatch_by_iteration": (currents.mean(0) - estimates).square().mean(1).tolist()}
         )
     weighty, predicted = effects["neighbours"], probabilities.argmax(1)
     drawn = _nearest_first(near, weighty.items[weighty.support.abs().argsort(descending=True)])

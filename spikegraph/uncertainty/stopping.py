@@ -10,7 +10,7 @@ from torch import Tensor
 from spikegraph import metrics
 from spikegraph.calibration.base import Calibrator
 from spikegraph.calibration.scaling import fit_temperature
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 from spikegraph_hardware.binning import Timing
 
 BARS = 0.5, 0.7, 0.8, 0.9, 0.95, 0.99, 1.0

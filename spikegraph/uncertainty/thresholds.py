@@ -8,9 +8,9 @@ import torch
 from sklearn.metrics import precision_recall_curve
 from torch import Tensor
 
-from spikegraph import terminal
 from spikegraph.data.readers.source import some
-from spikegraph.errors import InputError
+from spikegraph.support import terminal
+from spikegraph.support.errors import InputError
 
 _FEW_POSITIVES = 30
 

@@ -6,8 +6,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from spikegraph.errors import InputError, require_choice
 from spikegraph.store.run import Run
+from spikegraph.support.errors import InputError, require_choice
 from spikegraph.tasks.target import Target
 from spikegraph.uncertainty.thresholds import flag_bar, flag_scores
 

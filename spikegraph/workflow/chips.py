@@ -8,9 +8,7 @@ from typing import Any
 
 from torch import nn
 
-from spikegraph import atomic, terminal
 from spikegraph.data.loading import GraphLike
-from spikegraph.errors import InputError
 from spikegraph.export.assessment import chip_fit, quantisation
 from spikegraph.export.bundling import Exported, calibration_notices
 from spikegraph.export.deployment import check_options, deploy_once
@@ -19,6 +17,8 @@ from spikegraph.export.session import Session
 from spikegraph.profiling.profile import Profile
 from spikegraph.settings import DEPLOY_KEYWORDS
 from spikegraph.store.run import Run
+from spikegraph.support import atomic, terminal
+from spikegraph.support.errors import InputError
 from spikegraph.workflow.sources import Source, exported, opened, profiled
 from spikegraph_hardware import storage
 from spikegraph_hardware.bundle import Bundle

@@ -15,14 +15,13 @@ import pandas as pd
 import torch
 from torch_geometric.data import Data
 
-from spikegraph import atomic, locks, metrics, terminal
+from spikegraph import metrics
 from spikegraph.data.loading import GraphLike
 from spikegraph.data.readers import changes as readers
 from spikegraph.data.readers.changes import Entry
 from spikegraph.data.readers.files import kind_of, opened
 from spikegraph.data.records import Names
 from spikegraph.data.timeline import Timeline
-from spikegraph.errors import InputError
 from spikegraph.live import saved
 from spikegraph.live.changes import Change, changes_after, sequence_number
 from spikegraph.live.graph import Moved
@@ -30,6 +29,8 @@ from spikegraph.live.resuming import Progress, require_unseen
 from spikegraph.live.sequences import ReusedNumberError, Sequences
 from spikegraph.profiling.costs import COST_MODELS, HEADLINE
 from spikegraph.report.row_writer import RowFile, RowWriter
+from spikegraph.support import atomic, locks, terminal
+from spikegraph.support.errors import InputError
 from spikegraph.workflow.live_start import Start
 
 _SECONDS_BETWEEN = 1.0

@@ -11,15 +11,15 @@ import torch
 from numpy.typing import NDArray
 from torch_geometric.data import Data
 
-from spikegraph import atomic
 from spikegraph.data.loading import GraphLike
-from spikegraph.errors import InputError
 from spikegraph.live import saved
 from spikegraph.live.changes import Change, changes_after
 from spikegraph.live.graph import LiveGraph, Moved
 from spikegraph.live.history import OperationHistory, Spread
 from spikegraph.profiling.costs import COST_MODELS, HEADLINE
 from spikegraph.store.run import Run
+from spikegraph.support import atomic
+from spikegraph.support.errors import InputError
 from spikegraph.tasks.target import Classes
 from spikegraph.workflow.live_start import Start
 from spikegraph_hardware.bundle import Bundle

@@ -6,17 +6,17 @@ from typing import Any
 
 from torch_geometric.data import Data
 
-from spikegraph import terminal
 from spikegraph.data.loading import GraphLike
 from spikegraph.data.schema import Schema
 from spikegraph.data.timeline import Timeline, past, with_window
-from spikegraph.errors import InputError
 from spikegraph.live.digest import model_digest
 from spikegraph.live.graph import LiveGraph
 from spikegraph.live.pace import Pace
 from spikegraph.live.saved import SavedState
 from spikegraph.live.snapshot import Snapshot
 from spikegraph.store.run import Run
+from spikegraph.support import terminal
+from spikegraph.support.errors import InputError
 from spikegraph.tasks.nodes import graph_like, stand_in
 from spikegraph.workflow import models, sources
 from spikegraph_hardware.bundle import Bundle

@@ -8,12 +8,13 @@ from typing import Any
 
 import torch
 
-from spikegraph import calibration, engines, ranks, tasks, terminal
+from spikegraph import calibration, engines, tasks
 from spikegraph.data.readers.source import some
-from spikegraph.devices import find_device
-from spikegraph.errors import InputError
 from spikegraph.settings import BEST
 from spikegraph.store.run import Run, Training
+from spikegraph.support import ranks, terminal
+from spikegraph.support.devices import find_device
+from spikegraph.support.errors import InputError
 from spikegraph.tasks.output import Output
 from spikegraph.tasks.plain import baselines
 from spikegraph.training import cross_fit as cross_fitting

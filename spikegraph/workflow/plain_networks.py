@@ -6,13 +6,14 @@ from typing import Any
 
 import torch
 
-from spikegraph import metrics, terminal
+from spikegraph import metrics
 from spikegraph.data.records import Graph
 from spikegraph.nn.baselines import Baseline, LinearBaseline
 from spikegraph.profiling.costs import COST_MODELS, HEADLINE
 from spikegraph.profiling.plain import RECURRENT_WIDTH, PlainCounter
 from spikegraph.store.ledger import Row, words
 from spikegraph.store.run import Run
+from spikegraph.support import terminal
 from spikegraph.tasks import Task
 from spikegraph.training import fit
 from spikegraph.training.plain_sets import Gin, RecurrentGnn, fit_plain

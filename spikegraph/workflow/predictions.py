@@ -10,13 +10,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from spikegraph import terminal
 from spikegraph.calibration.base import from_json
 from spikegraph.data.loading import GraphLike
-from spikegraph.errors import DriftWarning, InputError
 from spikegraph.export.bundling import Exported, calibration_notices
 from spikegraph.settings import require_count
 from spikegraph.store.run import Run
+from spikegraph.support import terminal
+from spikegraph.support.errors import DriftWarning, InputError
 from spikegraph.tasks import Task, for_bundle
 from spikegraph.tasks.output import Output
 from spikegraph.tasks.target import Classes

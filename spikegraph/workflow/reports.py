@@ -7,12 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from spikegraph import calibration, outputs, plots
-from spikegraph.errors import InputError
+from spikegraph import calibration, plots
 from spikegraph.export.assessment import placed
 from spikegraph.profiling.profile import Profile
 from spikegraph.report import activity, cores, doubt, page, recordings, reliability
 from spikegraph.store.run import Run
+from spikegraph.support import outputs
+from spikegraph.support.errors import InputError
 from spikegraph.tasks.output import Output
 from spikegraph.uncertainty.explanation import Explanation
 from spikegraph.workflow import chips, models, predictions, sources

@@ -11,11 +11,11 @@ from torch_geometric.data import Data
 
 from spikegraph import tasks
 from spikegraph.data.loading import GraphLike, load
-from spikegraph.errors import InputError
 from spikegraph.export.bundling import Exported
 from spikegraph.nn.sight import Sight
 from spikegraph.profiling.profile import Profile, profile_of
 from spikegraph.store.run import Run, load_run
+from spikegraph.support.errors import InputError
 from spikegraph.tasks.base import is_given
 from spikegraph.tasks.nodes import NodeTask
 from spikegraph_hardware.bundle import Bundle

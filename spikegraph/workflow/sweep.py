@@ -10,11 +10,11 @@ from typing import Any
 import pandas as pd
 import torch
 
-from spikegraph import outputs, terminal
-from spikegraph.errors import DivergenceError, InputError
 from spikegraph.report import benchmarks, canvas
 from spikegraph.report.spreadsheet import as_text
 from spikegraph.store.ledger import Ledger, Row, summarise, words
+from spikegraph.support import outputs, terminal
+from spikegraph.support.errors import DivergenceError, InputError
 from spikegraph.tasks import Task, task_for
 from spikegraph.training.checkpoint import fingerprint
 from spikegraph.training.search import RUNGS, race, validation_losses

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from spikegraph.errors import InputError
 from spikegraph.nn.sight import Sight
 from spikegraph.store.run import Run
+from spikegraph.support.errors import InputError
 from spikegraph.workflow import sources
 
 

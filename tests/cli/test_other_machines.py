@@ -11,9 +11,9 @@ from matplotlib import font_manager
 
 import spikegraph as sg
 from graphs import trained
-from spikegraph import atomic, outputs, ranks
 from spikegraph.cli import claims
 from spikegraph.report import canvas
+from spikegraph.support import atomic, outputs, ranks
 from spikegraph.workflow import models
 from spikegraph_hardware.lava import environment
 
@@ -74,7 +74,8 @@ def test_our_report_goes_with_the_run_that_it_described(saved, run):
 def test_a_write_that_is_killed_leaves_nothing_for_good(ending, tmp_path):
     script = f"""
 import os, pathlib
-from spikegraph import atomic, cli
+from spikegraph import cli
+from spikegraph.support import atomic
 os.fsync = lambda _: os.kill(os.getpid(), {int(ending)})
 cli.app = lambda *_, **__: atomic.write_bytes(pathlib.Path("out.npz"), b"half")
 cli.main()"""
@@ -103,7 +104,7 @@ def test_the_tensor_engine_needs_no_kernel(graph, cli, tmp_path, monkeypatch):
 
 def test_what_cannot_fit_gets_a_message(cli, tmp_path, monkeypatch, data):
     cli("train", *QUICKLY, "--set", "hidden=1000000,1000000", "--out", tmp_path / "run").refuses("narrower")
-    monkeypatch.setattr("spikegraph.memory.total_bytes", lambda: 60 * 10**6)
+    monkeypatch.setattr("spikegraph.support.memory.total_bytes", lambda: 60 * 10**6)
     with pytest.raises(sg.InputError, match="10,000 classes"):
         sg.train(data.update({"class_names": [*map(str, range(10_000))]}))
 

@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import spikegraph as sg
-from spikegraph import memory
+from spikegraph.support import memory
 
 
 def nodes_of(graph):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import spikegraph as sg
-from spikegraph import memory
+from spikegraph.support import memory
 
 NODES = [
     ["id", "age", "colour", "label"],

@@ -139,7 +139,7 @@ def test_the_manuals_nir_example_gives_the_same_spikes(settings, tmp_path, monke
     exec(manual.partition("## NIR")[2].partition("```python")[2].partition("```")[0], example := {})
     for recording in run.data.members[:3]:
         with torch.no_grad():
-            chunks = run.model.carry(run.model.batch([run.model.prepared(recording)])).chunks()
+            chunks = run.model.simulate_in_time(run.model.batch([run.model.prepared(recording)])).chunks()
             expected = torch.cat([chunk.trains[-1].prediction.flatten(1) for chunk in chunks])
         assert expected.sum() > 5
         assert example["spikes_of"](recording.x.numpy()).equal(expected.float())

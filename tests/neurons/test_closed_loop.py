@@ -28,7 +28,7 @@ STRONG = [0, 1, 1, 1, 0, 1, 1, 1]
 def test_the_float_and_the_integer_loop_give_the_trace_worked_out_by_hand(current, expected):
     populations = Cell.of(iterations=8)
     floats = populations.trace(torch.tensor([current / 32]))
-    for trace in (floats, lif.iterations(np.array([8 * current]), to_integers(populations.pair))):
+    for trace in (floats, lif.iterations(np.array([8 * current]), to_integers(populations.spec))):
         errors, predictions = zip(*((int(error[0]), int(spike[0])) for error, spike in trace), strict=True)
         assert list(errors) == list(predictions) == expected
 
@@ -81,14 +81,14 @@ def test_each_population_changes_every_presets_output(preset, role, data):
 @pytest.mark.parametrize("iterations", [3, 7, 15, 20])
 def test_the_integer_loop_gives_the_float_ones_spike_counts(iterations):
     populations, currents = Cell.of(iterations=iterations), np.arange(-2048, 2048)
-    assert (lif.settle(currents, to_integers(populations.pair)).counts == populations.table().numpy()).all()
+    assert (lif.settle(currents, to_integers(populations.spec)).counts == populations.table().numpy()).all()
 
 
 def test_the_closed_loop_hides_differences_between_neurons():
     changes = {}
     for gamma in (0, 1):
-        pair, generator = Cell.of(iterations=15, gamma=gamma).pair, torch.Generator().manual_seed(0)
-        exact, varied = (varied_counts(pair, percent, generator, CURRENTS.expand(20, -1)) for percent in (0, 20))
+        spec, generator = Cell.of(iterations=15, gamma=gamma).spec, torch.Generator().manual_seed(0)
+        exact, varied = (varied_counts(spec, percent, generator, CURRENTS.expand(20, -1)) for percent in (0, 20))
         changes[gamma] = (exact - varied).square().mean().sqrt()
     assert 0 < changes[1] < changes[0] / 2
 

@@ -185,5 +185,5 @@ def test_the_triton_kernels_compile_for_hopper_with_no_fused_multiply_add(tmp_pa
 @pytest.mark.skipif(find_spec("spikingjelly") is None, reason="SpikingJelly is not installed")
 def test_the_spikingjelly_contender_is_the_same_network(run):
     model, graph = run.model, encoded(run.model, run.data)
-    theirs = next(JellyEngine(model.layers[0].populations.pair).chunks(model.simulate(graph, 0).stack)).levels
+    theirs = next(JellyEngine(model.layers[0].populations.spec).chunks(model.simulate(graph, 0).stack)).counts
     assert agreement(theirs, levels(model, run.data.x, run.data.edge_index)) >= 0.999

@@ -96,8 +96,10 @@ def test_every_engine_and_stepping_give_the_same_spikes(backbone, hidden):
         [*ordered(20, steps=70), *ordered(20, steps=40)], backbone=backbone, hidden=hidden, most_steps=70
     )
     with torch.no_grad():
-        fused, loop = ([chunk.trains for chunk in model.carry(batch, each).chunks()] for each in ("fused", "snntorch"))
-        counts = [model.carry(batch, each).counts() for each in ("fused", "snntorch")]
+        fused, loop = (
+            [chunk.trains for chunk in model.simulate_in_time(batch, each).chunks()] for each in ("fused", "snntorch")
+        )
+        counts = [model.simulate_in_time(batch, each).counts() for each in ("fused", "snntorch")]
         assert (counts[0] == counts[1]).float().mean() >= 0.999
         assert counts[0].sum() == sum(chunk[-1].prediction.sum() for chunk in fused)
         inputs = batch.rates.values.view(len(batch.ids), -1, 2)[:4].transpose(0, 1) / 255
@@ -139,7 +141,7 @@ def test_observers_see_the_spikes_and_the_errors_of_stepping():
     conv = model.layers[0]
     states = stepped(conv, batch.rates.values.view(len(batch.ids), -1, 2)[:4].transpose(0, 1) / 255, PATH)
     fired, erred = (torch.stack([each[field] for each in states]) for field in (4, 3))
-    currents = torch.stack([conv.carried().current(each.traces) for each in states])
+    currents = torch.stack([conv.bind_stateful().current(each.traces) for each in states])
     assert fired.sum() > 50 and log.whole("prediction")[0][:, :4].equal(fired.byte())
     torch.testing.assert_close(meter.error_rate[:4, 0], erred.mean((0, 2)))
     torch.testing.assert_close(meter.mismatch[:4, 0], (currents - fired).mean(0).square().mean(1))
@@ -158,7 +160,7 @@ def test_the_fused_engine_matches_a_loop_written_with_snntorch_alone():
             current = links @ (trace @ conv.weight) + conv.bias
             erred, fired = error(current - fired)[0], prediction(current + 0.75 * erred)[0]
             train.append(fired)
-        found = next(model.carry(batch, "fused").chunks()).trains[0].prediction[:, :4]
+        found = next(model.simulate_in_time(batch, "fused").chunks()).trains[0].prediction[:, :4]
     assert found.sum() > 50
     assert found.equal(torch.stack(train).byte())
 
@@ -171,7 +173,7 @@ def test_the_local_rule_is_the_rate_models_gradient_through_all_steps(hidden, mo
     def loss(counts):
         return model.readout(counts, batch).square().mean()
 
-    rules.stateful_update(model.carry(batch), loss, 0.0)
+    rules.stateful_update(model.simulate_in_time(batch), loss, 0.0)
     local = [each.grad.clone() for each in model.parameters()]
     model.zero_grad()
     edges = torch.cat([PATH + 4 * graph for graph in range(len(batch.sizes))], dim=1)
@@ -202,7 +204,7 @@ def test_the_local_rule_holds_no_more_for_a_longer_recording_and_bptt_does():
         model, batch = started(ordered(8, steps), most_steps=steps)
         Held.most = before = Held.now
         with torch.autograd.graph.saved_tensors_hooks(Held, lambda held: held.tensor):
-            rule(model.carry(batch, engine), lambda counts: counts.sum(), 0.0)
+            rule(model.simulate_in_time(batch, engine), lambda counts: counts.sum(), 0.0)
         return Held.most - before
 
     local, bptt = (

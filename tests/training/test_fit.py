@@ -4,10 +4,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import spikegraph as sg
 from graphs import SMALL, accuracy, fitted, same_weights, trained
-from spikegraph import memory
 from spikegraph.calibration.base import to_json
 from spikegraph.nn.aggregations.gcn import GcnAggregation
 from spikegraph.settings import from_preset
+from spikegraph.support import memory
 from spikegraph.tasks import task_for
 from spikegraph.tasks.node_batches import sample_rows
 from spikegraph.training import checkpoint, loop, state

@@ -125,7 +125,7 @@ def test_an_explanation_has_one_calibration_throughout(method, run, monkeypatch)
     after = run.calibrator.predict_proba(logits, data.edge_index)[9]
     assert feature["support"] == pytest.approx((before - after)[int(explanation.prediction)].item(), abs=1e-5)
     assert feature["doubt"] == pytest.approx((after @ after.log() - before @ before.log()).item(), abs=1e-5)
-    monkeypatch.setattr("spikegraph.uncertainty.explanation._MOST_EDGES_RERUN", 0)
+    monkeypatch.setattr("spikegraph.uncertainty.node_explanation._MOST_EDGES_RERUN", 0)
     estimate = sg.explain(run, 9, top=1)
     assert estimate.estimated and 0 < estimate.features[0]["support"] <= estimate.confidence
 

@@ -20,8 +20,8 @@ from spikegraph.data.readers.given_splits import from_masks, given_parts, mask_n
 from spikegraph.data.readers.links import edge_times
 from spikegraph.data.readers.matrices import read_matrix
 from spikegraph.data.readers.source import Choices, Source, Table, as_texts, some
-from spikegraph.errors import InputError
-from spikegraph.memory import require_room
+from spikegraph.support.errors import InputError
+from spikegraph.support.memory import require_room
 
 _LAYOUTS = (
     "An npz graph has node_features, node_labels and edges, or adj_data, adj_indices, adj_indptr, adj_shape and labels."

@@ -9,12 +9,12 @@ from typing import Any
 
 import pandas as pd
 
-from spikegraph import terminal
 from spikegraph.data.readers import links, roles
 from spikegraph.data.readers.delimited import read_table
 from spikegraph.data.readers.numbers import as_number, is_number
 from spikegraph.data.readers.source import Table, plain_name, some
-from spikegraph.errors import InputError
+from spikegraph.support import terminal
+from spikegraph.support.errors import InputError
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 KEYWORDS = ("add_edges", "remove_edges", "nodes", "remove_nodes")

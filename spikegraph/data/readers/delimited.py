@@ -17,8 +17,8 @@ from spikegraph.data.readers import comments, files, limits, workbooks
 from spikegraph.data.readers.roles import IDS
 from spikegraph.data.readers.source import Table, plain_name
 from spikegraph.data.readers.vectors import spread_out
-from spikegraph.errors import InputError
-from spikegraph.memory import require_room
+from spikegraph.support.errors import InputError
+from spikegraph.support.memory import require_room
 
 IsHeader = Callable[[list[str], list[list[str]]], bool]  # from a row and some rows below it
 

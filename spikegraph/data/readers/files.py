@@ -15,7 +15,7 @@ from fsspec.utils import infer_compression
 
 from spikegraph.data.readers import limits
 from spikegraph.data.readers.source import some
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 _PACKED = ".gz", ".bz2", ".xz", ".zip"
 _BLOCK = 2**22

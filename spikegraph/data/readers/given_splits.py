@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from spikegraph.data.checks import SPLITS
 from spikegraph.data.readers.numbers import MISSING
 from spikegraph.data.readers.source import Table, plain_name
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1, "test": 2, "testing": 2, "": -1}
 _MARKS = dict.fromkeys(("true", "t", "yes", "y", "x", "1", "1.0", "1,0"), 1)

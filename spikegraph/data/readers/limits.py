@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import IO
 from zipfile import ZipFile
 
-from spikegraph.errors import InputError
-from spikegraph.memory import require_room
+from spikegraph.support.errors import InputError
+from spikegraph.support.memory import require_room
 
 MAX_COLUMNS = 100_000
 MAX_CLASSES = 10_000

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from spikegraph.data.readers.numbers import numbers
 from spikegraph.data.readers.source import Choices, Table, plain_name, some
 from spikegraph.data.readers.times import TIMES, in_another_unit, read_times
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 ENDS = [("source", "target"), ("src", "dst"), ("from", "to")]
 ENDS += [(f"{stem}1", f"{stem}2") for stem in ("id_", "node", "node_")]

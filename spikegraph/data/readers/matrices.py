@@ -14,7 +14,7 @@ from spikegraph.data.readers import files, limits
 from spikegraph.data.readers.links import EdgeTable
 from spikegraph.data.readers.numbers import MISSING, is_number, numbers
 from spikegraph.data.readers.source import Table, plain_name, some
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 KINDS = (".mtx", ".mm", ".npy", ".npz")
 _BYTES_AN_ENTRY = 100

@@ -12,7 +12,7 @@ from spikegraph.data.readers import roles
 from spikegraph.data.readers.links import WEIGHTS, EdgeTable
 from spikegraph.data.readers.source import Choices, Source, Table, plain_name
 from spikegraph.data.readers.vectors import spread_out
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 BYTES_A_BYTE = 30  # of a graph file, once it is parsed
 _KEY = "(key)"  # the column of the graph's own names for its nodes

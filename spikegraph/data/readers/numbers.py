@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from spikegraph.data.readers.source import Table
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—", "?", "."))
 _PLAIN = re.compile(r"[+-]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?|inf(?:inity)?)", re.ASCII)

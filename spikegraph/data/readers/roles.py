@@ -10,7 +10,7 @@ from spikegraph.data.readers.drawing import drawing_columns
 from spikegraph.data.readers.given_splits import given_parts
 from spikegraph.data.readers.links import EdgeTable, read_edges
 from spikegraph.data.readers.source import Choices, Source, Table, plain_name, some
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 IDS = ("id", "node", "node_id", "nodeid", "node id", "node-id", "vertex", "~id", ":id")
 LABELS = ("label", "class", "y", "target", "category", "~label", ":label")

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 
 @dataclass(frozen=True)

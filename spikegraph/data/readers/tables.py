@@ -14,7 +14,7 @@ from spikegraph.data.readers.links import END_NAMES, EdgeTable, end_columns, nam
 from spikegraph.data.readers.numbers import MISSING, is_number, numbers
 from spikegraph.data.readers.source import Choices, Listed, Source, Table, plain_name, some
 from spikegraph.data.readers.workbooks import EDGE_SHEETS, NODE_SHEETS
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 _MOST_TRIED = 8  # columns, as the ids
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from spikegraph.data.readers.numbers import as_number, is_number, numbers
 from spikegraph.data.readers.source import Table
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 NUMBER, DATE, DAY_FIRST, MONTH_FIRST, TIME_OF_DAY = "number", "date", "day-first", "month-first", "time-of-day"
 TIMES = ("time", "t", "timestamp", "seconds", "time_s", "time_ms", "time_us", "t_us", "step", "datetime", "date")

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from spikegraph.data.readers.source import Table, plain_name
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 _NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 _VECTOR = re.compile(rf"[\[(]\s*{_NUMBER}([,;\s]+{_NUMBER})*\s*[\])]|{_NUMBER}([,;\s]+{_NUMBER})+")

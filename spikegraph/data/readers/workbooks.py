@@ -8,7 +8,7 @@ from typing import Any
 
 from spikegraph.data.readers import files, limits
 from spikegraph.data.readers.source import plain_name, some
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 KINDS = (".xlsx", ".xlsm")
 NODE_SHEETS, EDGE_SHEETS = ("nodes", "vertices", "node", "elements"), ("edges", "links", "edge", "connections")

@@ -16,7 +16,7 @@ from spikegraph.data.sets.sensor import Sensor
 from spikegraph.data.sets.timing import Rows, in_steps
 from spikegraph.data.splits import split_set
 from spikegraph.data.structure import Structure, structural_names
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 
 @dataclass

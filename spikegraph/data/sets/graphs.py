@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 
 from spikegraph.data.checks import check_edges, check_features
 from spikegraph.data.records import Graph
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 from spikegraph_hardware import batching
 from spikegraph_hardware import graph as arrays
 

@@ -15,7 +15,7 @@ from spikegraph.data.readers.delimited import read_table
 from spikegraph.data.readers.given_splits import given_parts
 from spikegraph.data.readers.links import EdgeTable, read_edges
 from spikegraph.data.readers.source import Choices, Table, plain_name, some
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 GRAPH_COLUMNS = ("graph", "recording", "graph_id", "recording_id")
 

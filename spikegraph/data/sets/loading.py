@@ -18,7 +18,7 @@ from spikegraph.data.sets.draft import finish
 from spikegraph.data.sets.graphs import Graphs
 from spikegraph.data.sets.listing import Files
 from spikegraph.data.splits import split_set
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 
 def is_set(graph: Any) -> bool:

@@ -19,7 +19,7 @@ from spikegraph.data.sets.graphs import Graphs
 from spikegraph.data.sets.sensor import Sensor, nearest_neighbours
 from spikegraph.data.sets.timing import Rows
 from spikegraph.data.structure import structural_names
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 _READ = "x", "edge_index", "edge_weight", "y", "name", "split", "feature_names", "node_ids", "num_nodes"
 _MOST_PIXELS, _FAR_PIXELS = 2**21, 256

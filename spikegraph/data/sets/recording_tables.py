@@ -26,7 +26,7 @@ from spikegraph.data.sets.listing import (
 )
 from spikegraph.data.sets.sensor import Sensor, nearest_neighbours
 from spikegraph.data.sets.timing import Rows
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 _CHANNELS = ("channel", "polarity", "p", "feature")
 _VALUES = ("value", "count")

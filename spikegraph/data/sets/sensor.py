@@ -11,8 +11,8 @@ from torch import Tensor
 from torch_geometric.utils import to_undirected
 
 from spikegraph.data.records import Graph
-from spikegraph.errors import InputError
 from spikegraph.settings import require_count
+from spikegraph.support.errors import InputError
 
 NEAREST = 4
 _TIED = 1 + 1e-6

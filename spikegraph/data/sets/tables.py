@@ -25,7 +25,7 @@ from spikegraph.data.sets.listing import (
     read_with_header,
 )
 from spikegraph.data.sets.recording_tables import read_recordings
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 
 def read_graphs(files: Files, choices: Choices, schema: dict[str, Any]) -> Draft:

@@ -17,8 +17,8 @@ from spikegraph.data.readers.numbers import is_number
 from spikegraph.data.readers.source import Choices, some
 from spikegraph.data.readers.times import Clock
 from spikegraph.data.sets.graphs import MAX_STEPS, compact
-from spikegraph.errors import InputError
-from spikegraph.memory import require_room
+from spikegraph.support.errors import InputError
+from spikegraph.support.memory import require_room
 
 MAX_EVENTS = 200_000_000
 FIRST = "first"  # as the start: each recording's first row

@@ -2,9 +2,9 @@
 
 from importlib import import_module
 
-from spikegraph.errors import require_choice
 from spikegraph.nn.aggregations.base import Aggregation
 from spikegraph.settings import BACKBONES
+from spikegraph.support.errors import require_choice
 
 
 def create(backbone: str) -> Aggregation:

@@ -9,8 +9,8 @@ from torch_geometric.nn import GATConv
 from torch_geometric.utils import softmax
 
 from spikegraph.engines.matrices import Pattern, SparseMatrix, ragged_ranges
-from spikegraph.errors import InputError
 from spikegraph.nn.aggregations.base import Aggregation
+from spikegraph.support.errors import InputError
 from spikegraph_hardware.aggregations import ATTENTION_SLOPE
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from spikegraph.data.readers import files, limits
 from spikegraph.data.readers.networks import BYTES_A_BYTE, Edge, GraphFile, Node, flattened
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 _TOKEN = re.compile(r'"[^"]*"|#.*|[][\n"]|[^][\s"]+')
 _ENTITY = re.compile(r"&#?\w+;")

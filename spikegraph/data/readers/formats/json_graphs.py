@@ -7,7 +7,7 @@ from typing import Any
 
 from spikegraph.data.readers import files, limits
 from spikegraph.data.readers.networks import BYTES_A_BYTE, Edge, GraphFile, Node, flattened
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 _BRACKET = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|([][{}])')
 _ENDS = ("source", "target"), ("from", "to")

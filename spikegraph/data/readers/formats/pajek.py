@@ -12,7 +12,7 @@ from typing import Any
 from spikegraph.data.readers import files, limits
 from spikegraph.data.readers.networks import BYTES_A_BYTE, Edge, GraphFile, Node
 from spikegraph.data.readers.numbers import as_number, is_number
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 _SECTION = re.compile(r"^[ \t]*\*(\w+)(.*)$", re.MULTILINE)
 _WORD = re.compile(r'"([^"]*)"|(\[[^]]*]|\S+)')

@@ -11,7 +11,7 @@ from xml.parsers import expat
 from spikegraph.data.readers import files, limits
 from spikegraph.data.readers.drawing import is_always_drawing
 from spikegraph.data.readers.networks import BYTES_A_BYTE, Edge, GraphFile, Node
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 _LINE = "(line)"
 _BOOLEANS = {"true": "True", "1": "True", "false": "False", "0": "False"}

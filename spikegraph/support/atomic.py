@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 PARTIAL_SUFFIX = ".partial"
 

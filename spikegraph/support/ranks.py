@@ -9,7 +9,7 @@ from datetime import timedelta
 import torch
 from torch import Tensor, distributed
 
-from spikegraph.devices import find_device
+from spikegraph.support.devices import find_device
 
 _PATIENCE = timedelta(minutes=30)  # for a rank that has gone quiet without closing its connection
 _LOST = re.compile("closed|reset by|broken pipe|timed? ?out|remote process exited|connection refused", re.IGNORECASE)

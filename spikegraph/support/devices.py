@@ -2,7 +2,7 @@
 
 import torch
 
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 
 def find_device(name: str | torch.device) -> torch.device:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import psutil
 
-from spikegraph.errors import InputError
+from spikegraph.support.errors import InputError
 
 _CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 

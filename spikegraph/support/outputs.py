@@ -9,8 +9,8 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from spikegraph import atomic
-from spikegraph.errors import InputError
+from spikegraph.support import atomic
+from spikegraph.support.errors import InputError
 from spikegraph_hardware.archive import checksum
 
 

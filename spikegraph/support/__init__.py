@@ -1,0 +1,1 @@
+"""Small helpers that every other part uses, and that know nothing of graphs or spikes."""
