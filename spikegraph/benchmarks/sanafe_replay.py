@@ -1,6 +1,6 @@
 """A placed circuit in SANA-FE's model of Loihi 1, for a second opinion on energy.
 
-SANA-FE's spikes carry no value, so it cannot compute our messages and input currents. It is given the circuit's neurons,
+SANA-FE's spikes carry no value, so it cannot compute our messages and currents. It is given the circuit's neurons,
 synapses and cores with every weight at 0, and a bias makes each neuron fire when it does in the circuit.
 """
 

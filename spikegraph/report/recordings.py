@@ -98,7 +98,7 @@ def neuron_trace(
     neuron: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """One neuron's input current, and its two populations' spikes. Left out, it is the one whose rate has most to follow."""
+    """One neuron's input current, and its two populations' spikes. Left out, the one whose current varies most."""
     timeline, row, ax = _timeline(explanation), _node_row(explanation, node), axes(ax)
     depth = _layer(timeline, layer)
     currents, predicted, erred = (

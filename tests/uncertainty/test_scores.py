@@ -37,7 +37,7 @@ def test_a_nodes_own_drives_give_its_error_rate(backbone, data):
     model = fitted(data, backbone=backbone, epochs=8)
     observed, drives = (
         observe(model, model.encode(Graph.of(data)), 0),
-        Neighbourhood(model, Graph.of(data), 9, 0).drives(),
+        Neighbourhood(model, Graph.of(data), 9, 0).currents(),
     )
     rates = [
         torch.stack([each.error for each in layer.populations.trace(drive)]).mean().item()
