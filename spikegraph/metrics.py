@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.ndimage import convolve1d
-from sklearn.metrics import average_precision_score, roc_auc_score
+from sklearn.metrics import average_precision_score, confusion_matrix, roc_auc_score
 
 from spikegraph.settings import require_count
 from spikegraph.support.errors import InputError
@@ -89,15 +89,13 @@ def accuracy(probabilities: ArrayLike, labels: ArrayLike) -> float:
 def confusion(probabilities: ArrayLike, labels: ArrayLike) -> NDArray:
     """[classes, classes]: how many rows of each label, down, have each most probable class, across."""
     predicted, classes = _checked(probabilities, labels)
-    count = predicted.shape[1]
-    return np.bincount(classes * count + predicted.argmax(1), minlength=count**2).reshape(count, count)
+    return confusion_matrix(classes, predicted.argmax(1), labels=range(predicted.shape[1]))
 
 
 def recall(probabilities: ArrayLike, labels: ArrayLike) -> list[float | None]:
     """For each class, the fraction of its rows that are found, or None if it has no rows."""
-    predicted, classes = _checked(probabilities, labels)
-    found, rows = (np.bincount(classes, each, predicted.shape[1]) for each in (predicted.argmax(1) == classes, None))
-    return [float(part / whole) if whole else None for part, whole in zip(found, rows, strict=True)]
+    counts = confusion(probabilities, labels)
+    return [float(row[label] / row.sum()) if row.any() else None for label, row in enumerate(counts)]
 
 
 def balanced_accuracy(probabilities: ArrayLike, labels: ArrayLike) -> float:

@@ -31,7 +31,7 @@ def released(tmp_path_factory):
 
 
 def assert_same_spikes(found, expected):
-    """Another CPU sums in another order, so a rare drive may round the other way."""
+    """Another CPU sums in another order, so a rare input current may round the other way."""
     assert expected.any()
     assert (np.asarray(found) == expected).mean() >= 0.999
 
@@ -97,11 +97,12 @@ def test_format_2_of_a_set_opens_whole(kind, tmp_path):
         assert_mostly_close(table.select_dtypes("number"), expected[name], 2e-3)
 
 
-@pytest.mark.parametrize("kind", ["nodes", "graphs", "recordings"])
-def test_a_bundle_of_format_3_opens_whole(kind, tmp_path):
-    shutil.unpack_archive(Path(__file__).parent / "fixtures" / "bundles-3.zip", tmp_path)
-    expected = pd.read_csv(tmp_path / f"{kind}.csv").filter(regex="confidence|probability")
-    assert_mostly_close(sg.predict(tmp_path / f"{kind}.npz", scores=False)[expected.columns], expected, 1e-6)
+@pytest.mark.parametrize("suffix", ["", ".npz"], ids=["run", "bundle"])
+@pytest.mark.parametrize("task", ["nodes", "graphs", "recordings"])
+def test_format_3_opens_whole(task, suffix, tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "fixtures" / "format-3.zip", tmp_path)
+    expected = pd.read_csv(tmp_path / f"{task}{suffix}.csv").select_dtypes(float).drop(columns="label", errors="ignore")
+    assert_mostly_close(sg.predict(tmp_path / f"{task}{suffix}")[expected.columns], expected, 1e-6 if suffix else 2e-3)
 
 
 def test_a_bundle_of_format_1_predicts_on_its_own_graph_and_says_why_not_on_another(released):

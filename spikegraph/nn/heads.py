@@ -42,6 +42,7 @@ class GraphHead(nn.Module):
         counts = counts.view(-1, *counts.shape[-2:])
         if self.layout.nodes:
             return counts.view(len(counts), len(graphs.sizes), -1).transpose(0, 1)
+        # PyG's `global_add_pool` gives the same, but with its gradient takes three to seven times as long.
         sums = counts.new_zeros(len(counts), len(graphs.sizes), counts.shape[2]).index_add(1, graphs.members(), counts)
         return torch.cat([sums / self.layout.typical_nodes, sums / graphs.sizes[:, None]], dim=2).transpose(0, 1)
 

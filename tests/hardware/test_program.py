@@ -45,7 +45,7 @@ def test_a_bundle_keeps_a_set_of_one_graph(name, request, tmp_path):
 
 @pytest.mark.parametrize(
     ("fixture", "name"),
-    [("format-2", "bundle"), ("format-2-sets", "graphs"), ("format-2-sets", "recordings"), ("bundles-3", "nodes")],
+    [("format-2", "bundle"), ("format-2-sets", "graphs"), ("format-2-sets", "recordings"), ("format-3", "nodes")],
 )
 def test_a_stored_bundle_is_written_again_with_no_class_named(fixture, name, tmp_path):
     shutil.unpack_archive(Path(__file__).parents[1] / "fixtures" / f"{fixture}.zip", tmp_path)
