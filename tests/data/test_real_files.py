@@ -86,7 +86,7 @@ def test_graphml_with_groups_undeclared_keys_padded_booleans_and_one_directed_ed
 def test_a_drawing_is_left_out_unless_kept(read, load):
     extras = ["".join(f'<data key="{key}">{row}</data>' for key in ("x", "y", "size", "age")) for row in range(6)]
     data = read("g.graphml", graphml(extras))
-    assert (data.feature_names, told(data, "--keep")) == (["age"], True)
+    assert (data.feature_names, told(data, "`keep=`")) == (["age"], True)
     assert read("g.graphml", graphml(extras), keep="size").feature_names == ["size", "age"]
     assert read("g.gml", gml([f"age {row} graphics [ x {row} w 3 ]" for row in range(6)])).feature_names == ["age"]
     assert load(table(x=range(6), y=range(6))).feature_names == ["x", "y"]  # places on a map
@@ -187,7 +187,7 @@ def test_numbers_that_could_be_misread_are_refused(separator, cells, named, load
 
 def test_repeats_can_be_kept_as_weights(load):
     edges = LINKS + "ann,bo\nbo,ann\n"
-    assert told(load(edges=edges), "--weight repeats")
+    assert told(load(edges=edges), "`weight='repeats'`")
     assert load(edges=edges, weight="repeats").edge_weight.tolist() == [3, 3, 1, 1]
 
 

@@ -38,7 +38,7 @@ def test_the_report_in_a_real_browser(browser, run, tmp_path):
     )
     browser.get(sg.write_report(replace(run, data=data), tmp_path / "report.html").as_uri())
     assert browser.title == f"{MARKUP}: spikegraph report"
-    assert [each.get_property("naturalWidth") > 0 for each in browser.find_elements("tag name", "img")] == [True] * 9
+    assert [each.get_property("naturalWidth") > 0 for each in browser.find_elements("tag name", "img")] == [True] * 12
     assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
     assert f"{run.scores['test']['accuracy']:.1%}" in browser.find_element("id", "scores").text
     assert browser.find_element("id", "doubtful").text.count(MARKUP) == 15
