@@ -94,8 +94,10 @@ def confusion(probabilities: ArrayLike, labels: ArrayLike) -> NDArray:
 
 def recall(probabilities: ArrayLike, labels: ArrayLike) -> list[float | None]:
     """For each class, the fraction of its rows that are found, or None if it has no rows."""
-    counts = confusion(probabilities, labels)
-    return [float(row[label] / row.sum()) if row.any() else None for label, row in enumerate(counts)]
+    predicted, classes = _checked(probabilities, labels)
+    # Not from `confusion`, whose size is the square of the number of classes.
+    found, rows = (np.bincount(classes, each, predicted.shape[1]) for each in (predicted.argmax(1) == classes, None))
+    return [float(part / whole) if whole else None for part, whole in zip(found, rows, strict=True)]
 
 
 def balanced_accuracy(probabilities: ArrayLike, labels: ArrayLike) -> float:

@@ -17,9 +17,8 @@ _RELEASED_CELL = {"gamma": 0.5, "iterations": 20, "emit": "count"}  # of a Sight
 
 def _run_1_to_2(run: Stored) -> Stored:
     """Its weights record no dropout scale, and its calibrator was fitted on PC errors that skipped the attention."""
-    training = {"choice": None, "cross_fitted": False} | run["training"]
     settings = run["settings"] | {"fixed_attention_errors": True}
-    return run | {"settings": settings, "training": training, "scorers file": {}, "measure_dropout_scale": True}
+    return run | {"settings": settings, "scorers file": {}, "measure_dropout_scale": True}
 
 
 def _run_2_to_3(run: Stored) -> Stored:

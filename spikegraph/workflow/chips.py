@@ -35,10 +35,10 @@ def _for_load(graph: GraphLike | None, reading: dict[str, Any]) -> dict[str, Any
 
 def _with_held_out(model: Exported, run: Run) -> Bundle:
     """With what prediction sets need: the integer network's probabilities of the labels that were kept back."""
-    rows, labels = run.task.split("conformal")
+    rows, labels = (task := run.task).split("conformal")
     if not len(rows):
         return model.bundle
-    part, rows = run.task.focused(rows)
+    part, rows = task.focused(rows)
     held = model.bundle if model.task and part.data is model.task.data else model.on(part).bundle
     of_label = held.probabilities(held.simulated.logits)[rows.numpy(), labels.numpy()]
     return replace(model.bundle, held_out=of_label.tolist(), held_out_labels=labels.tolist())

@@ -72,15 +72,16 @@ def _scores(run: Run, output: Output, probabilities: Tensor, is_own: bool) -> di
 
 def _stopped(beliefs: Beliefs, stop_at: float, task: Task) -> dict[str, Any] | None:
     """Scores of the decisions: on a run's own test rows, or on all new ones that have a label."""
-    rows = task.split("test").rows if len(task.split("train").rows) else (task.labels >= 0).nonzero().flatten()
+    rows = task.split("test").rows if len(task.split("train").rows) else task.tested()
     return beliefs.at(rows).score(stop_at, task.labels[rows]) if len(rows) else None
 
 
 def _from_run(
     run: Run, own: Task, task: Task, wanted: Sets | None, scores: bool, stop_at: float | None
 ) -> pd.DataFrame:
-    output, is_own, bars, scores = run.output(task), task is own, None, scores and stop_at is None
-    if scores:  # which would read what came after a stop
+    output, is_own, bars = run.output(task), task is own, None
+    scores = scores and stop_at is None  # they would read what came after a stop
+    if scores:
         output.measures  # noqa: B018  (its pass then gives the logits too)
     if wanted:
         held_out = HeldOut(run.held_out(stop_at, output if is_own else None), own.split("conformal").targets)
